@@ -1,0 +1,47 @@
+"""Advantages from the rewards of a group."""
+
+from typing import Literal
+
+import chex
+
+from jaxreflect.losses._arrays import Numeric, namespace
+
+Scale = Literal["group", "batch", "none"]
+
+
+def group_advantages(
+    rewards: Numeric, *, scale: Scale = "group", ddof: int = 1, eps: float = 1e-4
+) -> Numeric:
+    """GRPO's advantage, `(R - mean R) / (std R + eps)`, over the last axis (arXiv 2402.03300).
+
+    Args:
+      rewards: `[..., G]`. NaN or None marks a missing reward, or pads a smaller group. It stays out of the
+        mean and the deviation, and its advantage is 0.
+      scale: divide by the deviation of each `group`, of the whole `batch`, or by `none`.
+      ddof: 1 for the sample deviation, as in TRL and verl; 0 for the population's.
+      eps: added to the deviation.
+
+    Returns:
+      `[..., G]`, exactly 0 in a group whose rewards are all equal.
+    """
+    xp = namespace(rewards)
+    rewards = xp.asarray(rewards, dtype=float)
+    chex.assert_shape(rewards, (..., None))
+    if scale not in ("group", "batch", "none"):
+        raise ValueError(f"scale must be 'group', 'batch' or 'none', not {scale!r}")
+    scored = xp.isfinite(rewards)
+
+    def centre(axis: int | None) -> tuple[Numeric, Numeric]:
+        count = scored.sum(axis, keepdims=True)
+        mean = xp.where(scored, rewards, 0).sum(axis, keepdims=True) / xp.maximum(count, 1)
+        centred = xp.where(scored, rewards - mean, 0)
+        return centred, xp.sqrt((centred**2).sum(axis, keepdims=True) / xp.maximum(count - ddof, 1))
+
+    centred, deviation = centre(-1)
+    if scale == "batch":
+        deviation = centre(None)[1]
+    # The mean of equal rewards such as 0.1 is off by a rounding error, which the division would blow up.
+    highest = rewards.max(-1, keepdims=True, where=scored, initial=-xp.inf)
+    mixed = highest > rewards.min(-1, keepdims=True, where=scored, initial=xp.inf)
+    divisor = 1 if scale == "none" else xp.where(mixed, deviation + eps, 1)
+    return xp.where(mixed, centred / divisor, 0)

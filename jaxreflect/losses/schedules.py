@@ -1,0 +1,13 @@
+"""Factors between 0 and 1 that depend on the step, which counts from 0."""
+
+from jaxreflect.losses._arrays import Numeric, namespace
+
+
+def hold_then_decay(step: Numeric, hold: int, decay: int) -> Numeric:
+    """1 up to step `hold`, then a straight line to 0 at step `hold + decay`, and 0 from there on."""
+    return namespace(step).clip((hold + decay - step) / max(decay, 1), 0.0, 1.0)
+
+
+def linear_warmup(step: Numeric, steps: int) -> Numeric:
+    """Rises in a straight line to 1 over the first `steps` steps. It is never 0, so no step is wasted."""
+    return namespace(step).minimum((step + 1) / max(steps, 1), 1.0)

@@ -1,0 +1,126 @@
+"""Frozen dataclasses as checked groups of config keys."""
+
+import dataclasses
+import json
+import math
+import numbers
+import os
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
+
+from jaxreflect.errors import UserError, unknown
+
+T = TypeVar("T")
+
+_WORDS = {"true": True, "1": True, "false": False, "0": False}
+
+
+def option(default: T, doc: str, *, low: float | None = None, high: float | None = None) -> T:
+    """A dataclass field with its documentation and its inclusive bounds."""
+    metadata = {"doc": doc, "low": low, "high": high}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)  # type: ignore[arg-type]
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+    """Makes `cls` from plain values or command-line text, naming the key of whatever does not fit."""
+    fields = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+    hints = typing.get_type_hints(cls)
+    checked = {}
+    for name, value in values.items():
+        key = prefix + name
+        if name not in fields:
+            raise unknown("config key", key, [prefix + known for known in fields])
+        if dataclasses.is_dataclass(hints[name]):
+            checked[name] = _build_section(hints[name], value, key)
+            continue
+        try:
+            checked[name] = _convert(value, hints[name])
+        except (ValueError, KeyError, OverflowError):
+            raise UserError(f"{key} must be {_describe(hints[name])}, not {value!r}.") from None
+        _check_bounds(key, checked[name], _metadata(cls, name))
+    return cls(**checked)
+
+
+def _build_section(cls: Any, value: Any, key: str) -> Any:
+    if isinstance(value, cls):
+        return value
+    if not isinstance(value, Mapping):
+        example = dataclasses.fields(cls)[0].name
+        raise UserError(f"{key} is a group of keys. Set one of them, such as {key}.{example}.")
+    return build(cls, value, key + ".")
+
+
+def _metadata(cls: type, name: str) -> Mapping[str, Any]:
+    """A subclass that only changes a default keeps the documentation and bounds of its base."""
+    fields = (getattr(base, "__dataclass_fields__", {}).get(name) for base in cls.__mro__)
+    return next((field.metadata for field in fields if field and field.metadata), {})
+
+
+def _check_bounds(key: str, value: Any, metadata: Mapping[str, Any]) -> None:
+    low, high = metadata.get("low"), metadata.get("high")
+    if value is not None and low is not None and value < low:
+        raise UserError(f"{key} must be at least {low}, not {value}.")
+    if value is not None and high is not None and value > high:
+        raise UserError(f"{key} must be at most {high}, not {value}.")
+
+
+def _convert(value: Any, kind: Any) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (typing.Union, types.UnionType):  # Only `X | None` is supported.
+        return None if value in (None, "None", "none", "null") else _convert(value, arguments[0])
+    if origin is Literal and value in arguments:
+        return value
+    if origin is tuple:
+        if isinstance(value, str):
+            value = [item.strip(" '\"") for item in value.strip("()[]").split(",") if item.strip()]
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(_convert(item, arguments[0]) for item in items)
+    if origin is dict:
+        value = json.loads(value) if isinstance(value, str) else value
+        if isinstance(value, Mapping):
+            return {name: _json_or_text(item) for name, item in value.items()}
+    if kind is bool:
+        return _WORDS[str(value).lower()]
+    if kind in (int, float) and isinstance(value, str | numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if math.isfinite(number) and kind(number) == number:
+            return kind(number)
+    if kind is str and isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    if kind is Any:
+        return value
+    raise ValueError(value)
+
+
+def _json_or_text(value: Any) -> Any:
+    """Types a free-form entry, so that `enable_thinking=False` is not the true string 'False'."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value.lower() if value in ("True", "False") else value)
+    except ValueError:
+        return value
+
+
+def _describe(kind: Any) -> str:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (typing.Union, types.UnionType):
+        return f"{_describe(arguments[0])} or None"
+    if origin is Literal:
+        return "one of " + ", ".join(map(str, arguments))
+    if origin is tuple:
+        return f"a list, each entry {_describe(arguments[0])}"
+    names = {bool: "true or false", int: "a whole number", float: "a number", str: "text", dict: "a mapping"}
+    return names.get(origin or kind, f"a supported type (not {kind})")
+
+
+def describe(cls: type, prefix: str = "") -> dict[str, dict[str, Any]]:
+    """Each key of a group, with its default and its documentation."""
+    return {
+        prefix + name: {"default": default, "doc": _metadata(cls, name).get("doc", "")}
+        for name, default in dataclasses.asdict(cls()).items()
+    }
