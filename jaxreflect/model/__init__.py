@@ -1,0 +1,1 @@
+"""The decoder, its tokenizer, and Hugging Face model folders."""

@@ -1,0 +1,99 @@
+"""Opens a model. Its small files are read at once and its weights only on request, so mistakes show early."""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxreflect.errors import UserError
+from jaxreflect.model import hub, tiny
+from jaxreflect.model.config import Architecture, read_architecture
+from jaxreflect.model.decoder import Params
+from jaxreflect.model.tokenizer import Tokenizer
+from jaxreflect.model.vocabulary import JsonVocabulary, SentencePieceVocabulary, Vocabulary
+from jaxreflect.model.weights import open_tensors, read_params
+
+logger = logging.getLogger(__name__)
+
+SMALL_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
+_WEIGHT_FILES = ("model*.safetensors", "model.safetensors.index.json")
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    name: str
+    files: Mapping[str, bytes]  # Those of SMALL_FILES that the model has.
+    arch: Architecture
+    load: Callable[[Params], Params]  # From the parameters' shardings to the parameters.
+
+    def tokenizer(self, *, chat: bool = True, template_options: Mapping[str, Any] | None = None) -> Tokenizer:
+        settings = _json(self.files, "special_tokens_map.json") | _json(self.files, "tokenizer_config.json")
+        special = {
+            key: value["content"] if isinstance(value, dict) else value
+            for key, value in settings.items()
+            if key.endswith("_token") and isinstance(value, str | dict)
+        }
+        vocabulary = self._vocabulary(settings)
+        stops = [vocabulary.token_id(special["eos_token"])] if "eos_token" in special else []
+        for file in ("generation_config.json", "config.json"):
+            ids = _json(self.files, file).get("eos_token_id")
+            stops += ids if isinstance(ids, list) else [ids]
+        stop_ids = [i for i in dict.fromkeys(stops) if i is not None]
+        if not stop_ids:
+            raise UserError(f"Model {self.name!r} names no stop token. Set eos_token_id in its config.json.")
+        template = self.files.get("chat_template.jinja", b"").decode() or settings.get("chat_template")
+        if isinstance(template, list):
+            template = {entry["name"]: entry["template"] for entry in template}.get("default")
+        return Tokenizer(
+            vocabulary, stop_ids, template if chat else None, special | dict(template_options or {})
+        )
+
+    def _vocabulary(self, settings: Mapping[str, Any]) -> Vocabulary:
+        try:
+            if "tokenizer.json" in self.files:
+                return JsonVocabulary(self.files["tokenizer.json"])
+            if "tokenizer.model" in self.files:
+                return SentencePieceVocabulary(self.files["tokenizer.model"], settings)
+        except (ValueError, RuntimeError) as error:
+            raise UserError(f"The tokenizer of {self.name!r} cannot be read: {error}") from None
+        raise UserError(f"Model {self.name!r} has neither tokenizer.json nor tokenizer.model.")
+
+
+def _json(files: Mapping[str, bytes], name: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(files.get(name, b"{}")))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"The model's {name} is not a JSON object: {error}") from None
+
+
+def open_model(name: str) -> Source:
+    """Opens a hub id, a Hugging Face folder, or the built-in `tiny`."""
+    built_in = name == "tiny" and not Path(name, "config.json").exists()
+    if built_in:
+        files = tiny.tiny_files()
+    else:
+        folder = hub.fetch(name, SMALL_FILES)
+        files = {file: (folder / file).read_bytes() for file in SMALL_FILES if (folder / file).is_file()}
+    if "config.json" not in files:
+        raise UserError(f"{name!r} is not a model: it has no config.json.")
+    try:
+        arch = read_architecture(_json(files, "config.json"))
+    except UserError as error:
+        raise UserError(f"Cannot use the model {name!r}: {error}") from None
+
+    def load(shardings: Params) -> Params:
+        logger.info("Loading the weights of %s", name)
+        tensors = tiny.random_tensors(arch) if built_in else open_tensors(hub.fetch(name, _WEIGHT_FILES))
+        return read_params(tensors, arch, shardings)
+
+    return Source(name, files, arch, load)

@@ -1,0 +1,93 @@
+"""Conversations to token ids, through the model's own chat template."""
+
+import datetime
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import jinja2
+import jinja2.sandbox
+
+from jaxreflect.errors import UserError
+from jaxreflect.model.vocabulary import Vocabulary
+
+Tokens = tuple[int, ...]
+Messages = Sequence[Mapping[str, Any]]
+
+_REPLY = "JAXREFLECTREPLY"  # Stands for a sampled reply while the template is rendered around it.
+_TODAY = datetime.date(2024, 7, 26)  # Templates may print the date. A fixed one keeps runs repeatable.
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _compile(source: str) -> jinja2.Template:
+    # A template comes with a download, so it runs in Jinja's sandbox.
+    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
+    environment.globals.update(raise_exception=_refuse, strftime_now=_TODAY.strftime)
+    try:
+        return environment.from_string(source)
+    except jinja2.TemplateSyntaxError as error:
+        raise UserError(f"The chat template is broken at line {error.lineno}: {error}") from None
+
+
+class Tokenizer:
+    """A vocabulary with its chat template and stop tokens.
+
+    Without a template a conversation is raw text: the contents of its messages, between blank lines.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        stop_ids: Sequence[int],
+        template: str | None,
+        variables: Mapping[str, Any],
+    ) -> None:
+        self.vocabulary = vocabulary
+        self.stop_ids: Tokens = tuple(stop_ids)
+        self._template = _compile(template) if template else None
+        self._variables = variables
+
+    def decode(self, ids: Sequence[int], *, special: bool = False) -> str:
+        """The text of `ids`. Special tokens and stop tokens are left out, unless `special`."""
+        kept = [int(i) for i in ids if special or i not in self.stop_ids]
+        return self.vocabulary.decode(kept, special=special)
+
+    def render(self, messages: Messages, **variables: Any) -> str:
+        """The text of a conversation, up to where the assistant's reply begins."""
+        if self._template is None:
+            return "\n\n".join(message["content"] for message in messages)
+        defaults = {"add_generation_prompt": True, "tools": None, "documents": None}
+        try:
+            return self._template.render(defaults | {**self._variables, **variables}, messages=messages)
+        except (jinja2.TemplateError, TypeError) as error:
+            raise UserError(f"The model's chat template refuses this conversation: {error}") from None
+
+    def chat(self, messages: Messages, **variables: Any) -> Tokens:
+        """The context in which the assistant replies to `messages`."""
+        # A template writes its own beginning-of-text token.
+        return tuple(
+            self.vocabulary.encode(self.render(messages, **variables), framed=self._template is None)
+        )
+
+    def reply(self, text: str) -> Tokens:
+        """`text` as the model would write it in its turn, with the token that ends the turn."""
+        ending = [i for i in self._after_reply("")[:2] if i in self.stop_ids] or self.stop_ids
+        return (*self.vocabulary.encode(text), ending[0])
+
+    def next_turn(self, context: Tokens, reply: Tokens, user: str) -> Tokens:
+        """The context for the turn after `reply` and a new user message. The sampled ids are kept."""
+        if reply and reply[-1] in self.stop_ids:
+            reply = reply[:-1]  # The template closes the turn, as it does for a reply that was cut off.
+        return context + reply + self._after_reply(user)
+
+    def _after_reply(self, user: str) -> Tokens:
+        turns = [("user", "?"), ("assistant", _REPLY), ("user", user)]
+        text = self.render([{"role": role, "content": content} for role, content in turns])
+        return tuple(self.vocabulary.encode(text.partition(_REPLY)[2]))

@@ -1,0 +1,94 @@
+"""Reads safetensors into the decoder's parameter tree, one shard at a time."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+
+from jaxreflect.errors import UserError
+from jaxreflect.model.config import Architecture
+from jaxreflect.model.decoder import Params, param_shapes
+
+Tensors = Mapping[str, Any]  # By checkpoint name; each has a `shape` and can be sliced.
+
+
+class _Stored:
+    """A tensor on disk, read only where it is sliced."""
+
+    def __init__(self, file: Path, name: str, shape: list[int]) -> None:
+        self._file, self._name, self.shape = file, name, tuple(shape)
+
+    def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
+        with safetensors.safe_open(self._file, "numpy") as opened:
+            return opened.get_slice(self._name)[index]
+
+
+def open_tensors(folder: Path) -> Tensors:
+    """The tensors of a model folder, in one file or several."""
+    index = folder / "model.safetensors.index.json"
+    tensors = {}
+    file = folder / "model.safetensors"
+    try:
+        sharded = index.exists() and not file.exists()
+        for name in (
+            sorted(set(json.loads(index.read_bytes())["weight_map"].values())) if sharded else [file.name]
+        ):
+            file = folder / name
+            with safetensors.safe_open(file, "numpy") as opened:
+                keys = opened.keys()
+                tensors |= {key: _Stored(file, key, opened.get_slice(key).get_shape()) for key in keys}
+    except FileNotFoundError:
+        raise UserError(f"{folder} has no {file.name}. Weights must be in the safetensors format.") from None
+    except (safetensors.SafetensorError, ValueError, KeyError) as error:
+        raise UserError(
+            f"The weights in {folder} are damaged ({file.name}: {error}). Copy them again."
+        ) from None
+    return tensors
+
+
+def tensor_names(path: tuple[Any, ...], arch: Architecture) -> list[str]:
+    """The checkpoint tensors that make up the parameter at `path`: one, or one for each layer."""
+    first, *rest = (entry.key for entry in path)
+    if first == "layers":
+        return [".".join(["model.layers", str(layer), *rest]) for layer in range(arch.layers)]
+    return [".".join([first, *rest] if first == "lm_head" else ["model", first, *rest])]
+
+
+def tensor_shapes(arch: Architecture) -> dict[str, tuple[int, ...]]:
+    """Every tensor that a checkpoint of this architecture holds."""
+    return {
+        name: leaf.shape[path[0].key == "layers" :]
+        for path, leaf in jax.tree.leaves_with_path(param_shapes(arch))
+        for name in tensor_names(path, arch)
+    }
+
+
+def read_params(tensors: Tensors, arch: Architecture, shardings: Params) -> Params:
+    """Float32 parameters, placed by `shardings`. Every tensor must be used, and have the right shape."""
+    expected = tensor_shapes(arch)
+    for name, shape in expected.items():
+        if name not in tensors:
+            raise UserError(f"The checkpoint lacks the tensor {name}, which its config.json calls for.")
+        if tensors[name].shape != shape:
+            raise UserError(
+                f"The tensor {name} has shape {tensors[name].shape}; config.json calls for {shape}."
+            )
+    for name in sorted(tensors.keys() - expected.keys()):
+        if name != "lm_head.weight" and not name.endswith("rotary_emb.inv_freq"):  # Copies, in older files.
+            raise UserError(f"The checkpoint has a tensor {name}, for which its config.json has no place.")
+
+    def read(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct, sharding: jax.sharding.Sharding) -> jax.Array:
+        parts = [tensors[name] for name in tensor_names(path, arch)]
+
+        def shard(index: Any) -> np.ndarray:
+            if path[0].key == "layers":
+                return np.stack([np.asarray(part[index[1:]], np.float32) for part in parts])
+            return np.array(parts[0][index], np.float32)
+
+        return jax.make_array_from_callback(leaf.shape, sharding, shard)
+
+    return jax.tree.map_with_path(read, param_shapes(arch), shardings)
