@@ -1,0 +1,79 @@
+"""Rows and terms to the learner's micro-batches."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreflect.engine import packing
+from jaxreflect.engine.rows import Row
+from jaxreflect.engine.terms import Teacher, Term, token_weights
+from jaxreflect.model.attention import Tree
+
+
+class Batch(NamedTuple):
+    """One micro-batch. The arrays are `[B, N, T]`, aligned with the last level of `tree`."""
+
+    tree: Tree
+    targets: Any
+    mask: Any
+    advantages: Any
+    temperature: Any
+    sampler_logprobs: Any  # NaN where unknown.
+    old_logprobs: Any  # NaN where they are the present ones.
+    weights: tuple[Any, ...]  # One array for each term.
+
+
+class Work(NamedTuple):
+    """All that one step has to compute."""
+
+    terms: tuple[Term, ...]
+    batches: list[Batch]
+    teacher_trees: dict[Teacher, list[Tree]]  # One tree for each batch.
+    rows_run: int
+
+
+def plan_work(rows: Sequence[Row], terms: Sequence[Term], step: int, micro_batch: int, shards: int) -> Work:
+    """Packs the rows that have any weight, for the terms that have any weight."""
+    weights = {term: token_weights(term, rows, step) for term in terms}
+    # A term without a teacher costs little, so it stays even when idle: dropping it would mean a compile.
+    weights = {term: own for term, own in weights.items() if not term.teacher or any(w.any() for w in own)}
+    contexts, tokens = [row.context for row in rows], [row.tokens for row in rows]
+    live = packing.by_context(
+        (i for i in range(len(rows)) if any(w[i].any() for w in weights.values())), contexts
+    )
+    if not live:
+        return Work((), [], {}, 0)
+
+    # Shapes follow from all trainable rows, not the live ones, which differ from step to step.
+    masks = [row.spread(row.mask) != 0 for row in rows]
+    trainable = [i for i, mask in enumerate(masks) if mask.any()]
+    size = packing.pack_size(len(trainable), micro_batch, shards)
+    dealt = packing.deal(live, size, shards)
+
+    def trees(name: str | None) -> list[Tree]:
+        # A row that lacks a teacher's context has no weight there, so any other row's will do.
+        having = [i for i in trainable if name is None or name in rows[i].contexts]
+        chosen = {i: contexts[i] if name is None else rows[i].contexts[name] for i in having}
+        filled = [chosen.get(i, chosen[having[0]]) for i in range(len(rows))]
+        return packing.completion_trees(filled, tokens, dealt, size, packing.PromptLayout.of(chosen.values()))
+
+    advantages = [row.spread(row.advantages) for row in rows]
+    temperatures = [row.spread(row.temperature) for row in rows]
+    sampled = [() if row.sampler_logprobs is None else row.sampler_logprobs for row in rows]
+    batches = []
+    for packs, tree in zip(dealt, trees(None), strict=True):
+        shape = tree[-1].tokens.shape[1:]
+        batch = Batch(
+            tree=tree,
+            targets=packing.gather(tokens, packs, shape, np.int32),
+            mask=packing.gather(masks, packs, shape, bool),
+            advantages=packing.gather(advantages, packs, shape, np.float32),
+            temperature=packing.gather(temperatures, packs, shape, np.float32, fill=1),
+            sampler_logprobs=packing.gather(sampled, packs, shape, np.float32, fill=np.nan),
+            old_logprobs=np.full((shards, *shape), np.nan, np.float32),
+            weights=tuple(packing.gather(own, packs, shape, np.float32) for own in weights.values()),
+        )
+        batches.append(batch)
+    teachers = dict.fromkeys(term.teacher for term in weights if term.teacher)
+    return Work(tuple(weights), batches, {teacher: trees(teacher.context) for teacher in teachers}, len(live))

@@ -1,0 +1,89 @@
+"""The loss of one micro-batch and its gradient."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxreflect.engine.batches import Batch
+from jaxreflect.engine.head import hidden_states, map_chunks, token_logprobs
+from jaxreflect.engine.terms import Teacher, Term, TokenValues
+from jaxreflect.model.decoder import Decoder, Params, logits, output_matrix
+
+
+class TeacherStates(NamedTuple):
+    """A teacher's view of a batch. Its logits exist only inside a chunk."""
+
+    hidden: Any  # [B, N, T, D]
+    matrix: Any  # [V, D]
+
+
+class Report(NamedTuple):
+    losses: dict[str, jax.Array]  # Sums, by metric name.
+    means: dict[str, tuple[jax.Array, jax.Array]]  # Sum and count, by metric name.
+    logprobs: jax.Array  # [B, N, T]
+
+
+def teachers_of(terms: tuple[Term, ...]) -> list[Teacher]:
+    return list(dict.fromkeys(term.teacher for term in terms if term.teacher))
+
+
+def batch_loss(
+    decoder: Decoder,
+    chunk: int,
+    terms: tuple[Term, ...],
+    params: Params,
+    batch: Batch,
+    teachers: list[TeacherStates],
+) -> tuple[jax.Array, Report]:
+    """This batch's share of the loss. `teachers` is in the order of `teachers_of(terms)`."""
+    slots = [teachers_of(terms).index(term.teacher) + 1 if term.teacher else 0 for term in terms]
+    teachers = jax.lax.stop_gradient(teachers)
+    matrices = [output_matrix(params), *(teacher.matrix for teacher in teachers)]
+    hiddens = [hidden_states(decoder, params, batch.tree), *(teacher.hidden for teacher in teachers)]
+
+    def head(piece: Any) -> tuple[list[jax.Array], list[Mapping[str, jax.Array]]]:
+        states, targets, temperature = piece
+        pairs = zip(states, matrices, strict=True)
+        tempered = [
+            logits(state, matrix, decoder.execution) / temperature[..., None] for state, matrix in pairs
+        ]
+        seen = [tempered[slot] if slot else None for slot in slots]
+        reduced = [dict(term.reduce(tempered[0], other)) for term, other in zip(terms, seen, strict=True)]
+        return [token_logprobs(side, targets) for side in tempered], list(reduced)
+
+    outputs = map_chunks(head, (hiddens, batch.targets, batch.temperature), batch.mask, chunk)
+    # Terms need not know of shards: they see all rows as one [N, T].
+    (logprobs, reduced), rows = jax.tree.map(
+        lambda array: array.reshape(-1, array.shape[-1]), (outputs, batch._replace(tree=()))
+    )
+    old = jnp.where(jnp.isnan(rows.old_logprobs), jax.lax.stop_gradient(logprobs[0]), rows.old_logprobs)
+    sampled = rows.mask & ~jnp.isnan(rows.sampler_logprobs)
+    sampler = jnp.where(sampled, rows.sampler_logprobs, old)
+
+    losses, means = {}, {"sampler_gap": (jnp.abs(sampler - old).sum(), sampled.sum())}
+    for term, slot, own, weights in zip(terms, slots, reduced, rows.weights, strict=True):
+        teacher = logprobs[slot] if slot else old
+        values = TokenValues(logprobs[0], old, sampler, teacher, rows.advantages, rows.mask, own)
+        active = weights != 0
+        losses[f"loss/{term.name}"] = (weights * jnp.where(active, term.loss(values), 0)).sum()
+        for name, value in {**own, **term.statistics(values)}.items():
+            means[f"{term.name}/{name}"] = (jnp.where(active, value, 0).sum(), active.sum())
+    return jnp.asarray(sum(losses.values())), Report(losses, means, outputs[0][0])
+
+
+def accumulate(
+    decoder: Decoder,
+    chunk: int,
+    terms: tuple[Term, ...],
+    total: Params,
+    params: Params,
+    batch: Batch,
+    teachers: list[TeacherStates],
+) -> tuple[Params, Report]:
+    """Adds this batch's gradient to `total`."""
+    gradient, report = jax.grad(batch_loss, argnums=3, has_aux=True)(
+        decoder, chunk, terms, params, batch, teachers
+    )
+    return jax.tree.map(jnp.add, total, gradient), report

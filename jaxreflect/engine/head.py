@@ -1,0 +1,75 @@
+"""From tokens to per-token values, without ever holding all their logits."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxreflect.model import attention
+from jaxreflect.model.attention import Tree
+from jaxreflect.model.decoder import Decoder, Params, logits, output_matrix
+
+
+def hidden_states(decoder: Decoder, params: Params, tree: Tree) -> jax.Array:
+    """Final hidden states `[B, N, T, D]` of the tree's last level."""
+    placements = attention.place(tree)
+
+    def attend(q: jax.Array, k: jax.Array, v: jax.Array, cache: None, layer: Any) -> tuple[jax.Array, None]:
+        return attention.tree_attention(tree, placements, q, k, v)[0], None
+
+    tokens = attention.flatten([level.tokens for level in tree])
+    positions = attention.flatten([placement.positions for placement in placements])
+    hidden: Any = decoder.apply({"params": params}, tokens, positions, attend)[0]
+    return attention.unflatten(hidden, tree)[-1]
+
+
+def token_logprobs(logits: jax.Array, tokens: jax.Array) -> jax.Array:
+    """Log-probabilities `[...]` of `tokens [...]` under `logits [..., V]`."""
+    return jnp.take_along_axis(logits, tokens[..., None], -1)[..., 0] - jax.nn.logsumexp(logits, -1)
+
+
+def map_chunks(function: Callable[[Any], Any], inputs: Any, mask: jax.Array, chunk: int) -> Any:
+    """Applies `function` to the positions under `mask [B, N, T]`, at most `chunk` in a shard at a time.
+
+    It maps a tree of `[B, C, ...]` to a tree of `[B, C]`. The result is a tree of `[B, N, T]` that is 0 outside
+    the mask. The backward pass recomputes each chunk, so its logits are never kept.
+    """
+    shards, total = len(mask), mask[0].size
+    count = -(-total // chunk)
+    flat_mask, flat = jax.tree.map(
+        lambda array: array.reshape(shards, total, *array.shape[3:]), (mask, inputs)
+    )
+    if count == 1:
+        outputs = function(flat)
+    else:
+        take = jax.vmap(lambda array, index: array[index])
+        size = -(-total // count)
+        # Masked-in positions go first, so that the last chunks are often empty and can be skipped.
+        order = jnp.argsort(~flat_mask, axis=1, stable=True)
+        indices = jnp.pad(order, ((0, 0), (0, count * size - total))).reshape(shards, count, size)
+        pieces = jax.tree.map(lambda array: take(array, indices).swapaxes(0, 1), flat)
+        needed = jnp.arange(count) * size < flat_mask.sum(1).max()
+
+        def skip(piece: Any) -> Any:
+            return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, piece))
+
+        run = jax.checkpoint(lambda pair: jax.lax.cond(pair[0], function, skip, pair[1]), prevent_cse=False)
+        outputs = jax.lax.map(run, (needed, pieces))
+        back = jnp.argsort(order, axis=1)
+        outputs = jax.tree.map(lambda array: take(array.swapaxes(0, 1).reshape(shards, -1), back), outputs)
+    return jax.tree.map(lambda array: jnp.where(mask, array.reshape(mask.shape), 0), outputs)
+
+
+def score(
+    decoder: Decoder, chunk: int, params: Params, tree: Tree, targets: jax.Array, temperature: jax.Array
+) -> jax.Array:
+    """Log-probabilities `[B, N, T]` of `targets` after the tree's last level."""
+
+    def head(piece: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return token_logprobs(
+            logits(piece[0], output_matrix(params), decoder.execution) / temperature, piece[1]
+        )
+
+    mask = jnp.arange(targets.shape[-1]) < tree[-1].lengths[..., None]
+    return map_chunks(head, (hidden_states(decoder, params, tree), targets), mask, chunk)

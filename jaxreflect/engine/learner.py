@@ -1,0 +1,79 @@
+"""Turns a step's rows into updated weights."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreflect.engine.batches import Work, plan_work
+from jaxreflect.engine.gradient import Report, TeacherStates, teachers_of
+from jaxreflect.engine.optimizer import OptimizerConfig
+from jaxreflect.engine.programs import Programs
+from jaxreflect.engine.rows import Row
+from jaxreflect.engine.terms import POLICY, Term
+from jaxreflect.model.decoder import Params, output_matrix
+
+
+def total_gradient(
+    programs: Programs, weights: Mapping[str, Params], work: Work
+) -> tuple[Params, list[Report]]:
+    """The gradient of the whole loss with respect to `weights[POLICY]`, and a report on each micro-batch."""
+    total, reports = programs.zeros_like(weights[POLICY]), []
+    for index, batch in enumerate(work.batches):
+        teachers = []
+        for teacher in teachers_of(work.terms):
+            params, tree = weights[teacher.weights], programs.put(work.teacher_trees[teacher][index])
+            teachers.append(TeacherStates(programs.hidden_states(params, tree), output_matrix(params)))
+        total, report = programs.accumulate(work.terms, total, weights[POLICY], programs.put(batch), teachers)
+        # Waiting for the previous batch keeps the device busy without queueing every batch's memory.
+        jax.block_until_ready(reports[-1:])
+        reports.append(report)
+    return total, reports
+
+
+def update(
+    programs: Programs,
+    config: OptimizerConfig,
+    weights: Mapping[str, Params],
+    state: Any,
+    rows: Sequence[Row],
+    terms: Sequence[Term],
+    step: int,
+) -> tuple[Params, Any, dict[str, float]]:
+    """The new policy weights, optimiser state and metrics. The old weights and state are used up.
+
+    A step with nothing to learn from changes nothing: Adam's momentum does not move the weights either.
+    """
+    work = plan_work(rows, terms, step, programs.config.micro_batch, programs.shards)
+    params, rate = weights[POLICY], config.rate(step)
+    reports: list[Report] = []
+    norms = []
+    for repeat in range(config.updates_per_step if work.batches else 0):
+        total, latest = total_gradient(programs, {**weights, POLICY: params}, work)
+        params, state, norm = programs.apply_gradient(config, params, state, total, np.float32(rate))
+        del total
+        norms.append(float(norm))
+        reports += latest
+        if repeat == 0:  # The first pass has just computed the old policy's log-probabilities.
+            pairs = zip(work.batches, latest, strict=True)
+            work = work._replace(batches=[batch._replace(old_logprobs=own.logprobs) for batch, own in pairs])
+
+    updates = max(len(norms), 1)
+    metrics = {"loss": 0.0} | {f"loss/{term.name}": 0.0 for term in terms}
+    sums: dict[str, np.ndarray] = {}
+    for losses, means in jax.device_get([(report.losses, report.means) for report in reports]):
+        for name, value in losses.items():
+            metrics[name] += float(value) / updates
+            metrics["loss"] += float(value) / updates
+        for name, pair in means.items():
+            sums[name] = sums.get(name, 0) + np.asarray(pair, float)
+    metrics |= {name: float(total / count) for name, (total, count) in sums.items() if count}
+    metrics |= {
+        "grad_norm": sum(norms) / updates,
+        "learning_rate": rate,
+        "rows/trained": work.rows_run,
+        "updates/non_finite": sum(not math.isfinite(norm) for norm in norms),
+    }
+    return params, state, metrics

@@ -1,0 +1,63 @@
+"""The row: what a method hands to the learner."""
+
+import dataclasses
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxreflect.model.tokenizer import Tokens
+
+PerToken = Any  # One value for all of a row's tokens, or a sequence `[T]` of them.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Row:
+    """Tokens, the context to score them in, and the credit that they get.
+
+    Attributes:
+      context: what the learner puts before the tokens. It need not be what they were sampled after.
+      tokens: the ids to train on, exactly as sampled.
+      advantages: for the terms that use them.
+      mask: true on the tokens that belong to the loss. Normalisers count these. A row whose mask is all
+        false is only logged.
+      weights: factors on single terms, by term name; 1 where absent. A weight of 0 still counts in the
+        normaliser.
+      contexts: further contexts, by name, in which a teacher scores the same tokens.
+      sampler_logprobs: `[T]` from the sampler, if the tokens were sampled after `context`.
+      temperature: divides the logits of the learner and of every teacher.
+      group: rows with equal keys were compared with each other.
+      role: what the row is (attempt, reflection, retry...). Terms may be limited to some roles.
+      reward: None if there is none.
+      notes: JSON values for the rollout log.
+    """
+
+    context: Tokens
+    tokens: Tokens
+    advantages: PerToken = 0.0
+    mask: PerToken = True
+    weights: Mapping[str, PerToken] = dataclasses.field(default_factory=dict)
+    contexts: Mapping[str, Tokens] = dataclasses.field(default_factory=dict)
+    sampler_logprobs: np.ndarray | None = None
+    temperature: float = 1.0
+    group: Hashable = None
+    role: str = "attempt"
+    reward: float | None = None
+    notes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not all(map(len, (self.context, *self.contexts.values()))):
+            raise ValueError("a row's contexts need at least one token each")
+        named = {"advantages": self.advantages, "mask": self.mask, "sampler_logprobs": self.sampler_logprobs}
+        for name, value in (named | {f"weights[{k!r}]": v for k, v in self.weights.items()}).items():
+            if np.shape(value) not in ((), (len(self.tokens),)):
+                raise ValueError(
+                    f"{name} has shape {np.shape(value)}, but the row has {len(self.tokens)} tokens"
+                )
+
+    def spread(self, value: PerToken) -> np.ndarray:
+        """`value` as floats `[T]`."""
+        return np.broadcast_to(np.asarray(value, np.float64), len(self.tokens))
+
+    def replace(self, **changes: Any) -> "Row":
+        return dataclasses.replace(self, **changes)
