@@ -1,0 +1,39 @@
+"""SmolLM2-135M learns to turn a request into a tool call: "Ring Omar for me." gives `phone(Omar)`.
+
+    jaxreflect train --config quickstart --workdir runs/quickstart
+
+The README gives the time and the accuracy to expect. No first answer is ever right, so GRPO alone has
+nothing to reinforce. TRACE's teacher gets it started, and is then annealed away.
+
+These TRACE options suit a tiny model and short answers. They are not the paper's, which are the method's
+defaults: there the teacher sees only labels, on at most a quarter of a right response.
+"""
+
+from ml_collections import ConfigDict
+
+from jaxreflect.run.config import default_config
+
+
+def get_config(method: str = "trace") -> ConfigDict:
+    config = default_config(method)
+    config.steps = 40
+    config.model.name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    config.data.train = "requests"
+    config.rollout.update(prompts=4, group_size=4, max_new_tokens=12)
+    config.optimizer.update(learning_rate=5e-5, decay_start=20, decay_steps=10, final_fraction=0.2)
+    config.engine.micro_batch = 16
+    config.checkpoint.update(every=20, keep=1)
+    config.eval.problems = 240
+    if method == "trace":
+        config.method.update(
+            teacher_sees="reference",  # 135M parameters cannot use a label, but can copy an earlier turn.
+            teacher_refresh=0,  # Frozen.
+            annotator="reference",
+            coverage=1.0,
+            key_spans="off",
+            error_spans="forward",
+            vocabulary_clip=None,  # The clip would remove the gradient of the token that has to rise.
+            hold_steps=20,
+            decay_steps=10,
+        )
+    return config

@@ -1,0 +1,30 @@
+"""A tiny random model learns to answer in digits. It needs no network and takes seconds.
+
+    jaxreflect train --config smoke --workdir runs/smoke
+
+The reward is the share of digits in a reply, so even a random model has a gradient at its first step.
+Every method runs on it, as in `smoke:trace`.
+"""
+
+from ml_collections import ConfigDict
+
+from jaxreflect.run.config import default_config
+
+
+def get_config(method: str = "grpo") -> ConfigDict:
+    config = default_config(method)
+    config.steps = 20
+    config.model.name = "tiny"
+    config.data.train = "digits"
+    config.rollout.update(prompts=4, group_size=8, max_new_tokens=8)
+    config.rollout.cut_off = "grade"  # A random model does not end its turn.
+    config.optimizer.learning_rate = 1e-2
+    config.engine.micro_batch = 32
+    config.checkpoint.every = 10
+    config.eval.update(every=10, problems=16)
+    if method == "trace":  # A random model cannot annotate, and is never right at first.
+        config.method.update(annotator="random", error_spans="reverse", hold_steps=2, decay_steps=6)
+        config.method.update(teacher_refresh=2, teacher_prompt="Mind: {labels}")
+    if method == "reflect_retry_reward":
+        config.method.update(reflection_tokens=8, reflect_prompt="Why wrong?", retry_prompt="Again.")
+    return config

@@ -1,0 +1,34 @@
+"""One paper a file, and the parts from which to write another. See docs/methods.md."""
+
+from jaxreflect.engine.rows import Row
+from jaxreflect.engine.terms import Teacher, Term, TokenValues
+from jaxreflect.methods.actor import Actor, Group, Rollout, Sample
+from jaxreflect.methods.base import Collected, Method, Snapshot
+from jaxreflect.methods.grpo import GRPO
+from jaxreflect.methods.spans import Span
+from jaxreflect.methods.terms import Distillation, Likelihood, PolicyGradient, ReferenceKL
+from jaxreflect.options import option
+from jaxreflect.tasks.problem import Problem, Verdict
+
+__all__ = [
+    "GRPO",
+    "Actor",
+    "Collected",
+    "Distillation",
+    "Group",
+    "Likelihood",
+    "Method",
+    "PolicyGradient",
+    "Problem",
+    "ReferenceKL",
+    "Rollout",
+    "Row",
+    "Sample",
+    "Snapshot",
+    "Span",
+    "Teacher",
+    "Term",
+    "TokenValues",
+    "Verdict",
+    "option",
+]

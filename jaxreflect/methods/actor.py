@@ -1,0 +1,183 @@
+"""What a method's `collect` can do: build prompts, sample, score and verify."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxreflect.engine import inference
+from jaxreflect.engine.inference import Completion
+from jaxreflect.engine.programs import Programs
+from jaxreflect.engine.rows import Row
+from jaxreflect.engine.sampler import Sampling
+from jaxreflect.engine.terms import POLICY
+from jaxreflect.errors import UserError
+from jaxreflect.model.decoder import Params
+from jaxreflect.model.tokenizer import Messages, Tokenizer, Tokens
+from jaxreflect.options import option
+from jaxreflect.tasks.problem import Problem, Response, Verdict, Verifier
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollout(Sampling):
+    prompts: int = option(8, "Problems in each step.", low=1)
+    group_size: int = option(8, "Completions of each problem.", low=1)
+    cut_off: Literal["wrong", "grade"] = option(
+        "wrong", "A reply that runs out of tokens scores 0 (wrong), or goes to the verifier (grade)."
+    )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sample(Completion):
+    context: Tokens
+    text: str
+    temperature: float
+
+    def row(self, **fields: Any) -> Row:
+        """A row of these tokens, by default in the context that they were sampled in."""
+        context = fields.pop("context", self.context)
+        # The sampler's probabilities say nothing about another context.
+        logprobs = self.logprobs if context == self.context else None
+        notes = {"stopped": self.stopped, **fields.pop("notes", {})}
+        return Row(
+            context,
+            self.tokens,
+            sampler_logprobs=logprobs,
+            temperature=self.temperature,
+            notes=notes,
+            **fields,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Graded samples for one problem."""
+
+    problem: Problem
+    samples: Sequence[Sample]
+    verdicts: Sequence[Verdict]
+
+    @property
+    def rewards(self) -> np.ndarray:
+        """`[G]`, NaN where the verifier gave no score."""
+        return np.array([verdict.score for verdict in self.verdicts], float)
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """A tokenizer and programs, with sets of weights by name."""
+
+    tokenizer: Tokenizer
+    programs: Programs
+    weights: Mapping[str, Params] = dataclasses.field(default_factory=dict)
+
+    def sample(
+        self, weights: str, contexts: Sequence[Tokens], n: int, settings: Sampling, seed: Sequence[int]
+    ) -> list[list[Completion]]:
+        stops = self.tokenizer.stop_ids
+        return inference.sample(self.programs, self.weights[weights], contexts, n, settings, stops, seed)
+
+
+@dataclasses.dataclass(frozen=True)
+class Actor:
+    """A method's view of one step. Its randomness comes from `seed`, `step` and the number of the call.
+
+    Attributes:
+      step: how many steps have been taken before this one.
+      drawn: every sample so far in this step, for the metrics.
+      verdicts: every verdict so far in this step, for the metrics.
+    """
+
+    model: Model
+    verifier: Verifier
+    rollout: Rollout
+    seed: tuple[int, ...] = (0,)
+    step: int = 0
+    others: Mapping[str, Model] = dataclasses.field(default_factory=dict)
+    drawn: list[Sample] = dataclasses.field(default_factory=list)
+    verdicts: list[Verdict] = dataclasses.field(default_factory=list)
+    _calls: Any = dataclasses.field(default_factory=itertools.count)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.model.tokenizer
+
+    def _next_seed(self) -> tuple[int, ...]:
+        return (*self.seed, self.step, next(self._calls))
+
+    def rng(self) -> np.random.Generator:
+        """Fresh random numbers that a resumed run will draw again."""
+        return np.random.default_rng(self._next_seed())
+
+    def other(self, name: str) -> "Actor":
+        """An actor for one of the models that the method lists in `other_models`."""
+        return dataclasses.replace(self, model=self.others[name])
+
+    def prompt(self, problem: Problem | Messages) -> Tokens:
+        """The context in which the model answers a problem or a conversation."""
+        return self.tokenizer.chat(problem.messages if isinstance(problem, Problem) else problem)
+
+    def room(self, context: Tokens) -> int:
+        """How many more tokens fit into the model's window after `context`."""
+        return self.model.programs.arch.max_positions - len(context)
+
+    def require_room(self, what: str, context: Tokens, more: int) -> None:
+        if more > self.room(context):
+            raise UserError(
+                f"{what}: the prompt is too long. Its {len(context)} tokens and up to {more} more exceed the "
+                f"model's window of {self.room(())}. Shorten it or lower max_new_tokens; prompts are never cut."
+            )
+
+    def sample(
+        self, contexts: Sequence[Tokens], n: int = 1, *, weights: str = POLICY, **settings: Any
+    ) -> list[list[Sample]]:
+        """`n` samples of each context. `settings`, such as `max_new_tokens`, replace those of the rollout."""
+        chosen = {field.name: getattr(self.rollout, field.name) for field in dataclasses.fields(Sampling)}
+        chosen |= settings
+        if "min_new_tokens" not in settings:
+            chosen["min_new_tokens"] = min(chosen["min_new_tokens"], chosen["max_new_tokens"])
+        sampling = Sampling(**chosen)
+        for context in contexts:
+            self.require_room(f"Step {self.step + 1}", context, sampling.max_new_tokens)
+        completions = self.model.sample(weights, contexts, n, sampling, self._next_seed())
+        temperature, decode = sampling.scoring_temperature, self.tokenizer.decode
+        groups = [
+            [
+                Sample(**vars(c), context=context, text=decode(c.tokens), temperature=temperature)
+                for c in group
+            ]
+            for context, group in zip(contexts, completions, strict=True)
+        ]
+        self.drawn.extend(itertools.chain(*groups))
+        return groups
+
+    def score(
+        self, contexts: Sequence[Tokens], continuations: Sequence[Tokens], weights: str = POLICY
+    ) -> list[np.ndarray]:
+        """The log-probabilities `[T]` of each continuation, at the rollout's temperature."""
+        params, temperature = self.model.weights[weights], self.rollout.scoring_temperature
+        return inference.score(self.model.programs, params, contexts, continuations, temperature)
+
+    def verify(self, problems: Sequence[Problem], samples: Sequence[Sequence[Sample]]) -> list[Group]:
+        """Grades each problem's samples, all in one call to the verifier."""
+
+        def is_graded(sample: Sample) -> bool:
+            return sample.stopped or self.rollout.cut_off == "grade"
+
+        pairs = list(zip(problems, samples, strict=True))
+        responses = [Response(p, s.text, s.tokens) for p, group in pairs for s in group if is_graded(s)]
+        verdicts = iter(self.verifier(responses) if responses else ())
+        cut_off = Verdict(0.0, "The reply ran out of tokens before it ended.")
+        groups = [
+            Group(p, group, [next(verdicts) if is_graded(s) else cut_off for s in group])
+            for p, group in pairs
+        ]
+        self.verdicts.extend(verdict for group in groups for verdict in group.verdicts)
+        return groups
+
+    def attempt(self, problems: Sequence[Problem], n: int | None = None) -> list[Group]:
+        """Samples and grades `n` answers to each problem, by default `rollout.group_size`."""
+        contexts = [self.prompt(problem) for problem in problems]
+        return self.verify(problems, self.sample(contexts, self.rollout.group_size if n is None else n))

@@ -1,0 +1,177 @@
+"""Annotators mark the key spans of right responses and the error spans of wrong ones."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from jaxreflect import plugins
+from jaxreflect.errors import UserError, unknown
+from jaxreflect.methods.actor import Actor, Sample
+from jaxreflect.methods.hints import fill, reference_of, require_fields
+from jaxreflect.methods.spans import Span, segments
+from jaxreflect.options import option
+from jaxreflect.tasks.problem import Problem, Verdict
+
+# A closed list, so that a label cannot carry the answer or the text of a span to the teacher.
+KEY_LABELS = ("key step", "setup", "case split", "calculation", "verification", "conclusion")
+ERROR_LABELS = (
+    "mistake",
+    "misread problem",
+    "missed case",
+    "calculation error",
+    "unjustified step",
+    "format",
+)
+
+_PROMPT = """Problem:
+{problem}
+
+Reference solution:
+{reference}
+
+This response is {verdict}. Its segments are numbered:
+{segments}
+
+List the few segments that most made it {verdict}, the most important first. Write one a line, as
+"number: label", with a label from: {labels}."""
+_LINE = re.compile(r"^\W*(?:segment\W*)?([0-9]{1,6})\b(.*)$", re.IGNORECASE | re.MULTILINE)
+
+
+class Graded(NamedTuple):
+    problem: Problem
+    sample: Sample
+    verdict: Verdict
+
+    @property
+    def labels(self) -> Sequence[str]:
+        """The labels that this response can get, the most general first."""
+        return KEY_LABELS if self.verdict.correct else ERROR_LABELS
+
+
+# Each response's spans, the most important first. None or no spans mean that the annotation failed.
+Annotations = list[Sequence[Span] | None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Annotating:
+    """The options of a method that needs spans."""
+
+    annotator: str = option(
+        "self", "Who marks spans: self, model, reference, all, random or file.py:function."
+    )
+    annotator_model: str | None = option(None, "For annotator=model: a hub id or a model folder.")
+    annotator_prompt: str = option(_PROMPT, "What an annotating model is asked.")
+    annotator_tokens: int = option(64, "The longest reply of an annotating model.", low=1)
+    coverage: float = option(
+        0.25, "The largest share of a response in spans; not for annotator=all.", low=0, high=1
+    )
+
+    def __post_init__(self) -> None:
+        self._annotator()
+        if (self.annotator == "model") != (self.annotator_model is not None):
+            raise UserError(
+                "method.annotator=model and method.annotator_model go together. Set both or neither."
+            )
+        fields = ("segments", "problem", "reference", "verdict", "labels")
+        require_fields("method.annotator_prompt", self.annotator_prompt, *fields)
+
+    @property
+    def cap(self) -> float:
+        return 1.0 if self.annotator == "all" else self.coverage
+
+    def other_models(self) -> Sequence[str]:
+        return [self.annotator_model] if self.annotator_model else []
+
+    def annotate(self, actor: Actor, responses: Sequence[Graded]) -> Annotations:
+        return self._annotator()(actor, responses) if responses else []
+
+    def _annotator(self) -> Callable[[Actor, Sequence[Graded]], Annotations]:
+        if plugins.is_plugin(self.annotator):
+            return plugins.load_object(self.annotator)
+        choices = {
+            "self": self._ask_model,
+            "model": self._ask_model,
+            "reference": _compare_with_reference,
+            "all": _all_tokens,
+            "random": self._random_window,
+        }
+        if self.annotator not in choices:
+            raise unknown("annotator", self.annotator, choices, "Or give your own as file.py:function.")
+        return choices[self.annotator]
+
+    def _ask_model(self, actor: Actor, responses: Sequence[Graded]) -> Annotations:
+        reader = actor.other(self.annotator_model) if self.annotator_model else actor
+        parts = [segments(actor.tokenizer, response.sample.tokens) for response in responses]
+        contexts = {}
+        for index, (response, own) in enumerate(zip(responses, parts, strict=True)):
+            texts = [_text(actor, response.sample, part) for part in own]
+            request = fill(
+                self.annotator_prompt,
+                problem=response.problem.question,
+                reference=response.problem.reference or "(none)",
+                verdict="right" if response.verdict.correct else "wrong",
+                segments="\n".join(f"{number}. {text}" for number, text in enumerate(texts, 1)),
+                labels=", ".join(response.labels),
+            )
+            context = reader.prompt([{"role": "user", "content": request}])
+            if reader.room(context) >= self.annotator_tokens:  # Otherwise it counts as a failed annotation.
+                contexts[index] = context
+        settings = {"temperature": 0.0, "max_new_tokens": self.annotator_tokens, "min_new_tokens": 0}
+        replies = dict(zip(contexts, reader.sample(list(contexts.values()), 1, **settings), strict=True))  # type: ignore[arg-type]
+        return [
+            _parse(replies[index][0].text, parts[index], response.labels) if index in replies else None
+            for index, response in enumerate(responses)
+        ]
+
+    def _random_window(self, actor: Actor, responses: Sequence[Graded]) -> Annotations:
+        rng, found = actor.rng(), Annotations()
+        for response in responses:
+            length = len(response.sample.tokens)
+            size = math.ceil(self.coverage * length)
+            start = int(rng.integers(length - size + 1))
+            found.append([Span(start, start + size, response.labels[0])])
+        return found
+
+
+def _text(actor: Actor, sample: Sample, span: Span) -> str:
+    return " ".join(actor.tokenizer.decode(sample.tokens[span.start : span.end]).split())
+
+
+def _parse(reply: str, parts: Sequence[Span], labels: Sequence[str]) -> list[Span]:
+    spans = []
+    for number, rest in _LINE.findall(reply.rpartition("</think>")[2]):
+        if 1 <= int(number) <= len(parts):
+            label = next((label for label in reversed(labels) if label in rest.lower()), labels[0])
+            spans.append(parts[int(number) - 1]._replace(label=label))
+    return spans
+
+
+def _all_tokens(actor: Actor, responses: Sequence[Graded]) -> Annotations:
+    return [[Span(0, len(response.sample.tokens), response.labels[0])] for response in responses]
+
+
+def _compare_with_reference(actor: Actor, responses: Sequence[Graded]) -> Annotations:
+    """Key spans are segments that the reference has too. The error span starts at the first token that
+    leaves the reference, in the first segment that it lacks.
+    """
+    found = Annotations()
+    for response in responses:
+        problem, sample, verdict = response
+        reference = " ".join(reference_of(problem, "annotator=reference").split())
+        parts = [part._replace(label=response.labels[0]) for part in segments(actor.tokenizer, sample.tokens)]
+        shared = [part for part in parts if _text(actor, sample, part) in reference]
+        if verdict.correct:
+            found.append(shared or parts[-1:])
+            continue
+        wrong = next((part for part in parts if part not in shared), parts[-1])
+        # The reference's text from where the response's earlier segments leave off.
+        before = _text(actor, sample, Span(0, wrong.start))
+        expected = reference[len(before) :].lstrip() if reference.startswith(before) else ""
+        ends = range(wrong.start + 1, wrong.end)
+        departure = next(
+            (e for e in ends if not expected.startswith(_text(actor, sample, wrong._replace(end=e)))), None
+        )
+        found.append([wrong._replace(start=(departure or wrong.end) - 1)])
+    return found

@@ -1,0 +1,69 @@
+"""The interface between a method and the training loop."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from jaxreflect.engine.rows import Row
+from jaxreflect.engine.terms import Term
+from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.tasks.problem import Problem
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    """A copy of the policy's weights, taken at step 0 and checkpointed with the run.
+
+    Attributes:
+      every: take it anew at every multiple of this step; 0 for never.
+      until: from this step on it is not needed, and its memory is freed.
+    """
+
+    every: int = 0
+    until: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Collected:
+    """A step's rows, the state for the next step, and any metrics of the method's own."""
+
+    rows: Sequence[Row]
+    state: Any = None
+    metrics: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Method(abc.ABC):
+    """Says what gets sampled, which tokens get what credit, and which loss turns that into a gradient.
+
+    A method is a frozen dataclass. Its fields are its config keys, under `method.`, and the first line of its
+    docstring is its entry in `jaxreflect methods`.
+    """
+
+    paper: ClassVar[str | None] = None
+
+    @abc.abstractmethod
+    def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
+        """Makes a step's rows.
+
+        `state` is None at first, and then whatever the last step returned: dicts with text keys, lists,
+        numbers, text and NumPy arrays.
+        """
+
+    @abc.abstractmethod
+    def terms(self, rollout: Rollout) -> Sequence[Term]:
+        """The summands of the loss."""
+
+    def snapshots(self) -> Mapping[str, Snapshot]:
+        """Copies of the weights, by the names that teachers and `actor.sample` use."""
+        return {}
+
+    def other_models(self) -> Sequence[str]:
+        """Models to load beside the policy, for `actor.other`."""
+        return ()
+
+    def check(self, actor: Actor, problem: Problem) -> None:
+        """Raises a UserError if the method cannot train on `problem`. It runs before any weights load."""
+        actor.verifier.check(problem)
+        actor.require_room(problem.id, actor.prompt(problem), actor.rollout.max_new_tokens)

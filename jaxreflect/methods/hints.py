@@ -1,0 +1,44 @@
+"""Conversations that show a teacher what the student does not see."""
+
+import re
+
+from jaxreflect.errors import UserError, unknown
+from jaxreflect.tasks.problem import Message, Problem
+
+_FIELD = re.compile(r"\{(\w+)\}")
+
+
+def fill(template: str, **values: str) -> str:
+    """Replaces each `{name}` in `values`. Other braces, as in LaTeX or JSON, stay as they are."""
+    return _FIELD.sub(lambda match: values.get(match[1], match[0]), template)
+
+
+def require_fields(key: str, template: str, needed: str, *optional: str) -> None:
+    """Refuses a prompt that would leave out the very thing that it is there to show."""
+    found = _FIELD.findall(template)
+    if needed not in found:
+        raise UserError(f"{key} must contain {{{needed}}}.")
+    for name in found:
+        if len(name) > 3 and name not in (needed, *optional):  # Short ones are LaTeX, as in \boxed{x}.
+            raise unknown(f"field in {key}:", name, (needed, *optional))
+
+
+def reference_of(problem: Problem, needed_by: str) -> str:
+    if not problem.reference:
+        raise UserError(f"{problem.id} has neither a solution nor an answer, which {needed_by} needs.")
+    return problem.reference
+
+
+def with_note(problem: Problem, note: str) -> list[Message]:
+    """The problem, with a note after its question."""
+    *earlier, last = problem.messages
+    return [*earlier, {**last, "content": f"{last['content']}\n\n{note}"}]
+
+
+def after_solved_turn(problem: Problem) -> list[Message]:
+    """The problem, its reference as the assistant's reply, and the question once more.
+
+    A model too small to follow a note can still copy an earlier turn.
+    """
+    solved = {"role": "assistant", "content": reference_of(problem, "a teacher that sees the reference")}
+    return [*problem.messages, solved, problem.messages[-1]]

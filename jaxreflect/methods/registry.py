@@ -1,0 +1,36 @@
+"""Finds a method by its name."""
+
+import dataclasses
+import inspect
+
+from jaxreflect import plugins
+from jaxreflect.errors import UserError, unknown
+from jaxreflect.methods.base import Method
+from jaxreflect.methods.grpo import GRPO
+from jaxreflect.methods.reflect_retry_reward import ReflectRetryReward
+from jaxreflect.methods.sft import SFT
+from jaxreflect.methods.trace import TRACE
+
+METHODS: dict[str, type[Method]] = {
+    "grpo": GRPO,
+    "sft": SFT,
+    "trace": TRACE,
+    "reflect_retry_reward": ReflectRetryReward,
+}
+
+
+def find_method(name: str) -> type[Method]:
+    """A built-in method, or the class `file.py:Name`."""
+    if not plugins.is_plugin(name):
+        if name not in METHODS:
+            raise unknown("method", name, METHODS, "Or give your own as file.py:ClassName.")
+        return METHODS[name]
+    found = plugins.load_object(name)
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise UserError(f"{name} must be a subclass of jaxreflect.methods.Method.")
+    if inspect.isabstract(found):
+        raise UserError(f"{name} must define {' and '.join(sorted(found.__abstractmethods__))}.")
+    fields = {field.name for field in dataclasses.fields(found)} | {"paper"}
+    if set(inspect.get_annotations(found)) - fields and "__dataclass_fields__" not in vars(found):
+        raise UserError(f"{name} has options, so it needs the decorator @dataclasses.dataclass(frozen=True).")
+    return found

@@ -1,0 +1,43 @@
+"""Spans of a response: how it is cut into segments, and how spans become a token mask."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreflect.model.tokenizer import Tokenizer, Tokens
+
+_SENTENCE_END = re.compile(r"[.!?]$")
+
+
+class Span(NamedTuple):
+    """The tokens `start:end` of a response, and the kind of step or mistake that they are."""
+
+    start: int
+    end: int
+    label: str = ""
+
+
+def segments(tokenizer: Tokenizer, tokens: Tokens) -> list[Span]:
+    """Cuts a response after each line and sentence. The cuts fall between sampled tokens."""
+    pieces = [tokenizer.decode([token]) for token in tokens]
+    last_word = max((index for index, piece in enumerate(pieces) if piece.strip()), default=0)
+    found, start, has_text = [], 0, False
+    for index, piece in enumerate(pieces[:last_word]):
+        has_text = has_text or bool(piece.strip())
+        # Decoded as a pair, because a SentencePiece token on its own loses its leading space.
+        following = tokenizer.decode(tokens[index : index + 2])[len(piece) :]
+        if has_text and ("\n" in piece or (_SENTENCE_END.search(piece) and following.startswith(" "))):
+            found.append(Span(start, index + 1))
+            start, has_text = index + 1, False
+    return [*found, Span(start, len(tokens))]
+
+
+def span_mask(spans: Sequence[Span], length: int, coverage: float) -> np.ndarray:
+    """`[T]`: the spans in their order, until `floor(coverage * length)` tokens are marked."""
+    marked = dict.fromkeys(t for span in spans for t in range(max(span.start, 0), min(span.end, length)))
+    mask = np.zeros(length, bool)
+    mask[list(marked)[: math.floor(coverage * length + 1e-9)]] = True
+    return mask

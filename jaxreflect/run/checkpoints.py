@@ -1,0 +1,94 @@
+"""Saves and restores the training state with Orbax."""
+
+import base64
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import jax
+import optax
+import orbax.checkpoint as ocp
+from flax import serialization
+
+from jaxreflect.engine.programs import Programs
+from jaxreflect.engine.terms import POLICY
+from jaxreflect.errors import UserError
+from jaxreflect.model.config import Architecture
+from jaxreflect.model.decoder import Params, param_shapes
+from jaxreflect.run.state import TrainState
+
+
+def pack_method_state(state: Any) -> bytes:
+    try:
+        return serialization.msgpack_serialize({"state": state})
+    except (TypeError, ValueError, OverflowError) as error:
+        raise UserError(
+            f"The method's state cannot be saved ({error}). Build it from dicts with text keys, lists, numbers, "
+            "text and NumPy arrays."
+        ) from None
+
+
+def unpack_method_state(packed: bytes) -> Any:
+    try:
+        return serialization.msgpack_restore(packed)["state"]
+    except ValueError as error:
+        raise UserError(
+            f"The method's state could not be restored ({error}). Its dicts need text keys."
+        ) from None
+
+
+def _template(shapes: Any, shardings: Any) -> Any:
+    def place(leaf: Any, sharding: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
+
+    return ocp.args.StandardRestore(jax.tree.map(place, shapes, shardings))
+
+
+class Checkpoints:
+    """A save goes on in the background and counts only once it is complete. Leaving the block waits for it."""
+
+    def __init__(self, path: Path, keep: int | None = None) -> None:
+        """Without `keep`, the checkpoints are only read."""
+        writing = keep is not None
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=keep, create=writing, read_only=not writing, cleanup_tmp_directories=writing
+        )
+        self._manager = ocp.CheckpointManager(path, options=options)
+
+    def __enter__(self) -> "Checkpoints":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._manager.close()
+
+    @property
+    def latest(self) -> int | None:
+        return self._manager.latest_step()
+
+    def save(self, state: TrainState) -> None:
+        method = base64.b64encode(pack_method_state(state.method)).decode()
+        items = {f"weights_{name}": ocp.args.StandardSave(params) for name, params in state.weights.items()}
+        items["optimizer"] = ocp.args.StandardSave(state.optimizer._asdict())
+        index = ocp.args.JsonSave({"weights": list(state.weights), "method": method})
+        self._manager.save(state.step, args=ocp.args.Composite(index=index, **items), force=True)
+
+    def _read(self, **items: Any) -> Any:
+        return self._manager.restore(self.latest, args=ocp.args.Composite(**items))
+
+    def restore(self, programs: Programs) -> TrainState:
+        """The newest state, on the mesh of `programs`, whatever mesh saved it."""
+        index = self._read(index=ocp.args.JsonRestore())["index"]
+        shapes = param_shapes(programs.arch)
+        items = {f"weights_{name}": _template(shapes, programs.param_shardings) for name in index["weights"]}
+        moments = jax.eval_shape(programs.init_state, shapes)._asdict()
+        restored = self._read(optimizer=_template(moments, programs.state_shardings._asdict()), **items)
+        return TrainState(
+            step=self.latest or 0,
+            weights={name: restored[f"weights_{name}"] for name in index["weights"]},
+            optimizer=optax.ScaleByAdamState(**restored["optimizer"]),
+            method=unpack_method_state(base64.b64decode(index["method"])),
+        )
+
+    def restore_policy(self, arch: Architecture, shardings: Params) -> Params:
+        name = f"weights_{POLICY}"
+        return self._read(**{name: _template(param_shapes(arch), shardings)})[name]

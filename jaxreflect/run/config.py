@@ -1,0 +1,90 @@
+"""Config files and their overrides, as ml-collections ConfigDicts."""
+
+import dataclasses
+import inspect
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxreflect import plugins
+from jaxreflect.errors import UserError, unknown
+from jaxreflect.methods.registry import find_method
+from jaxreflect.run.settings import DEFAULT_METHOD, resolve
+
+logger = logging.getLogger(__name__)
+
+_SHIPPED = Path(__file__).parents[1] / "configs"
+
+
+def _config_dict(config: Any) -> ConfigDict:
+    # `resolve` checks types, and more kindly: `data.eval` may be one name or several, for example.
+    return ConfigDict(resolve(config).as_dict(), type_safe=False)
+
+
+def default_config(method: str = DEFAULT_METHOD) -> ConfigDict:
+    """Every key at its default, with the options of `method`."""
+    return _config_dict({"method": method})
+
+
+def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Loads a config, with all its keys filled in.
+
+    Args:
+      spec: a Python file with `get_config`, or the name of a shipped config. `NAME:METHOD` picks the method.
+      overrides: values by dotted key, such as `{"rollout.prompts": 4}`. They may be text.
+    """
+    overrides = dict(overrides or {})
+    name, _, method = spec.partition(":")
+    method = overrides.pop("method.name", overrides.pop("method", method))
+    values = _run_file(_locate(name), method)
+    for key, value in overrides.items():
+        *sections, last = key.split(".")
+        node = values
+        for section in sections:
+            node = node.setdefault(section, {})
+            if not isinstance(node, dict):
+                raise UserError(f"Unknown config key {key!r}: {section} is a single value.")
+        node[last] = value
+    return _config_dict(values)
+
+
+def _locate(name: str) -> Path:
+    if name.endswith(".py"):
+        return Path(name)
+    shipped = {file.stem: file for file in _SHIPPED.glob("[!_]*.py")}
+    if name not in shipped:
+        raise unknown("config", name, shipped, "Or give a Python file that defines get_config.")
+    return shipped[name]
+
+
+def _run_file(path: Path, method: str) -> dict[str, Any]:
+    get_config = getattr(plugins.load_module(path), "get_config", None)
+    if not callable(get_config):
+        raise UserError(f"{path} must define a function get_config.")
+    takes_method = bool(inspect.signature(get_config).parameters)
+    with plugins.blame(path):
+        config = get_config(method) if method and takes_method else get_config()
+    if not isinstance(config, ConfigDict | Mapping):
+        raise UserError(f"get_config in {path} must return a ConfigDict, not {type(config).__name__}.")
+    values = ConfigDict(config).to_dict()
+    if not isinstance(values.setdefault("method", {}), dict):
+        values["method"] = {"name": values["method"]}
+    if method and not takes_method:
+        values["method"] = _switch(values["method"], method)
+    return values
+
+
+def _switch(options: dict[str, Any], method: str) -> dict[str, Any]:
+    """The options for another method: its own defaults, but for what the file changed and it also has."""
+    if options.get("name", DEFAULT_METHOD) == method:
+        return options
+    old = resolve({"method": options}).method
+    defaults = dataclasses.asdict(type(old)())
+    changed = {key: value for key, value in dataclasses.asdict(old).items() if value != defaults[key]}
+    known = {field.name for field in dataclasses.fields(find_method(method))}
+    for key in changed.keys() - known:
+        logger.warning("Leaving out method.%s, which %s does not have.", key, method)
+    return {"name": method} | {key: value for key, value in changed.items() if key in known}

@@ -1,0 +1,110 @@
+"""Progress and warnings, on standard error."""
+
+import collections
+import contextlib
+import datetime
+import logging
+import statistics
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import rich.console
+import rich.progress
+
+logger = logging.getLogger(__name__)
+
+_PATIENCE = 5  # Steps in a row with nothing to learn from, before a warning.
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        # Looked up each time: while the bar is drawn, rich stands in for the stream.
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def messages() -> Iterator[None]:
+    """Shows the package's log messages, unless the program has given its logger a handler."""
+    package = logging.getLogger("jaxreflect")
+    if package.handlers:
+        yield
+        return
+    handler, level, propagate = _Handler(), package.level, package.propagate
+    package.addHandler(handler)
+    package.setLevel(level or logging.INFO)
+    package.propagate = False
+    try:
+        yield
+    finally:
+        package.removeHandler(handler)
+        package.setLevel(level)
+        package.propagate = propagate
+
+
+class Progress:
+    """A bar with the reward and the time left on a terminal or in a notebook; elsewhere, a line a step."""
+
+    def __init__(self, step: int, steps: int) -> None:
+        console = rich.console.Console(stderr=True)
+        self._steps = steps
+        self._live = console.is_terminal or console.is_jupyter
+        self._bar = rich.progress.Progress(
+            rich.progress.MofNCompleteColumn(),
+            rich.progress.BarColumn(bar_width=20),
+            rich.progress.TextColumn("{task.description}", markup=False),
+            console=console,
+            redirect_stdout=False,
+            refresh_per_second=2,
+        )
+        self._task = self._bar.add_task("compiling", total=steps, completed=step)
+        self._durations: collections.deque[float] = collections.deque(maxlen=10)
+        self._idle = 0
+
+    def __enter__(self) -> "Progress":
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def status(self, text: str) -> None:
+        self._bar.update(self._task, description=text)
+
+    def update(self, step: int, metrics: Mapping[str, Any]) -> None:
+        text = "compiling"
+        if "time/step" in metrics:
+            self._durations.append(metrics["time/step"])
+            # The median, because the steps that compile are slow.
+            left = datetime.timedelta(
+                seconds=round(statistics.median(self._durations) * (self._steps - step))
+            )
+            shown = [f"{key} {metrics[key]:.3f}" for key in ("reward", "loss") if metrics[key] is not None]
+            text = "  ".join([*shown, f"{metrics['time/step']:.1f} s/step", f"{left} left"])
+            if not self._live:
+                logger.info("step %d/%d  %s", step, self._steps, text)
+            self._warn(step, metrics)
+        self._bar.update(self._task, completed=step, description=text)
+        if "eval/accuracy" in metrics:
+            logger.info("step %d: held-out accuracy %.1f%%", step, 100 * metrics["eval/accuracy"])
+
+    def _warn(self, step: int, metrics: Mapping[str, Any]) -> None:
+        if metrics["updates/non_finite"]:
+            logger.warning("Step %d had a non-finite gradient, so its update was skipped.", step)
+        self._idle = 0 if metrics["rows/trained"] else self._idle + 1
+        if self._idle != _PATIENCE:
+            return
+        if metrics["reward"] is not None and metrics["reward"] >= 1:
+            advice = "Every answer is right, so these problems have no more to teach."
+        elif (metrics["cut_off"] or 0) > 0.5:
+            advice = "Most replies were cut off, which counts as wrong: raise rollout.max_new_tokens."
+        else:
+            advice = (
+                "Raise rollout.group_size or rollout.temperature, use easier problems, or start with sft."
+            )
+        logger.warning(
+            "Nothing to learn from for %d steps: no group had differing rewards. %s", _PATIENCE, advice
+        )

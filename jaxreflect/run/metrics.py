@@ -1,0 +1,55 @@
+"""What is logged about a step's rollouts."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxreflect.engine.rows import Row
+from jaxreflect.methods.actor import Actor
+from jaxreflect.model.tokenizer import Tokenizer
+
+
+def _mean(values: Sequence[Any]) -> float | None:
+    return float(np.mean(values)) if len(values) else None
+
+
+def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None]:
+    """`reward` is that of first attempts, so that it means the same for every method."""
+    attempts = [row for row in rows if row.role == "attempt"]
+    groups: dict[Hashable, set[float]] = {}
+    for row in rows:
+        if row.reward is not None and np.any(row.mask):
+            groups.setdefault((row.group, row.role), set()).add(row.reward)
+    tokens = sum(len(sample.tokens) for sample in actor.drawn)
+    return {
+        "reward": _mean([row.reward for row in attempts if row.reward is not None]),
+        "length": _mean([len(row.tokens) for row in attempts]),
+        "cut_off": _mean([not row.notes["stopped"] for row in attempts if "stopped" in row.notes]),
+        "flat_groups": _mean([len(rewards) == 1 for rewards in groups.values()]),
+        "entropy": sum(float(sample.entropies.sum()) for sample in actor.drawn) / tokens if tokens else None,
+        "unscored": sum(verdict.score is None for verdict in actor.verdicts),
+        "tokens/sampled": tokens,
+        "rows/collected": len(rows),
+    }
+
+
+def row_record(row: Row, tokenizer: Tokenizer) -> dict[str, Any]:
+    """A row as a person can read it."""
+
+    def plain(value: Any) -> Any:
+        return np.round(np.asarray(value, float), 6).tolist()
+
+    return {
+        "role": row.role,
+        "group": row.group,
+        "reward": row.reward,
+        "text": tokenizer.decode(row.tokens),
+        **row.notes,
+        "context": tokenizer.decode(row.context, special=True),
+        "contexts": {name: tokenizer.decode(own, special=True) for name, own in row.contexts.items()},
+        "tokens": row.tokens,
+        "advantages": plain(row.advantages),
+        "mask": plain(row.mask),
+        "weights": {name: plain(value) for name, value in row.weights.items()},
+    }

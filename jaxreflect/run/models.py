@@ -1,0 +1,54 @@
+"""Opens a model or a run directory, and puts it on the devices."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+import jax
+
+from jaxreflect.engine.mesh import MeshConfig, make_mesh
+from jaxreflect.engine.programs import EngineConfig, programs
+from jaxreflect.engine.terms import POLICY
+from jaxreflect.errors import UserError
+from jaxreflect.methods.actor import Model
+from jaxreflect.model.decoder import Params
+from jaxreflect.model.source import Source, open_model
+from jaxreflect.run.directory import RunDirectory
+from jaxreflect.run.settings import ModelConfig
+
+
+def open_source(name: str) -> Source:
+    """A hub id, a model folder, or the newest checkpoint of a run directory."""
+    if not name:
+        raise UserError("Set model.name to a hub id, a model folder or a run directory.")
+    run = RunDirectory(name)
+    if run.stored() is None:
+        return open_model(name)
+    if not run.has_checkpoint():
+        raise UserError(f"The run in {name} has no checkpoint yet.")
+    source = open_model(str(run.model))
+
+    def load(shardings: Params) -> Params:
+        from jaxreflect.run.checkpoints import Checkpoints  # Orbax takes seconds to import.
+
+        with Checkpoints(run.checkpoints) as checkpoints:
+            return checkpoints.restore_policy(source.arch, shardings)
+
+    return dataclasses.replace(source, name=name, load=load)
+
+
+def place(source: Source, config: ModelConfig, mesh: MeshConfig, engine: EngineConfig) -> Model:
+    """The model's tokenizer and programs, still without weights."""
+    tokenizer = source.tokenizer(chat=config.chat, template_options=config.template_options)
+    return Model(tokenizer, programs(source.arch, make_mesh(mesh, source.arch), engine))
+
+
+def with_weights(model: Model, source: Source) -> Model:
+    return dataclasses.replace(model, weights={POLICY: source.load(model.programs.param_shardings)})
+
+
+def enable_compilation_cache() -> None:
+    """Keeps compiled programs between launches, unless the user has chosen a place of their own."""
+    if jax.config.jax_compilation_cache_dir is None:
+        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        jax.config.update("jax_compilation_cache_dir", str(Path(home, "jaxreflect", "compiled")))

@@ -1,0 +1,88 @@
+"""Every config key, as frozen dataclasses."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from jaxreflect.engine.mesh import MeshConfig
+from jaxreflect.engine.optimizer import OptimizerConfig
+from jaxreflect.engine.programs import EngineConfig
+from jaxreflect.errors import UserError
+from jaxreflect.methods.actor import Rollout
+from jaxreflect.methods.base import Method
+from jaxreflect.methods.registry import find_method
+from jaxreflect.options import build, option
+
+DEFAULT_METHOD = "grpo"
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelConfig:
+    name: str = option("", "A hub id, a model folder, a run directory, or the built-in tiny.")
+    chat: bool = option(True, "Use the model's chat template, if it has one; otherwise prompts are raw text.")
+    template_options: dict[str, Any] = option({}, "Variables for the chat template.")
+
+
+@dataclasses.dataclass(frozen=True)
+class DataConfig:
+    train: str = option("", "A JSON-lines file, or a built-in task.")
+    eval: tuple[str, ...] = option(
+        (), "One set or several. Default: the task's test split, or held-out rows."
+    )
+    system: str | None = option(None, "A system message for the prompts that have none.")
+
+
+@dataclasses.dataclass(frozen=True)
+class EvalConfig:
+    every: int = option(0, "Steps between evaluations; 0 for only before and after.", low=0)
+    problems: int = option(200, "The most problems taken from each set; 0 for no evaluation.", low=0)
+    samples: int = option(1, "Replies to each problem.", low=1)
+    temperature: float = option(0.0, "0 is greedy.", low=0)
+    top_k: int = option(0, "As rollout.top_k.", low=0)
+    top_p: float = option(1.0, "As rollout.top_p.", low=1e-6, high=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class CheckpointConfig:
+    every: int = option(50, "Steps between checkpoints; 0 for only the last step.", low=0)
+    keep: int = option(2, "How many of the newest checkpoints are kept.", low=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    seed: int = option(0, "Seeds the order of the data and all sampling.", low=0, high=2**32 - 1)
+    steps: int = option(100, "Training steps. Raise it to extend a finished run.", low=1)
+    verifier: str | None = option(None, "exact, or file.py:function. Default: the task's own, or exact.")
+    model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
+    data: DataConfig = dataclasses.field(default_factory=DataConfig)
+    rollout: Rollout = dataclasses.field(default_factory=Rollout)
+    optimizer: OptimizerConfig = dataclasses.field(default_factory=OptimizerConfig)
+    mesh: MeshConfig = dataclasses.field(default_factory=MeshConfig)
+    engine: EngineConfig = dataclasses.field(default_factory=EngineConfig)
+    checkpoint: CheckpointConfig = dataclasses.field(default_factory=CheckpointConfig)
+    eval: EvalConfig = dataclasses.field(default_factory=EvalConfig)
+
+
+@dataclasses.dataclass(frozen=True)
+class Resolved:
+    """A checked config."""
+
+    settings: Settings
+    method_name: str
+    method: Method
+
+    def as_dict(self) -> dict[str, Any]:
+        method = {"name": self.method_name} | dataclasses.asdict(self.method)
+        return dataclasses.asdict(self.settings) | {"method": method}
+
+
+def resolve(config: Any) -> Resolved:
+    """Checks a ConfigDict or a dict, and fills in the defaults of the keys that it leaves out."""
+    values = config.to_dict() if hasattr(config, "to_dict") else config
+    if not isinstance(values, Mapping):
+        raise UserError(f"A config must be a ConfigDict or a dict, not {type(config).__name__}.")
+    values = dict(values)
+    options = values.pop("method", {})
+    options = dict(options) if isinstance(options, Mapping) else {"name": options}
+    name = str(options.pop("name", DEFAULT_METHOD))
+    return Resolved(build(Settings, values), name, build(find_method(name), options, "method."))

@@ -1,0 +1,30 @@
+"""All that a run carries from one step to the next."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from jaxreflect.engine.programs import Programs
+from jaxreflect.engine.terms import POLICY
+from jaxreflect.methods.base import Snapshot
+from jaxreflect.model.decoder import Params
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainState:
+    """Randomness and the position in the data follow from `step`, so they need no state."""
+
+    step: int  # Steps taken.
+    weights: Mapping[str, Params]  # The policy, and the method's snapshots.
+    optimizer: Any
+    method: Any = None
+
+
+def with_snapshots(state: TrainState, snapshots: Mapping[str, Snapshot], programs: Programs) -> TrainState:
+    """Takes, keeps or frees each snapshot, as its rule says for the coming step."""
+    weights = {POLICY: state.weights[POLICY]}
+    for name, rule in snapshots.items():
+        if rule.until is None or state.step < rule.until:
+            due = state.step == 0 or (rule.every and state.step % rule.every == 0)
+            weights[name] = programs.copy(weights[POLICY]) if due else state.weights[name]
+    return dataclasses.replace(state, weights=weights)

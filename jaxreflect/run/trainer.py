@@ -1,0 +1,123 @@
+"""One run's parts, checked and put together, and the step that advances its state."""
+
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxreflect.engine import learner
+from jaxreflect.engine.rows import Row
+from jaxreflect.engine.terms import POLICY, Term
+from jaxreflect.errors import UserError, unknown
+from jaxreflect.methods.actor import Actor, Model
+from jaxreflect.model.source import Source
+from jaxreflect.run import models
+from jaxreflect.run.checkpoints import pack_method_state, unpack_method_state
+from jaxreflect.run.evaluation import EvalSet, evaluate
+from jaxreflect.run.metrics import rollout_metrics
+from jaxreflect.run.problems import load_sets, step_problems
+from jaxreflect.run.settings import ModelConfig, Resolved
+from jaxreflect.run.state import TrainState, with_snapshots
+from jaxreflect.tasks.data import default_verifier, is_built_in
+from jaxreflect.tasks.verifiers import load_verifier
+
+_TRAINING, _EVALUATION = 1, 2  # Separate streams of randomness, so that evaluating never changes a run.
+
+
+class Trainer:
+    """Making one finds every mistake that can be found without loading weights."""
+
+    def __init__(self, config: Resolved, source: Source | None = None) -> None:
+        self.settings = settings = config.settings
+        self.method = method = config.method
+        self.terms = _checked(method.terms(settings.rollout), [POLICY, *method.snapshots()])
+
+        self.problems, sets = load_sets(settings.data, settings.eval)
+        self.verifier = load_verifier(settings.verifier or default_verifier(settings.data.train))
+        self.eval_sets = {
+            name: EvalSet(own, load_verifier(default_verifier(name)))
+            if is_built_in(name) and not settings.verifier
+            else EvalSet(own, self.verifier)
+            for name, own in sets.items()
+        }
+
+        self.source = source or models.open_source(settings.model.name)
+        self.model = models.place(self.source, settings.model, settings.mesh, settings.engine)
+        self._other_sources = {name: models.open_source(name) for name in method.other_models()}
+        self._others: Mapping[str, Model] = {
+            name: models.place(own, ModelConfig(name), settings.mesh, settings.engine)
+            for name, own in self._other_sources.items()
+        }
+        self._check_problems()
+
+    def _check_problems(self) -> None:
+        actor = self._actor(TrainState(0, {}, None), _TRAINING)
+        visits = min(self.settings.steps * self.settings.rollout.prompts, len(self.problems))
+        for problem in step_problems(self.problems, self.settings.seed, 0, visits):
+            self.method.check(actor, problem)
+        for own in self.eval_sets.values():
+            for problem in own.problems:
+                own.verifier.check(problem)
+                actor.require_room(problem.id, actor.prompt(problem), actor.rollout.max_new_tokens)
+
+    def _actor(self, state: TrainState, stream: int) -> Actor:
+        model = dataclasses.replace(self.model, weights=state.weights)
+        seed = (self.settings.seed, stream)
+        return Actor(model, self.verifier, self.settings.rollout, seed, state.step, self._others)
+
+    def initial_state(self) -> TrainState:
+        weights = models.with_weights(self.model, self.source).weights
+        return TrainState(0, weights, self.model.programs.init_state(weights[POLICY]))
+
+    def load_other_models(self) -> None:
+        self._others = {
+            name: models.with_weights(own, self._other_sources[name]) for name, own in self._others.items()
+        }
+
+    def step(self, state: TrainState) -> tuple[TrainState, Sequence[Row], dict[str, Any]]:
+        """Collects rows and learns from them. `state` is used up."""
+        settings, programs, started = self.settings, self.model.programs, time.perf_counter()
+        state = with_snapshots(state, self.method.snapshots(), programs)
+        actor = self._actor(state, _TRAINING)
+        problems = step_problems(self.problems, settings.seed, state.step, settings.rollout.prompts)
+        collected = self.method.collect(actor, problems, state.method)
+        # The method always gets its state as a checkpoint would give it back, so a resume changes nothing.
+        method_state = unpack_method_state(pack_method_state(collected.state))
+        sampled = time.perf_counter()
+
+        params, optimizer, learned = learner.update(
+            programs,
+            settings.optimizer,
+            state.weights,
+            state.optimizer,
+            collected.rows,
+            self.terms,
+            state.step,
+        )
+        state = TrainState(state.step + 1, {**state.weights, POLICY: params}, optimizer, method_state)
+        ended = time.perf_counter()
+        times = {
+            "time/step": ended - started,
+            "time/collect": sampled - started,
+            "time/update": ended - sampled,
+        }
+        return (
+            state,
+            collected.rows,
+            {**rollout_metrics(collected.rows, actor), **learned, **collected.metrics, **times},
+        )
+
+    def evaluate(self, state: TrainState) -> tuple[dict[str, float], list[dict[str, Any]]]:
+        started = time.perf_counter()
+        metrics, records = evaluate(self._actor(state, _EVALUATION), self.eval_sets, self.settings.eval)
+        return metrics | {"time/eval": time.perf_counter() - started}, records
+
+
+def _checked(terms: Sequence[Term], weights: Sequence[str]) -> Sequence[Term]:
+    names = [term.name for term in terms]
+    if len(set(names)) < len(names):
+        raise UserError(f"The method's terms need different names, not {names}.")
+    for term in terms:
+        if term.teacher and term.teacher.weights not in weights:
+            raise unknown("teacher weights", term.teacher.weights, weights, "Declare others in snapshots().")
+    return terms

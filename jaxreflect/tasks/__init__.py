@@ -1,0 +1,1 @@
+"""Problems and the verifiers that grade replies to them. No JAX here."""
