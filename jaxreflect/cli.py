@@ -21,9 +21,7 @@ def _train(arguments: argparse.Namespace) -> None:
 def _generate(arguments: argparse.Namespace) -> None:
     from jaxreflect.run.generate import generate
 
-    settings = {
-        key: getattr(arguments, key) for key in ("max_new_tokens", "temperature", "top_k", "top_p", "seed")
-    }
+    settings = {key: getattr(arguments, key) for key in ("max_new_tokens", "temperature", "top_k", "top_p", "seed")}
     reply = generate(arguments.model, arguments.prompt, **settings)
     if sys.stdout.isatty():  # A model's control characters must not drive the terminal.
         reply = "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in reply)
@@ -41,11 +39,7 @@ def _methods(arguments: argparse.Namespace) -> None:
     ]
     options = [describe(cls, "method.") for cls in chosen.values()]
     if arguments.json:
-        print(
-            json.dumps(
-                [entry | {"options": own} for entry, own in zip(entries, options, strict=True)], indent=2
-            )
-        )
+        print(json.dumps([entry | {"options": own} for entry, own in zip(entries, options, strict=True)], indent=2))
         return
     for entry in entries:
         paper = f" ({entry['paper']})" if entry["paper"] else ""
@@ -55,23 +49,17 @@ def _methods(arguments: argparse.Namespace) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "jaxreflect", description="Language models that learn from their own attempts."
-    )
+    parser = argparse.ArgumentParser("jaxreflect", description="Language models that learn from their own attempts.")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(
-        name: str, function: object, summary: str, epilog: str | None = None
-    ) -> argparse.ArgumentParser:
+    def command(name: str, function: object, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
         own = commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
         own.set_defaults(run=function)
         return own
 
     overrides = "Change any key with --config.KEY=VALUE, as in --config.rollout.prompts=4."
     train = command("train", _train, "Train a model. The same command again resumes.", overrides)
-    train.add_argument(
-        "--config", required=True, help="a shipped config or a Python file; C:METHOD picks the method"
-    )
+    train.add_argument("--config", required=True, help="a shipped config or a Python file; C:METHOD picks the method")
     train.add_argument("--workdir", required=True, help="the run directory")
 
     generate = command("generate", _generate, "Print a model's reply to a prompt.")

@@ -21,7 +21,7 @@ def option(default: T, doc: str, *, low: float | None = None, high: float | None
     """A dataclass field with its documentation and its inclusive bounds."""
     metadata = {"doc": doc, "low": low, "high": high}
     if isinstance(default, dict):
-        return dataclasses.field(default_factory=default.copy, metadata=metadata)  # type: ignore[arg-type]
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)  # type: ignore[return-value]
     return dataclasses.field(default=default, metadata=metadata)
 
 

@@ -16,10 +16,10 @@ from jaxreflect.run.config import default_config
 
 def get_config(method: str = "trace") -> ConfigDict:
     config = default_config(method)
-    config.steps = 40
+    config.steps = 36
     config.model.name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     config.data.train = "requests"
-    config.rollout.update(prompts=4, group_size=4, max_new_tokens=12)
+    config.rollout.update(prompts=4, group_size=4, max_new_tokens=8)
     config.optimizer.update(learning_rate=5e-5, decay_start=20, decay_steps=10, final_fraction=0.2)
     config.engine.micro_batch = 16
     config.checkpoint.update(every=20, keep=1)

@@ -39,9 +39,7 @@ def plan_work(rows: Sequence[Row], terms: Sequence[Term], step: int, micro_batch
     # A term without a teacher costs little, so it stays even when idle: dropping it would mean a compile.
     weights = {term: own for term, own in weights.items() if not term.teacher or any(w.any() for w in own)}
     contexts, tokens = [row.context for row in rows], [row.tokens for row in rows]
-    live = packing.by_context(
-        (i for i in range(len(rows)) if any(w[i].any() for w in weights.values())), contexts
-    )
+    live = packing.by_context((i for i in range(len(rows)) if any(w[i].any() for w in weights.values())), contexts)
     if not live:
         return Work((), [], {}, 0)
 
@@ -50,13 +48,16 @@ def plan_work(rows: Sequence[Row], terms: Sequence[Term], step: int, micro_batch
     trainable = [i for i, mask in enumerate(masks) if mask.any()]
     size = packing.pack_size(len(trainable), micro_batch, shards)
     dealt = packing.deal(live, size, shards)
+    unskipped = packing.deal(packing.by_context(trainable, contexts), size, shards)
 
     def trees(name: str | None) -> list[Tree]:
         # A row that lacks a teacher's context has no weight there, so any other row's will do.
         having = [i for i in trainable if name is None or name in rows[i].contexts]
         chosen = {i: contexts[i] if name is None else rows[i].contexts[name] for i in having}
         filled = [chosen.get(i, chosen[having[0]]) for i in range(len(rows))]
-        return packing.completion_trees(filled, tokens, dealt, size, packing.PromptLayout.of(chosen.values()))
+        layout = packing.PromptLayout.of(chosen.values())
+        prompts = packing.most_prompts(filled, dealt + unskipped)
+        return [packing.completion_tree(filled, tokens, packs, layout, prompts, size) for packs in dealt]
 
     advantages = [row.spread(row.advantages) for row in rows]
     temperatures = [row.spread(row.temperature) for row in rows]

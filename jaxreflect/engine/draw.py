@@ -41,8 +41,6 @@ def keep_top_p(weights: jax.Array, p: float) -> jax.Array:
 
     def try_bit(index: jax.Array, threshold: jax.Array) -> jax.Array:
         raised = threshold | (1 << (30 - index))
-        return jnp.where(
-            jnp.where(bits >= raised, weights, 0).sum(-1, keepdims=True) >= needed, raised, threshold
-        )
+        return jnp.where(jnp.where(bits >= raised, weights, 0).sum(-1, keepdims=True) >= needed, raised, threshold)
 
     return jnp.where(bits >= jax.lax.fori_loop(0, 31, try_bit, jnp.zeros_like(bits[..., :1])), weights, 0)

@@ -30,12 +30,7 @@ def teachers_of(terms: tuple[Term, ...]) -> list[Teacher]:
 
 
 def batch_loss(
-    decoder: Decoder,
-    chunk: int,
-    terms: tuple[Term, ...],
-    params: Params,
-    batch: Batch,
-    teachers: list[TeacherStates],
+    decoder: Decoder, chunk: int, terms: tuple[Term, ...], params: Params, batch: Batch, teachers: list[TeacherStates]
 ) -> tuple[jax.Array, Report]:
     """This batch's share of the loss. `teachers` is in the order of `teachers_of(terms)`."""
     slots = [teachers_of(terms).index(term.teacher) + 1 if term.teacher else 0 for term in terms]
@@ -46,9 +41,7 @@ def batch_loss(
     def head(piece: Any) -> tuple[list[jax.Array], list[Mapping[str, jax.Array]]]:
         states, targets, temperature = piece
         pairs = zip(states, matrices, strict=True)
-        tempered = [
-            logits(state, matrix, decoder.execution) / temperature[..., None] for state, matrix in pairs
-        ]
+        tempered = [logits(state, matrix, decoder.execution) / temperature[..., None] for state, matrix in pairs]
         seen = [tempered[slot] if slot else None for slot in slots]
         reduced = [dict(term.reduce(tempered[0], other)) for term, other in zip(terms, seen, strict=True)]
         return [token_logprobs(side, targets) for side in tempered], list(reduced)
@@ -83,7 +76,5 @@ def accumulate(
     teachers: list[TeacherStates],
 ) -> tuple[Params, Report]:
     """Adds this batch's gradient to `total`."""
-    gradient, report = jax.grad(batch_loss, argnums=3, has_aux=True)(
-        decoder, chunk, terms, params, batch, teachers
-    )
+    gradient, report = jax.grad(batch_loss, argnums=3, has_aux=True)(decoder, chunk, terms, params, batch, teachers)
     return jax.tree.map(jnp.add, total, gradient), report

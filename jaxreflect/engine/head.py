@@ -37,9 +37,7 @@ def map_chunks(function: Callable[[Any], Any], inputs: Any, mask: jax.Array, chu
     """
     shards, total = len(mask), mask[0].size
     count = -(-total // chunk)
-    flat_mask, flat = jax.tree.map(
-        lambda array: array.reshape(shards, total, *array.shape[3:]), (mask, inputs)
-    )
+    flat_mask, flat = jax.tree.map(lambda array: array.reshape(shards, total, *array.shape[3:]), (mask, inputs))
     if count == 1:
         outputs = function(flat)
     else:
@@ -67,9 +65,7 @@ def score(
     """Log-probabilities `[B, N, T]` of `targets` after the tree's last level."""
 
     def head(piece: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return token_logprobs(
-            logits(piece[0], output_matrix(params), decoder.execution) / temperature, piece[1]
-        )
+        return token_logprobs(logits(piece[0], output_matrix(params), decoder.execution) / temperature, piece[1])
 
     mask = jnp.arange(targets.shape[-1]) < tree[-1].lengths[..., None]
     return map_chunks(head, (hidden_states(decoder, params, tree), targets), mask, chunk)

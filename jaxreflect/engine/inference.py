@@ -85,9 +85,10 @@ def score(
         return []
     size = packing.pack_size(len(contexts), programs.config.micro_batch, programs.shards)
     dealt = packing.deal(packing.by_context(range(len(contexts)), contexts), size, programs.shards)
-    trees = packing.completion_trees(contexts, continuations, dealt, size, packing.PromptLayout.of(contexts))
-    results = {}
-    for packs, tree in zip(dealt, trees, strict=True):
+    layout, prompts = packing.PromptLayout.of(contexts), packing.most_prompts(contexts, dealt)
+    results: dict[int, np.ndarray] = {}
+    for packs in dealt:
+        tree = packing.completion_tree(contexts, continuations, packs, layout, prompts, size)
         targets = packing.gather(continuations, packs, tree[-1].tokens.shape[1:], np.int32)
         logprobs = np.asarray(programs.score(params, *programs.put((tree, targets)), np.float32(temperature)))
         for shard, pack in enumerate(packs):

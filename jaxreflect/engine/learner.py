@@ -16,11 +16,10 @@ from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.model.decoder import Params, output_matrix
 
 
-def total_gradient(
-    programs: Programs, weights: Mapping[str, Params], work: Work
-) -> tuple[Params, list[Report]]:
+def total_gradient(programs: Programs, weights: Mapping[str, Params], work: Work) -> tuple[Params, list[Report]]:
     """The gradient of the whole loss with respect to `weights[POLICY]`, and a report on each micro-batch."""
-    total, reports = programs.zeros_like(weights[POLICY]), []
+    total = programs.zeros_like(weights[POLICY])
+    reports: list[Report] = []
     for index, batch in enumerate(work.batches):
         teachers = []
         for teacher in teachers_of(work.terms):
@@ -52,9 +51,11 @@ def update(
     norms = []
     for repeat in range(config.updates_per_step if work.batches else 0):
         total, latest = total_gradient(programs, {**weights, POLICY: params}, work)
-        params, state, norm = programs.apply_gradient(config, params, state, total, np.float32(rate))
+        norms.append(float(programs.norm(total)))
+        if math.isfinite(norms[-1]):
+            scalars = np.float32(norms[-1]), np.float32(rate)
+            params, state = jax.block_until_ready(programs.apply_gradient(config, params, state, total, *scalars))
         del total
-        norms.append(float(norm))
         reports += latest
         if repeat == 0:  # The first pass has just computed the old policy's log-probabilities.
             pairs = zip(work.batches, latest, strict=True)

@@ -21,9 +21,7 @@ _MESH_AXIS = {"embed": "fsdp", "heads": "tensor", "mlp": "tensor", "vocab": "ten
 
 @dataclasses.dataclass(frozen=True)
 class MeshConfig:
-    data: int = option(
-        1, "Devices that split the batch and copy the weights; -1 for all that remain.", low=-1
-    )
+    data: int = option(1, "Devices that split the batch and copy the weights; -1 for all that remain.", low=-1)
     fsdp: int = option(-1, "Devices that split the batch and the weights; -1 for all that remain.", low=-1)
     tensor: int = option(1, "Devices that split each layer; -1 for all that remain.", low=-1)
 
@@ -73,8 +71,7 @@ def param_shardings(mesh: Mesh, arch: Architecture) -> Params:
         axes = [_MESH_AXIS.get(name or "") for name in logical_axes(tuple(entry.key for entry in path))]
         pairs = zip(axes, leaf.shape, strict=True)
         return NamedSharding(
-            mesh,
-            PartitionSpec(*(axis if axis and size % mesh.shape[axis] == 0 else None for axis, size in pairs)),
+            mesh, PartitionSpec(*(axis if axis and size % mesh.shape[axis] == 0 else None for axis, size in pairs))
         )
 
     return jax.tree.map_with_path(sharding, param_shapes(arch))

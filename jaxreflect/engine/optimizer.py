@@ -1,4 +1,4 @@
-"""AdamW, its learning-rate schedule, and the rule that a non-finite update is never applied."""
+"""AdamW and its learning-rate schedule."""
 
 import dataclasses
 from typing import Any
@@ -16,18 +16,14 @@ from jaxreflect.options import option
 class OptimizerConfig:
     learning_rate: float = option(1e-6, "The peak learning rate of AdamW.", low=0)
     warmup_steps: int = option(0, "Steps over which the rate rises to its peak.", low=0)
-    decay_start: int | None = option(
-        None, "The step at which the rate starts to fall; None for never.", low=0
-    )
+    decay_start: int | None = option(None, "The step at which the rate starts to fall; None for never.", low=0)
     decay_steps: int = option(0, "Steps over which it falls, in a straight line.", low=0)
     final_fraction: float = option(0.1, "The share of the peak that then remains.", low=0, high=1)
     beta1: float = option(0.9, "Decay of Adam's mean gradient.", low=0, high=0.999999)
     beta2: float = option(0.999, "Decay of Adam's mean squared gradient.", low=0, high=0.999999)
     weight_decay: float = option(0.0, "Decoupled weight decay, on all parameters.", low=0)
     max_grad_norm: float | None = option(1.0, "Clips the gradient to this norm; None for no clip.", low=1e-12)
-    updates_per_step: int = option(
-        1, "Updates on each step's rows. Ratio clips act from the second on.", low=1
-    )
+    updates_per_step: int = option(1, "Updates on each step's rows. Ratio clips act from the second on.", low=1)
 
     def rate(self, step: int) -> float:
         """The learning rate. It does not depend on `steps`, so a run can be extended."""
@@ -41,13 +37,10 @@ def init_state(params: Params) -> Any:
 
 
 def apply_gradient(
-    config: OptimizerConfig, params: Params, state: Any, gradient: Params, rate: jax.Array
-) -> tuple[Params, Any, jax.Array]:
-    """The new parameters and state, and the gradient's norm before clipping."""
-    norm = optax.tree.norm(gradient)
+    config: OptimizerConfig, params: Params, state: Any, gradient: Params, norm: jax.Array, rate: jax.Array
+) -> tuple[Params, Any]:
+    """The new parameters and state, from a gradient whose `norm` is finite."""
     if config.max_grad_norm is not None:
         gradient = optax.tree.scale(jnp.minimum(1, config.max_grad_norm / norm), gradient)
-    direction, new_state = optax.scale_by_adam(config.beta1, config.beta2).update(gradient, state)
-    moved = jax.tree.map(lambda p, d: p - rate * (d + config.weight_decay * p), params, direction)
-    params, state = optax.tree.where(jnp.isfinite(norm), (moved, new_state), (params, state))
-    return params, state, norm
+    direction, state = optax.scale_by_adam(config.beta1, config.beta2).update(gradient, state)
+    return jax.tree.map(lambda p, d: p - rate * (d + config.weight_decay * p), params, direction), state

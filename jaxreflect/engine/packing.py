@@ -62,9 +62,7 @@ def stack(packs: Sequence[Sequence[Any]], shape: tuple[int, ...], dtype: Any, fi
     return array
 
 
-def gather(
-    values: Sequence[Any], packs: Packs, shape: tuple[int, ...], dtype: Any, fill: float = 0
-) -> np.ndarray:
+def gather(values: Sequence[Any], packs: Packs, shape: tuple[int, ...], dtype: Any, fill: float = 0) -> np.ndarray:
     """`stack` of the values that `packs` point to."""
     return stack([[values[index] for index in pack] for pack in packs], shape, dtype, fill)
 
@@ -99,20 +97,17 @@ class PromptLayout:
         return _level([[self.prefix]] * len(packs), (1, length_bucket(len(self.prefix)))), prompts
 
 
-def completion_trees(
-    contexts: Sequence[Tokens],
-    tokens: Sequence[Tokens],
-    batches: Sequence[Packs],
-    size: int,
-    layout: PromptLayout,
-) -> list[Tree]:
-    """For each batch, the tree whose last level `[B, size, T]` predicts the rows' `tokens`."""
-    prompts = [[list(dict.fromkeys(contexts[i] for i in pack)) for pack in packs] for packs in batches]
-    count = power_of_two(max((len(pack) for packs in prompts for pack in packs), default=1))
-    trees = []
-    for packs, distinct in zip(batches, prompts, strict=True):
-        inputs = [[(contexts[i][-1], *tokens[i][:-1]) for i in pack] for pack in packs]
-        parent = [[own.index(contexts[i]) for i in pack] for pack, own in zip(packs, distinct, strict=True)]
-        length = length_bucket(max(len(sequence) for pack in inputs for sequence in pack))
-        trees.append((*layout.tree(distinct, count), _level(inputs, (size, length), parent)))
-    return trees
+def most_prompts(contexts: Sequence[Tokens], batches: Sequence[Packs]) -> int:
+    """How many different contexts a pack must have room for."""
+    return power_of_two(max(len({contexts[i] for i in pack}) for packs in batches for pack in packs))
+
+
+def completion_tree(
+    contexts: Sequence[Tokens], tokens: Sequence[Tokens], packs: Packs, layout: PromptLayout, prompts: int, size: int
+) -> Tree:
+    """The tree whose last level `[B, size, T]` predicts the `tokens` of the rows in `packs`."""
+    distinct = [list(dict.fromkeys(contexts[i] for i in pack)) for pack in packs]
+    inputs = [[(contexts[i][-1], *tokens[i][:-1]) for i in pack] for pack in packs]
+    parent = [[own.index(contexts[i]) for i in pack] for pack, own in zip(packs, distinct, strict=True)]
+    length = length_bucket(max(len(sequence) for pack in inputs for sequence in pack))
+    return *layout.tree(distinct, prompts), _level(inputs, (size, length), parent)

@@ -68,11 +68,9 @@ class Programs:
             out_shardings=(params, gradient.Report(everywhere, everywhere, batch)),  # type: ignore[arg-type]
         )
         self.apply_gradient = jit(
-            optimizer.apply_gradient,
-            static_argnums=0,
-            donate_argnums=(1, 2),
-            out_shardings=(params, state, everywhere),
+            optimizer.apply_gradient, static_argnums=0, donate_argnums=(1, 2), out_shardings=(params, state)
         )
+        self.norm = jax.jit(optax.tree.norm, out_shardings=everywhere)
         self.init_state = jax.jit(optimizer.init_state, out_shardings=state)
         self.zeros_like = jax.jit(optax.tree.zeros_like, out_shardings=params)
         self.copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree), out_shardings=params)

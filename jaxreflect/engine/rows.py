@@ -51,9 +51,7 @@ class Row:
         named = {"advantages": self.advantages, "mask": self.mask, "sampler_logprobs": self.sampler_logprobs}
         for name, value in (named | {f"weights[{k!r}]": v for k, v in self.weights.items()}).items():
             if np.shape(value) not in ((), (len(self.tokens),)):
-                raise ValueError(
-                    f"{name} has shape {np.shape(value)}, but the row has {len(self.tokens)} tokens"
-                )
+                raise ValueError(f"{name} has shape {np.shape(value)}, but the row has {len(self.tokens)} tokens")
 
     def spread(self, value: PerToken) -> np.ndarray:
         """`value` as floats `[T]`."""

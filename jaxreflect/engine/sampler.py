@@ -23,9 +23,7 @@ class Sampling:
     min_new_tokens: int = option(0, "No stop token is sampled before this many tokens.", low=0)
     temperature: float = option(1.0, "Divides the logits; 0 is greedy.", low=0)
     top_k: int = option(0, "Sample among the k likeliest tokens; 0 for all.", low=0)
-    top_p: float = option(
-        1.0, "Sample among the likeliest tokens that hold this probability.", low=1e-6, high=1
-    )
+    top_p: float = option(1.0, "Sample among the likeliest tokens that hold this probability.", low=1e-6, high=1)
 
     def __post_init__(self) -> None:
         if self.min_new_tokens > self.max_new_tokens:
@@ -76,9 +74,7 @@ def _prefill(decoder: Decoder, params: Params, tree: Tree) -> tuple[Memory, Plac
     """Keys and values `[L, B, P, K, S, E]` of the prompts."""
     placements = attention.place(tree)
 
-    def attend(
-        q: jax.Array, k: jax.Array, v: jax.Array, cache: Memory, layer: Any
-    ) -> tuple[jax.Array, Memory]:
+    def attend(q: jax.Array, k: jax.Array, v: jax.Array, cache: Memory, layer: Any) -> tuple[jax.Array, Memory]:
         outputs, memory = attention.tree_attention(tree, placements, q, k, v)
         return outputs, jax.tree.map(lambda whole, part: whole.at[layer].set(part), cache, memory)
 
@@ -97,12 +93,8 @@ def _write(cache: Any, layer: Any, step: jax.Array, new: Memory) -> Any:
     """Stores one token's keys and values `[B, P, K, G, 1, E]` in place."""
     if isinstance(cache, Memory):
         start = (layer, 0, 0, 0, 0, step, 0)
-        return jax.tree.map(
-            lambda old, part: jax.lax.dynamic_update_slice(old, part[None], start), cache, new
-        )
-    own = jax.tree.map(
-        lambda old, part: jax.lax.dynamic_update_slice_in_dim(old, part, step, 4), cache[layer], new
-    )
+        return jax.tree.map(lambda old, part: jax.lax.dynamic_update_slice(old, part[None], start), cache, new)
+    own = jax.tree.map(lambda old, part: jax.lax.dynamic_update_slice_in_dim(old, part, step, 4), cache[layer], new)
     return (*cache[:layer], own, *cache[layer + 1 :])
 
 

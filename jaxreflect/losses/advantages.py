@@ -9,9 +9,7 @@ from jaxreflect.losses._arrays import Numeric, namespace
 Scale = Literal["group", "batch", "none"]
 
 
-def group_advantages(
-    rewards: Numeric, *, scale: Scale = "group", ddof: int = 1, eps: float = 1e-4
-) -> Numeric:
+def group_advantages(rewards: Numeric, *, scale: Scale = "group", ddof: int = 1, eps: float = 1e-4) -> Numeric:
     """GRPO's advantage, `(R - mean R) / (std R + eps)`, over the last axis (arXiv 2402.03300).
 
     Args:

@@ -25,11 +25,7 @@ def _total(summands: jax.Array, clip: float | None) -> jax.Array:
 
 
 def forward_kl(
-    student_logits: jax.Array,
-    teacher_logits: jax.Array,
-    mask: jax.Array | None = None,
-    *,
-    clip: float | None = None,
+    student_logits: jax.Array, teacher_logits: jax.Array, mask: jax.Array | None = None, *, clip: float | None = None
 ) -> jax.Array:
     """`KL(teacher || student) = sum_v q log(q / p)`. It lifts the tokens that the teacher supports.
 
@@ -48,11 +44,7 @@ def forward_kl(
 
 
 def reverse_kl(
-    student_logits: jax.Array,
-    teacher_logits: jax.Array,
-    mask: jax.Array | None = None,
-    *,
-    clip: float | None = None,
+    student_logits: jax.Array, teacher_logits: jax.Array, mask: jax.Array | None = None, *, clip: float | None = None
 ) -> jax.Array:
     """`KL(student || teacher) = sum_v p log(p / q)`. It lowers the tokens that the teacher rejects.
 

@@ -12,7 +12,7 @@ _MAX_LOG_RATIO = 20.0  # Keeps exp() and its gradient finite.
 
 
 def _log_ratio(numerator: jax.Array, denominator: jax.Array) -> jax.Array:
-    chex.assert_equal_shape([numerator, denominator])
+    chex.assert_equal_shape([jnp.asarray(numerator), jnp.asarray(denominator)])
     return jnp.clip(numerator - denominator, -_MAX_LOG_RATIO, _MAX_LOG_RATIO)
 
 
@@ -50,9 +50,7 @@ def clipped_policy_loss(
     return loss
 
 
-def reference_kl(
-    logprobs: jax.Array, reference_logprobs: jax.Array, estimator: Estimator = "k3"
-) -> jax.Array:
+def reference_kl(logprobs: jax.Array, reference_logprobs: jax.Array, estimator: Estimator = "k3") -> jax.Array:
     """Estimates `KL(p || p_ref)` at each sampled token `[..., T]`. The reference gets no gradient.
 
     With `d = log p_ref - log p`: `k1 = -d`, `k2 = d^2 / 2` and `k3 = exp(d) - d - 1`. The gradient of `k2` is

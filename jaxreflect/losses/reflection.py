@@ -32,13 +32,7 @@ def improvement_reward(first: Numeric, second: Numeric, *, bonus: float) -> Nume
 
 
 def transition_reward(
-    first: Numeric,
-    second: Numeric,
-    *,
-    stayed_wrong: float,
-    mended: float,
-    broke: float,
-    stayed_right: float,
+    first: Numeric, second: Numeric, *, stayed_wrong: float, mended: float, broke: float, stayed_right: float
 ) -> Numeric:
     """Looks up a reward for each pair of verdicts `[...]`, which are 0 or 1.
 

@@ -41,14 +41,7 @@ class Sample(Completion):
         # The sampler's probabilities say nothing about another context.
         logprobs = self.logprobs if context == self.context else None
         notes = {"stopped": self.stopped, **fields.pop("notes", {})}
-        return Row(
-            context,
-            self.tokens,
-            sampler_logprobs=logprobs,
-            temperature=self.temperature,
-            notes=notes,
-            **fields,
-        )
+        return Row(context, self.tokens, sampler_logprobs=logprobs, temperature=self.temperature, notes=notes, **fields)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,10 +137,7 @@ class Actor:
         completions = self.model.sample(weights, contexts, n, sampling, self._next_seed())
         temperature, decode = sampling.scoring_temperature, self.tokenizer.decode
         groups = [
-            [
-                Sample(**vars(c), context=context, text=decode(c.tokens), temperature=temperature)
-                for c in group
-            ]
+            [Sample(**vars(c), context=context, text=decode(c.tokens), temperature=temperature) for c in group]
             for context, group in zip(contexts, completions, strict=True)
         ]
         self.drawn.extend(itertools.chain(*groups))
@@ -170,10 +160,7 @@ class Actor:
         responses = [Response(p, s.text, s.tokens) for p, group in pairs for s in group if is_graded(s)]
         verdicts = iter(self.verifier(responses) if responses else ())
         cut_off = Verdict(0.0, "The reply ran out of tokens before it ended.")
-        groups = [
-            Group(p, group, [next(verdicts) if is_graded(s) else cut_off for s in group])
-            for p, group in pairs
-        ]
+        groups = [Group(p, group, [next(verdicts) if is_graded(s) else cut_off for s in group]) for p, group in pairs]
         self.verdicts.extend(verdict for group in groups for verdict in group.verdicts)
         return groups
 

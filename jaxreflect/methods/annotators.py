@@ -16,14 +16,7 @@ from jaxreflect.tasks.problem import Problem, Verdict
 
 # A closed list, so that a label cannot carry the answer or the text of a span to the teacher.
 KEY_LABELS = ("key step", "setup", "case split", "calculation", "verification", "conclusion")
-ERROR_LABELS = (
-    "mistake",
-    "misread problem",
-    "missed case",
-    "calculation error",
-    "unjustified step",
-    "format",
-)
+ERROR_LABELS = ("mistake", "misread problem", "missed case", "calculation error", "unjustified step", "format")
 
 _PROMPT = """Problem:
 {problem}
@@ -58,22 +51,16 @@ Annotations = list[Sequence[Span] | None]
 class Annotating:
     """The options of a method that needs spans."""
 
-    annotator: str = option(
-        "self", "Who marks spans: self, model, reference, all, random or file.py:function."
-    )
+    annotator: str = option("self", "Who marks spans: self, model, reference, all, random or file.py:function.")
     annotator_model: str | None = option(None, "For annotator=model: a hub id or a model folder.")
     annotator_prompt: str = option(_PROMPT, "What an annotating model is asked.")
     annotator_tokens: int = option(64, "The longest reply of an annotating model.", low=1)
-    coverage: float = option(
-        0.25, "The largest share of a response in spans; not for annotator=all.", low=0, high=1
-    )
+    coverage: float = option(0.25, "The largest share of a response in spans; not for annotator=all.", low=0, high=1)
 
     def __post_init__(self) -> None:
         self._annotator()
         if (self.annotator == "model") != (self.annotator_model is not None):
-            raise UserError(
-                "method.annotator=model and method.annotator_model go together. Set both or neither."
-            )
+            raise UserError("method.annotator=model and method.annotator_model go together. Set both or neither.")
         fields = ("segments", "problem", "reference", "verdict", "labels")
         require_fields("method.annotator_prompt", self.annotator_prompt, *fields)
 

@@ -31,17 +31,13 @@ class GRPO(Method):
 
     paper = "arXiv 2402.03300"
 
-    advantage_scale: Scale = option(
-        "group", "Divide by the reward deviation of the group, the batch, or none."
-    )
+    advantage_scale: Scale = option("group", "Divide by the reward deviation of the group, the batch, or none.")
     advantage_ddof: int = option(1, "1 for the sample deviation, 0 for the population's.", low=0, high=1)
     advantage_eps: float = option(1e-4, "Added to the deviation.", low=0)
     clip_low: float = option(0.2, "How far the probability ratio may fall.", low=0, high=1)
     clip_high: float = option(0.2, "How far the probability ratio may rise.", low=0)
     dual_clip: float | None = option(None, "Caps the ratio where the advantage is negative.", low=1)
-    aggregation: Aggregation = option(
-        "token_mean", "token_mean, sequence_mean, sequence_sum or fixed_length."
-    )
+    aggregation: Aggregation = option("token_mean", "token_mean, sequence_mean, sequence_sum or fixed_length.")
     kl_weight: float = option(0.0, "Weight of the KL from the initial model; 0 keeps no copy of it.", low=0)
     kl_estimator: Estimator = option("k3", "The estimator of that KL: k1, k2 or k3.")
 
@@ -77,9 +73,7 @@ class GRPO(Method):
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         shared = self.normaliser(rollout)
-        policy = PolicyGradient(
-            clip_low=self.clip_low, clip_high=self.clip_high, dual_clip=self.dual_clip, **shared
-        )
+        policy = PolicyGradient(clip_low=self.clip_low, clip_high=self.clip_high, dual_clip=self.dual_clip, **shared)
         if not self.kl_weight:
             return [policy]
         return [policy, ReferenceKL(weight=self.kl_weight, estimator=self.kl_estimator, **shared)]

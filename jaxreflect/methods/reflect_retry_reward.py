@@ -47,9 +47,7 @@ class ReflectRetryReward(GRPO):
         for key, group in enumerate(attempts):
             for answer, verdict in zip(group.samples, group.verdicts, strict=True):
                 if verdict.score is not None and not verdict.correct:
-                    request = hints.fill(
-                        self.reflect_prompt, feedback=verdict.feedback, problem=group.problem.question
-                    )
+                    request = hints.fill(self.reflect_prompt, feedback=verdict.feedback, problem=group.problem.question)
                     failures.append((key, group.problem, verdict))
                     contexts.append(turn(answer.context, answer.tokens, request))
                     break
@@ -57,9 +55,7 @@ class ReflectRetryReward(GRPO):
         size = actor.rollout.group_size
         reflections = actor.sample(contexts, size, max_new_tokens=self.reflection_tokens)
         retry_contexts = [
-            turn(
-                reflection.context, reflection.tokens, hints.fill(self.retry_prompt, problem=problem.question)
-            )
+            turn(reflection.context, reflection.tokens, hints.fill(self.retry_prompt, problem=problem.question))
             for (_, problem, _), group in zip(failures, reflections, strict=True)
             for reflection in group
         ]
@@ -68,17 +64,15 @@ class ReflectRetryReward(GRPO):
         retries = actor.verify([problem for _, problem, _ in failures], by_failure)
 
         paid = []
-        for (_, problem, first), group, retry in zip(failures, reflections, retries, strict=True):
+        for (_, problem, first), samples, retry in zip(failures, reflections, retries, strict=True):
             rewards = retry_reward(np.full(size, first.score), retry.rewards)
-            paid.append(Group(problem, group, [Verdict(None if np.isnan(r) else float(r)) for r in rewards]))
+            paid.append(Group(problem, samples, [Verdict(None if np.isnan(r) else float(r)) for r in rewards]))
         credited = zip(failures, self.credit(paid, "reflection"), self.credit(retries, "retry"), strict=True)
         for (key, _, _), trained, untrained in credited:
             rows += [row.replace(group=key) for row in trained]
             rows += [row.replace(group=key, mask=False, advantages=0.0) for row in untrained]
 
-        mended = [
-            verdict.correct for retry in retries for verdict in retry.verdicts if verdict.score is not None
-        ]
+        mended = [verdict.correct for retry in retries for verdict in retry.verdicts if verdict.score is not None]
         return Collected(rows, metrics={"retry/accuracy": float(np.mean(mended))} if mended else {})
 
     def normaliser(self, rollout: Rollout) -> dict[str, Any]:

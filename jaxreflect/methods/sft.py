@@ -24,9 +24,7 @@ from jaxreflect.tasks.problem import Problem
 class SFT(Method):
     """Imitates each problem's reference solution, or its answer where it has none."""
 
-    aggregation: Aggregation = option(
-        "token_mean", "token_mean, sequence_mean, sequence_sum or fixed_length."
-    )
+    aggregation: Aggregation = option("token_mean", "token_mean, sequence_mean, sequence_sum or fixed_length.")
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         return Collected([self._row(actor, problem) for problem in problems])

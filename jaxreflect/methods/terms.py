@@ -53,7 +53,7 @@ class ReferenceKL(Term):
     """A sampled-token estimate of the KL from the snapshot `reference`."""
 
     name: str = "reference_kl"
-    teacher: Teacher | None = Teacher("reference")  # noqa: RUF009
+    teacher: Teacher | None = Teacher("reference")
     estimator: Estimator = "k3"
 
     def loss(self, values: TokenValues) -> jax.Array:
@@ -72,15 +72,9 @@ class Distillation(Term):
         if teacher_logits is None:
             raise ValueError(f"the term {self.name!r} needs a teacher")
         reverse = self.direction == "reverse"
-        values = {
-            "kl": (losses.reverse_kl if reverse else losses.forward_kl)(
-                logits, teacher_logits, clip=self.clip
-            )
-        }
+        values = {"kl": (losses.reverse_kl if reverse else losses.forward_kl)(logits, teacher_logits, clip=self.clip)}
         if self.clip is not None:
-            values["clipped_mass"] = losses.clipped_teacher_mass(
-                logits, teacher_logits, self.clip, reverse=reverse
-            )
+            values["clipped_mass"] = losses.clipped_teacher_mass(logits, teacher_logits, self.clip, reverse=reverse)
         return values
 
     def loss(self, values: TokenValues) -> jax.Array:

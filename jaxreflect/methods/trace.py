@@ -44,9 +44,7 @@ class TRACE(Annotating, GRPO):
     distill_weight: float = option(0.5, "The weight of that KL before it is annealed; 0 is GRPO.", low=0)
     hold_steps: int = option(10, "Steps at the full weight.", low=0)
     decay_steps: int = option(30, "Steps over which the weight then falls to 0.", low=0)
-    vocabulary_clip: float | None = option(
-        0.05, "Caps each vocabulary entry's summand; None for no cap.", low=0
-    )
+    vocabulary_clip: float | None = option(0.05, "Caps each vocabulary entry's summand; None for no cap.", low=0)
     teacher_sees: Literal["labels", "reference"] = option("labels", "Span labels, or the reference solution.")
     teacher_prompt: str = option(_NOTE, "The note that carries the labels to the teacher.")
     teacher_refresh: int = option(10, "Steps between copies of the policy; 0 freezes the teacher.", low=0)
@@ -74,12 +72,8 @@ class TRACE(Annotating, GRPO):
         if not self.annealing(actor.step):
             return Collected(rows)
 
-        responses = [
-            Graded(g.problem, *pair) for g in groups for pair in zip(g.samples, g.verdicts, strict=True)
-        ]
-        routed = [
-            i for i, r in enumerate(responses) if r.verdict.score is not None and _kind(r) in self.routes
-        ]
+        responses = [Graded(g.problem, *pair) for g in groups for pair in zip(g.samples, g.verdicts, strict=True)]
+        routed = [i for i, r in enumerate(responses) if r.verdict.score is not None and _kind(r) in self.routes]
         annotations = self.annotate(actor, [responses[i] for i in routed])
         for i, spans in zip(routed, annotations, strict=True):
             if spans:  # A response whose annotation failed keeps full GRPO.
@@ -128,9 +122,7 @@ class TRACE(Annotating, GRPO):
         super().check(actor, problem)
         if self.annotator == "reference":
             hints.reference_of(problem, "annotator=reference")
-        longest = self.teacher_context(
-            actor, problem, max(KEY_LABELS, ERROR_LABELS, key=lambda x: len(str(x)))
-        )
+        longest = self.teacher_context(actor, problem, max(KEY_LABELS, ERROR_LABELS, key=lambda x: len(str(x))))
         actor.require_room(f"{problem.id}, as the teacher sees it", longest, actor.rollout.max_new_tokens)
 
 

@@ -101,9 +101,7 @@ class Attention(nn.Module):
     execution: Execution
 
     @nn.compact
-    def __call__(
-        self, x: jax.Array, rope: jax.Array, attend: Attend, cache: Any, layer: Any
-    ) -> tuple[jax.Array, Any]:
+    def __call__(self, x: jax.Array, rope: jax.Array, attend: Attend, cache: Any, layer: Any) -> tuple[jax.Array, Any]:
         arch = self.arch
 
         def heads(name: str, count: int) -> jax.Array:
@@ -125,9 +123,7 @@ class Mlp(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         linear = functools.partial(Linear, bias=self.arch.mlp_bias, execution=self.execution)
         gate = jax.nn.silu(linear(self.arch.mlp_width, name="gate_proj")(x))
-        return linear(self.arch.width, name="down_proj")(
-            gate * linear(self.arch.mlp_width, name="up_proj")(x)
-        )
+        return linear(self.arch.width, name="down_proj")(gate * linear(self.arch.mlp_width, name="up_proj")(x))
 
 
 class Block(nn.Module):
@@ -136,9 +132,7 @@ class Block(nn.Module):
     attend: Attend
 
     @nn.compact
-    def __call__(
-        self, carry: tuple[jax.Array, Any], layer: Any, rope: jax.Array
-    ) -> tuple[tuple[jax.Array, Any], None]:
+    def __call__(self, carry: tuple[jax.Array, Any], layer: Any, rope: jax.Array) -> tuple[tuple[jax.Array, Any], None]:
         x, cache = carry
         if self.execution.activations is not None:
             x = jax.lax.with_sharding_constraint(x, self.execution.activations)
@@ -180,7 +174,7 @@ class Decoder(nn.Module):
 
 def output_matrix(params: Params) -> jax.Array:
     """`[V, D]`: the embedding itself where the two are tied."""
-    return params.get("lm_head", params["embed_tokens"])["weight"]
+    return params["lm_head" if "lm_head" in params else "embed_tokens"]["weight"]
 
 
 def logits(hidden: jax.Array, matrix: jax.Array, execution: Execution) -> jax.Array:
@@ -193,7 +187,7 @@ def unstack(params: Params) -> Params:
     leaves, structure = jax.tree.flatten(params["layers"])
     layers = zip(*map(jnp.unstack, leaves), strict=True)
     others = {name: value for name, value in params.items() if name != "layers"}
-    return others | {f"layers_{index}": structure.unflatten(layer) for index, layer in enumerate(layers)}
+    return others | {f"layers_{index}": jax.tree.unflatten(structure, layer) for index, layer in enumerate(layers)}
 
 
 @functools.cache

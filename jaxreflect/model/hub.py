@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import errors, utils
 
 from jaxreflect.errors import UserError
 
@@ -21,11 +21,9 @@ def fetch(name: str, patterns: Sequence[str]) -> Path:
         "Check the name; for a private or gated model, set HF_TOKEN."
     )
     if not _HUB_ID.fullmatch(name):
-        raise UserError(
-            f"Unknown model {name!r}: there is no such folder, and it is not a hub id (owner/name)."
-        )
+        raise UserError(f"Unknown model {name!r}: there is no such folder, and it is not a hub id (owner/name).")
     try:
-        with huggingface_hub.utils.disable_progress_bars():
+        with utils.disable_progress_bars():
             return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(patterns)))
     except errors.HFValidationError:
         raise missing from None

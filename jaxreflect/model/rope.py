@@ -59,9 +59,7 @@ def make_rope(settings: Mapping[str, Any], head_size: int, max_positions: int) -
     return Rope(tuple(np.asarray(scaled, np.float32).tolist()), amplitude)
 
 
-def _yarn(
-    settings: Mapping[str, Any], theta: float, head_size: int, max_positions: int
-) -> tuple[np.ndarray, float]:
+def _yarn(settings: Mapping[str, Any], theta: float, head_size: int, max_positions: int) -> tuple[np.ndarray, float]:
     original = settings.get("original_max_position_embeddings") or max_positions
 
     def channel_with(turns: float) -> float:

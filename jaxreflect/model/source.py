@@ -54,9 +54,7 @@ class Source:
         template = self.files.get("chat_template.jinja", b"").decode() or settings.get("chat_template")
         if isinstance(template, list):
             template = {entry["name"]: entry["template"] for entry in template}.get("default")
-        return Tokenizer(
-            vocabulary, stop_ids, template if chat else None, special | dict(template_options or {})
-        )
+        return Tokenizer(vocabulary, stop_ids, template if chat else None, special | dict(template_options or {}))
 
     def _vocabulary(self, settings: Mapping[str, Any]) -> Vocabulary:
         try:

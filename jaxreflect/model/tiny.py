@@ -37,11 +37,7 @@ def tiny_files() -> dict[str, bytes]:
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
     tokenizer.add_special_tokens(_SPECIAL)
-    settings = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "eos_token": "<|end|>",
-        "chat_template": _TEMPLATE,
-    }
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|end|>", "chat_template": _TEMPLATE}
     return {
         "config.json": json.dumps(_CONFIG).encode(),
         "tokenizer.json": tokenizer.to_str().encode(),

@@ -43,11 +43,7 @@ class Tokenizer:
     """
 
     def __init__(
-        self,
-        vocabulary: Vocabulary,
-        stop_ids: Sequence[int],
-        template: str | None,
-        variables: Mapping[str, Any],
+        self, vocabulary: Vocabulary, stop_ids: Sequence[int], template: str | None, variables: Mapping[str, Any]
     ) -> None:
         self.vocabulary = vocabulary
         self.stop_ids: Tokens = tuple(stop_ids)
@@ -72,9 +68,7 @@ class Tokenizer:
     def chat(self, messages: Messages, **variables: Any) -> Tokens:
         """The context in which the assistant replies to `messages`."""
         # A template writes its own beginning-of-text token.
-        return tuple(
-            self.vocabulary.encode(self.render(messages, **variables), framed=self._template is None)
-        )
+        return tuple(self.vocabulary.encode(self.render(messages, **variables), framed=self._template is None))
 
     def reply(self, text: str) -> Tokens:
         """`text` as the model would write it in its turn, with the token that ends the turn."""

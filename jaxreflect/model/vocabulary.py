@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import sentencepiece
 import tokenizers
+from sentencepiece import sentencepiece_model_pb2
 
 
 class Vocabulary(Protocol):
@@ -41,9 +42,9 @@ class SentencePieceVocabulary:
     def __init__(self, content: bytes, settings: Mapping[str, Any]) -> None:
         self._pieces = pieces = sentencepiece.SentencePieceProcessor(model_proto=content)
         # As in Llama: only the very start of a text gets a leading space, unless `legacy` is set.
-        self._later_pieces = sentencepiece.SentencePieceProcessor(model_proto=content)
-        if not settings.get("legacy", False):
-            self._later_pieces.override_normalizer_spec(add_dummy_prefix=False)
+        later = sentencepiece_model_pb2.ModelProto.FromString(content)  # type: ignore[attr-defined]
+        later.normalizer_spec.add_dummy_prefix &= bool(settings.get("legacy"))
+        self._later_pieces = sentencepiece.SentencePieceProcessor(model_proto=later.SerializeToString())
         self._special = {i for i in range(len(pieces)) if pieces.is_control(i) or pieces.is_unknown(i)}
         self._whole = {i: pieces.id_to_piece(i) for i in self._special}
         for key, token in settings.get("added_tokens_decoder", {}).items():
@@ -52,9 +53,7 @@ class SentencePieceVocabulary:
                 self._special.add(int(key))
         self._ids = {token: i for i, token in self._whole.items()}
         self._splitter = re.compile(f"({'|'.join(map(re.escape, sorted(self._ids, key=len, reverse=True)))})")
-        self._before = (
-            [pieces.bos_id()] if settings.get("add_bos_token", True) and pieces.bos_id() >= 0 else []
-        )
+        self._before = [pieces.bos_id()] if settings.get("add_bos_token", True) and pieces.bos_id() >= 0 else []
         self._after = [pieces.eos_id()] if settings.get("add_eos_token", False) else []
 
     def encode(self, text: str, *, framed: bool = False) -> list[int]:

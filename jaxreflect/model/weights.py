@@ -30,13 +30,11 @@ class _Stored:
 def open_tensors(folder: Path) -> Tensors:
     """The tensors of a model folder, in one file or several."""
     index = folder / "model.safetensors.index.json"
-    tensors = {}
+    tensors: dict[str, _Stored] = {}
     file = folder / "model.safetensors"
     try:
         sharded = index.exists() and not file.exists()
-        for name in (
-            sorted(set(json.loads(index.read_bytes())["weight_map"].values())) if sharded else [file.name]
-        ):
+        for name in sorted(set(json.loads(index.read_bytes())["weight_map"].values())) if sharded else [file.name]:
             file = folder / name
             with safetensors.safe_open(file, "numpy") as opened:
                 keys = opened.keys()
@@ -44,9 +42,7 @@ def open_tensors(folder: Path) -> Tensors:
     except FileNotFoundError:
         raise UserError(f"{folder} has no {file.name}. Weights must be in the safetensors format.") from None
     except (safetensors.SafetensorError, ValueError, KeyError) as error:
-        raise UserError(
-            f"The weights in {folder} are damaged ({file.name}: {error}). Copy them again."
-        ) from None
+        raise UserError(f"The weights in {folder} are damaged ({file.name}: {error}). Copy them again.") from None
     return tensors
 
 
@@ -74,9 +70,7 @@ def read_params(tensors: Tensors, arch: Architecture, shardings: Params) -> Para
         if name not in tensors:
             raise UserError(f"The checkpoint lacks the tensor {name}, which its config.json calls for.")
         if tensors[name].shape != shape:
-            raise UserError(
-                f"The tensor {name} has shape {tensors[name].shape}; config.json calls for {shape}."
-            )
+            raise UserError(f"The tensor {name} has shape {tensors[name].shape}; config.json calls for {shape}.")
     for name in sorted(tensors.keys() - expected.keys()):
         if name != "lm_head.weight" and not name.endswith("rotary_emb.inv_freq"):  # Copies, in older files.
             raise UserError(f"The checkpoint has a tensor {name}, for which its config.json has no place.")

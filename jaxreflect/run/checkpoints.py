@@ -32,9 +32,7 @@ def unpack_method_state(packed: bytes) -> Any:
     try:
         return serialization.msgpack_restore(packed)["state"]
     except ValueError as error:
-        raise UserError(
-            f"The method's state could not be restored ({error}). Its dicts need text keys."
-        ) from None
+        raise UserError(f"The method's state could not be restored ({error}). Its dicts need text keys.") from None
 
 
 def _template(shapes: Any, shardings: Any) -> Any:
@@ -71,6 +69,9 @@ class Checkpoints:
         items["optimizer"] = ocp.args.StandardSave(state.optimizer._asdict())
         index = ocp.args.JsonSave({"weights": list(state.weights), "method": method})
         self._manager.save(state.step, args=ocp.args.Composite(index=index, **items), force=True)
+        if jax.default_backend() == "cpu":
+            # Training would share the cores with the save, and the memory with its copy of the state.
+            self._manager.wait_until_finished()
 
     def _read(self, **items: Any) -> Any:
         return self._manager.restore(self.latest, args=ocp.args.Composite(**items))

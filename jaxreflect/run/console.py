@@ -79,9 +79,7 @@ class Progress:
         if "time/step" in metrics:
             self._durations.append(metrics["time/step"])
             # The median, because the steps that compile are slow.
-            left = datetime.timedelta(
-                seconds=round(statistics.median(self._durations) * (self._steps - step))
-            )
+            left = datetime.timedelta(seconds=round(statistics.median(self._durations) * (self._steps - step)))
             shown = [f"{key} {metrics[key]:.3f}" for key in ("reward", "loss") if metrics[key] is not None]
             text = "  ".join([*shown, f"{metrics['time/step']:.1f} s/step", f"{left} left"])
             if not self._live:
@@ -102,9 +100,5 @@ class Progress:
         elif (metrics["cut_off"] or 0) > 0.5:
             advice = "Most replies were cut off, which counts as wrong: raise rollout.max_new_tokens."
         else:
-            advice = (
-                "Raise rollout.group_size or rollout.temperature, use easier problems, or start with sft."
-            )
-        logger.warning(
-            "Nothing to learn from for %d steps: no group had differing rewards. %s", _PATIENCE, advice
-        )
+            advice = "Raise rollout.group_size or rollout.temperature, use easier problems, or start with sft."
+        logger.warning("Nothing to learn from for %d steps: no group had differing rewards. %s", _PATIENCE, advice)

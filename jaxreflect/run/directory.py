@@ -48,7 +48,7 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
     return flat
@@ -84,9 +84,7 @@ class RunDirectory:
         if stored is None:
             taken = [self.path / "config.json", self.checkpoints, self.model, self._metrics, self._rollouts]
             if self.path.is_file() or any(path.exists() for path in taken):
-                raise UserError(
-                    f"{self.path} holds files that are not a jaxreflect run. Choose another workdir."
-                )
+                raise UserError(f"{self.path} holds files that are not a jaxreflect run. Choose another workdir.")
             return
         if not self.has_checkpoint() and not any(line["step"] for line in self.metrics()):
             return
@@ -111,26 +109,18 @@ class RunDirectory:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = (self.path / ".lock").open("w")
         except OSError as error:
-            raise UserError(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another workdir."
-            ) from None
+            raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another workdir.") from None
         with lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise UserError(
-                    f"Another run is using {self.path}. Wait for it, or choose another workdir."
-                ) from None
+                raise UserError(f"Another run is using {self.path}. Wait for it, or choose another workdir.") from None
             yield
 
     def begin(self, config: Mapping[str, Any], model_files: Mapping[str, bytes], step: int | None) -> None:
         """Records the config, and drops whatever was logged after the checkpoint at `step`."""
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
-        record = {
-            "format_version": FORMAT,
-            **config,
-            "versions": {"python": platform.python_version(), **versions},
-        }
+        record = {"format_version": FORMAT, **config, "versions": {"python": platform.python_version(), **versions}}
         _write(self.path / "config.json", json.dumps(_plain(record), indent=2).encode() + b"\n")
         for name, content in model_files.items():
             _write(self.model / name, content)

@@ -19,11 +19,7 @@ class EvalSet:
 
 def attempt(actor: Actor, problems: Sequence[Problem], config: EvalConfig) -> list[Group]:
     contexts = [actor.prompt(problem) for problem in problems]
-    settings: dict[str, Any] = {
-        "temperature": config.temperature,
-        "top_k": config.top_k,
-        "top_p": config.top_p,
-    }
+    settings: dict[str, Any] = {"temperature": config.temperature, "top_k": config.top_k, "top_p": config.top_p}
     return actor.verify(problems, actor.sample(contexts, config.samples, min_new_tokens=0, **settings))
 
 

@@ -31,9 +31,7 @@ def generate(name: str, prompt: str, *, seed: int = 0, **sampling: Any) -> str:
     checker = Actor(model, load_verifier("exact"), rollout)
     context = checker.prompt(Problem("--prompt", prompt, system=stored["data"]["system"]))
     checker.require_room("--prompt", context, rollout.max_new_tokens)
-    [[sample]] = Actor(models.with_weights(model, source), checker.verifier, rollout, (seed,)).sample(
-        [context]
-    )
+    [[sample]] = Actor(models.with_weights(model, source), checker.verifier, rollout, (seed,)).sample([context])
     if not sample.stopped:
         logger.warning("The reply was cut off after %d tokens. Raise --max-new-tokens.", len(sample.tokens))
     return sample.text

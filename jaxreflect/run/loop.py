@@ -41,9 +41,7 @@ def train(config: Any, workdir: str | os.PathLike[str]) -> Result:
         # A run that has a checkpoint no longer needs the model it started from, nor a network.
         trainer = Trainer(resolved, open_model(str(run.model)) if run.has_checkpoint() else None)
         mesh = trainer.model.programs.mesh
-        logger.info(
-            "Backend: %s, using %d of %d device(s)", jax.default_backend(), mesh.size, jax.device_count()
-        )
+        logger.info("Backend: %s, using %d of %d device(s)", jax.default_backend(), mesh.size, jax.device_count())
         with run.locked(), Checkpoints(run.checkpoints, settings.checkpoint.keep) as checkpoints:
             saved = checkpoints.latest
             if saved is not None and saved > settings.steps:
@@ -88,9 +86,7 @@ def _run_steps(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) ->
             log(state, {}, evaluating=True)
         while state.step < settings.steps:
             state, rows, metrics = trainer.step(state)
-            run.write_rollouts(
-                "train", state.step, (row_record(row, trainer.model.tokenizer) for row in rows)
-            )
+            run.write_rollouts("train", state.step, (row_record(row, trainer.model.tokenizer) for row in rows))
             log(state, metrics, evaluating=bool(trainer.eval_sets) and due(settings.eval.every))
             if due(settings.checkpoint.every):
                 checkpoints.save(state)

@@ -49,6 +49,6 @@ def with_weights(model: Model, source: Source) -> Model:
 
 def enable_compilation_cache() -> None:
     """Keeps compiled programs between launches, unless the user has chosen a place of their own."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         jax.config.update("jax_compilation_cache_dir", str(Path(home, "jaxreflect", "compiled")))

@@ -54,9 +54,7 @@ def load_sets(config: DataConfig, evaluation: EvalConfig) -> tuple[list[Problem]
             sets[spec] = subset(data.load_problems(spec, "test"), evaluation.problems)
         if not sets:
             train, sets["held_out"] = _hold_out(train, evaluation.problems, config.train)
-    return with_system(train, config.system), {
-        name: with_system(own, config.system) for name, own in sets.items()
-    }
+    return with_system(train, config.system), {name: with_system(own, config.system) for name, own in sets.items()}
 
 
 def _hold_out(problems: list[Problem], most: int, name: str) -> tuple[list[Problem], list[Problem]]:
@@ -67,7 +65,5 @@ def _hold_out(problems: list[Problem], most: int, name: str) -> tuple[list[Probl
     held = subset(distinct, min(most, max(1, round(len(distinct) * _HELD_OUT_SHARE))))
     keys = set(map(_prompt_key, held))
     train = [problem for problem in problems if _prompt_key(problem) not in keys]
-    logger.info(
-        "Holding out %d of the %d rows of %s for evaluation", len(problems) - len(train), len(problems), name
-    )
+    logger.info("Holding out %d of the %d rows of %s for evaluation", len(problems) - len(train), len(problems), name)
     return train, held

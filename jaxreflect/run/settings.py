@@ -26,9 +26,7 @@ class ModelConfig:
 @dataclasses.dataclass(frozen=True)
 class DataConfig:
     train: str = option("", "A JSON-lines file, or a built-in task.")
-    eval: tuple[str, ...] = option(
-        (), "One set or several. Default: the task's test split, or held-out rows."
-    )
+    eval: tuple[str, ...] = option((), "One set or several. Default: the task's test split, or held-out rows.")
     system: str | None = option(None, "A system message for the prompts that have none.")
 
 

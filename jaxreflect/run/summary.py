@@ -33,16 +33,9 @@ class Result:
                 lines.append(f"Held-out accuracy{name}: {first[key]:.1%} before, {last[key]:.1%} after")
         rewards = [line["reward"] for line in self.metrics if line.get("reward") is not None]
         if rewards:
-            lines.append(
-                f"Training reward: {rewards[0]:.3f} at the first step, {rewards[-1]:.3f} at the last"
-            )
+            lines.append(f"Training reward: {rewards[0]:.3f} at the first step, {rewards[-1]:.3f} at the last")
         for before, after in self.examples:
-            lines += [
-                "",
-                _quote(before["prompt"]),
-                f"  before: {_reply(before)}",
-                f"  after:  {_reply(after)}",
-            ]
+            lines += ["", _quote(before["prompt"]), f"  before: {_reply(before)}", f"  after:  {_reply(after)}"]
         return "\n".join(lines)
 
 
@@ -58,8 +51,6 @@ def _reply(record: dict[str, Any]) -> str:
 
 def read_result(run: RunDirectory) -> Result:
     metrics = run.metrics()
-    pairs = list(
-        zip(run.read_rollouts("eval", 0), run.read_rollouts("eval", metrics[-1]["step"]), strict=False)
-    )
+    pairs = list(zip(run.read_rollouts("eval", 0), run.read_rollouts("eval", metrics[-1]["step"]), strict=False))
     # Evenly spaced, not picked by outcome.
     return Result(run.path, metrics, pairs[:: max(len(pairs) // _EXAMPLES, 1)][:_EXAMPLES])

@@ -70,9 +70,7 @@ class Trainer:
         return TrainState(0, weights, self.model.programs.init_state(weights[POLICY]))
 
     def load_other_models(self) -> None:
-        self._others = {
-            name: models.with_weights(own, self._other_sources[name]) for name, own in self._others.items()
-        }
+        self._others = {name: models.with_weights(own, self._other_sources[name]) for name, own in self._others.items()}
 
     def step(self, state: TrainState) -> tuple[TrainState, Sequence[Row], dict[str, Any]]:
         """Collects rows and learns from them. `state` is used up."""
@@ -86,21 +84,11 @@ class Trainer:
         sampled = time.perf_counter()
 
         params, optimizer, learned = learner.update(
-            programs,
-            settings.optimizer,
-            state.weights,
-            state.optimizer,
-            collected.rows,
-            self.terms,
-            state.step,
+            programs, settings.optimizer, state.weights, state.optimizer, collected.rows, self.terms, state.step
         )
         state = TrainState(state.step + 1, {**state.weights, POLICY: params}, optimizer, method_state)
         ended = time.perf_counter()
-        times = {
-            "time/step": ended - started,
-            "time/collect": sampled - started,
-            "time/update": ended - sampled,
-        }
+        times = {"time/step": ended - started, "time/collect": sampled - started, "time/update": ended - sampled}
         return (
             state,
             collected.rows,

@@ -42,9 +42,7 @@ def _parse(line: bytes, where: str) -> Problem:
     except UnicodeDecodeError:
         raise UserError(f"{where}: not UTF-8 text. Save the file as UTF-8.") from None
     if not isinstance(record, dict) or "prompt" not in record:
-        raise UserError(
-            f'{where}: expected an object with a "prompt", as in {{"prompt": "2+2?", "answer": "4"}}.'
-        )
+        raise UserError(f'{where}: expected an object with a "prompt", as in {{"prompt": "2+2?", "answer": "4"}}.')
     prompt, answer = record.pop("prompt"), record.pop("answer", None)
     if not _is_prompt(prompt):
         raise UserError(f'{where}: "prompt" must be text, or a list of messages with "role" and "content".')

@@ -61,9 +61,7 @@ def _requests(split: str) -> list[Problem]:
 def _digits(split: str) -> list[Problem]:
     """Any reply made of digits is right, so a random model can start to learn at once."""
     numbers = range(100, 164) if split == "train" else range(200, 216)
-    return [
-        Problem(f"digits:{split}:{index}", f"Digits like {n}?", str(n)) for index, n in enumerate(numbers)
-    ]
+    return [Problem(f"digits:{split}:{index}", f"Digits like {n}?", str(n)) for index, n in enumerate(numbers)]
 
 
 class Task(NamedTuple):

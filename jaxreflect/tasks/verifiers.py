@@ -70,9 +70,7 @@ class FunctionVerifier:
         try:
             scores = [math.nan if score is None else float(score) for score in result]
         except (TypeError, ValueError):
-            raise UserError(
-                f"{self.spec} must return a list of numbers or None, not {result!r:.80}."
-            ) from None
+            raise UserError(f"{self.spec} must return a list of numbers or None, not {result!r:.80}.") from None
         if len(scores) != len(responses):
             raise UserError(f"{self.spec} returned {len(scores)} scores for {len(responses)} completions.")
         return [Verdict(score if math.isfinite(score) else None) for score in scores]

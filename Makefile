@@ -1,0 +1,59 @@
+# Every target sets up the environments that it needs.
+PYTHON ?= python3
+VENV ?= .venv
+PEERS ?= .venv-peers
+BIN := $(VENV)/bin
+
+# libtpu would otherwise ask a cloud metadata service where it is running.
+export TPU_SKIP_MDS_QUERY := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+.PHONY: quickstart smoke test lint format test-parity test-tpu test-install references benchmark quickstart-table
+
+quickstart smoke: $(VENV)/.installed
+	$(BIN)/jaxreflect train --config $@ --workdir runs/$@$(if $(SEED),-$(SEED) --config.seed=$(SEED))
+
+test: lint
+	$(BIN)/pytest
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.installed-dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+test-parity: $(VENV)/.installed-dev $(PEERS)/.installed
+	PEER_PYTHON=$(PEERS)/bin/python $(BIN)/pytest -m parity -s
+
+test-tpu: $(VENV)/.installed-dev $(VENV)/.installed-tpu
+	$(BIN)/pytest -m tpu -s
+
+test-install: $(VENV)/.installed-dev
+	$(BIN)/pytest -m install
+
+references: $(PEERS)/.installed
+	$(PEERS)/bin/python tests/reference/make.py
+
+benchmark: $(VENV)/.installed $(PEERS)/.installed
+	$(BIN)/python experiments/benchmarks/compare.py --peer-python $(PEERS)/bin/python
+
+quickstart-table: $(VENV)/.installed
+	$(BIN)/python experiments/quickstart_table.py
+
+$(VENV)/.installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-%: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@
+
+$(PEERS)/.installed: experiments/peers.txt
+	test -x $(PEERS)/bin/pip || $(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --requirement $<
+	touch $@

@@ -1,0 +1,30 @@
+"""Eight simulated devices, no network, and compiled code shared by the whole test run."""
+
+import os
+import tempfile
+
+# Set before JAX is imported. The tests are tiny, so compile time matters and run time does not.
+os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8 --xla_backend_optimization_level=0"
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+_CACHE = tempfile.TemporaryDirectory(prefix="jaxreflect-tests-")
+os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
+
+import pytest  # noqa: E402
+
+from tests import helpers  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """The built-in model on one device."""
+    return helpers.tiny_model()
+
+
+@pytest.fixture(scope="session")
+def smoke_run(tmp_path_factory):
+    """A finished run of the smoke config. Do not change its directory."""
+    import jaxreflect
+
+    return jaxreflect.train(helpers.smoke(), tmp_path_factory.mktemp("smoke"))

@@ -1,0 +1,91 @@
+"""Small models, configs and a scripted sampler for the tests."""
+
+import dataclasses
+import functools
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxreflect
+from jaxreflect.engine import head
+from jaxreflect.engine.inference import Completion
+from jaxreflect.engine.mesh import MeshConfig
+from jaxreflect.engine.programs import EngineConfig
+from jaxreflect.methods import Actor, Rollout
+from jaxreflect.methods.actor import Model
+from jaxreflect.model.attention import Level
+from jaxreflect.model.decoder import Decoder, output_matrix
+from jaxreflect.model.source import open_model
+from jaxreflect.run import models
+from jaxreflect.run.settings import ModelConfig
+from jaxreflect.tasks.verifiers import load_verifier
+
+ROOT = Path(__file__).parents[1]
+REFERENCES = ROOT / "tests" / "reference" / "data"
+ONE_DEVICE = MeshConfig(1, 1, 1)
+
+
+def load(name, mesh=ONE_DEVICE, **engine):
+    source = open_model(name)
+    return models.with_weights(models.place(source, ModelConfig(), mesh, EngineConfig(**engine)), source)
+
+
+tiny_model = functools.cache(functools.partial(load, "tiny"))
+
+
+def smoke(method="grpo", **overrides):
+    """The smoke config on one device. In an override's name, `__` stands for a dot."""
+    overrides = {key.replace("__", "."): value for key, value in overrides.items()}
+    return jaxreflect.load_config(f"smoke:{method}", {"mesh.fsdp": 1, **overrides})
+
+
+def all_logits(arch, params, tokens):
+    """The decoder's logits [T, V] for one plain sequence."""
+    level = Level(np.asarray(tokens)[None, None], np.full((1, 1), len(tokens)), np.zeros((1, 1), int))
+    hidden = jax.jit(head.hidden_states, static_argnums=0)(Decoder(arch), params, (level,))
+    return np.asarray(hidden[0, 0] @ output_matrix(params).T)
+
+
+def assert_trees_close(actual, expected, tolerance):
+    """Each leaf, relative to its own largest entry."""
+    for (path, a), b in zip(jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * np.abs(b).max(), err_msg=str(path))
+
+
+def write_jsonl(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return str(path)
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in Path(path).read_text().split("\n")[:-1]]
+
+
+@dataclasses.dataclass(frozen=True)
+class ScriptedModel(Model):
+    """Answers each call to `sample` with the next list of texts. A text that ends in "..." is cut off."""
+
+    script: list = dataclasses.field(default_factory=list)
+    seen: list = dataclasses.field(default_factory=list)
+
+    def sample(self, weights, contexts, n, settings, seed):
+        if not contexts:
+            return []
+        self.seen.append([self.tokenizer.decode(context, special=True) for context in contexts])
+        texts = self.script.pop(0)
+        assert len(texts) == len(contexts) * n
+        completions = []
+        for text in texts:
+            stopped = not text.endswith("...")
+            tokens = self.tokenizer.reply(text)[: None if stopped else -4]
+            completions.append(Completion(tokens, np.zeros(len(tokens)), np.zeros(len(tokens)), stopped))
+        return [completions[start : start + n] for start in range(0, len(completions), n)]
+
+
+def scripted(*calls, step=0, verifier="exact", **rollout):
+    tiny = tiny_model()
+    model = ScriptedModel(tiny.tokenizer, tiny.programs, tiny.weights, list(calls))
+    verifier = load_verifier(verifier) if isinstance(verifier, str) else verifier
+    return Actor(model, verifier, Rollout(**rollout), step=step)

@@ -1,0 +1,154 @@
+"""Writes the reference outputs that the tests compare with. It needs transformers, and not jaxreflect.
+
+make references                 remakes tests/reference/data
+make.py --model ID --out FILE   records a real model, for `make test-parity`
+"""
+
+import argparse
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import sentencepiece
+import tokenizers
+import torch
+import transformers
+
+DATA = Path(__file__).parent / "data"
+LENGTH, EVERY = 200, 13  # Logits are kept at every 13th position, to keep the files small.
+
+SHAPE = {
+    "vocab_size": 48,
+    "hidden_size": 16,
+    "intermediate_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "max_position_embeddings": 256,
+}
+ORIGINAL = {"original_max_position_embeddings": 64}
+
+
+def rope(kind, **settings):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 500.0, **settings}}
+
+
+MODELS = {
+    "llama_tied": ("llama", {"tie_word_embeddings": True}),
+    "llama_biased": ("llama", {"attention_bias": True, "mlp_bias": True, "num_key_value_heads": 4}),
+    "llama_linear": ("llama", rope("linear", factor=4.0)),
+    "llama_dynamic": ("llama", rope("dynamic", factor=4.0)),
+    "llama_yarn": ("llama", rope("yarn", factor=4.0, **ORIGINAL)),
+    "llama_3": ("llama", rope("llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, **ORIGINAL)),
+}
+SHARDED, BFLOAT16 = "llama_3", "llama_tied"
+
+TEXTS = ["Ring Omar for me.", "What is 12 + 30?\nThink first.", "Grüße aus 東京 🙂", "tabs\tand  two spaces"]
+CHATS = [[{"role": "user", "content": text}] for text in TEXTS] + [
+    [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Name a colour."},
+        {"role": "assistant", "content": "Red."},
+        {"role": "user", "content": "And another?"},
+    ]
+]
+TEMPLATE = """{{ bos_token }}{% for message in messages %}
+<turn>{{ message['role'] }}
+{{ message['content'] | trim }}{{ eos_token }}
+{% endfor %}
+{% if add_generation_prompt %}<turn>assistant
+{% endif %}"""
+
+
+def write_model(name, model_type, changes):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **(SHAPE | changes))
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    with torch.no_grad():
+        for parameter in model.parameters():  # Norms and biases too, which start as constants.
+            parameter.add_(torch.randn_like(parameter) * 0.2)
+    folder = DATA / name
+    model.to(torch.bfloat16 if name == BFLOAT16 else torch.float32)
+    model.save_pretrained(folder, max_shard_size="16KB" if name == SHARDED else "1GB")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokens = torch.randint(3, config.vocab_size, (1, LENGTH))
+    with torch.no_grad():
+        logits = model(tokens).logits[0].numpy()
+    positions = np.arange(LENGTH)[::-EVERY]
+    np.savez(folder / "expected.npz", tokens=tokens[0].numpy(), positions=positions, logits=logits[positions])
+
+
+def tokenizer_outputs(tokenizer):
+    chats = [tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"] for chat in CHATS]
+    return {"texts": TEXTS, "raw": tokenizer(TEXTS)["input_ids"], "chats": CHATS, "chat_ids": chats}
+
+
+def write_tokenizer(name, settings):
+    folder = DATA / name
+    folder.mkdir()
+    corpus = [message["content"] for chat in CHATS for message in chat] + ["system user assistant"]
+    if settings["tokenizer_class"] == "LlamaTokenizer":
+        model = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(corpus),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=340,
+            byte_fallback=True,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            minloglevel=2,
+        )
+        (folder / "tokenizer.model").write_bytes(model.getvalue())
+        tokens = {0: "<unk>", 1: "<s>", 2: "</s>", 340: "<turn>"}
+        settings["added_tokens_decoder"] = {i: {"content": t, "special": True} for i, t in tokens.items()}
+    else:
+        bpe = tokenizers.ByteLevelBPETokenizer()
+        bpe.train_from_iterator(corpus, 300, 1, False, special_tokens=["<unk>", "<s>", "</s>", "<turn>"])
+        bpe.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+        bpe.save(str(folder / "tokenizer.json"), pretty=False)
+    settings |= {"bos_token": "<s>", "eos_token": "</s>", "chat_template": TEMPLATE}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    transformers.LlamaConfig(**SHAPE).save_pretrained(folder)
+    outputs = tokenizer_outputs(transformers.AutoTokenizer.from_pretrained(folder))
+    (folder / "expected.json").write_text(json.dumps(outputs))
+
+
+def record(name, out):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    outputs = tokenizer_outputs(tokenizer)
+    replies = [
+        model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=32)[0, len(ids) :].tolist()
+        for ids in outputs["chat_ids"]
+    ]
+    tokens = tokenizer("\n".join(TEXTS * 8))["input_ids"]
+    with torch.no_grad():
+        logits = model(torch.tensor([tokens])).logits[0].numpy()
+    outputs |= {"replies": replies, "reply_texts": tokenizer.batch_decode(replies, skip_special_tokens=True)}
+    np.savez(out, tokens=tokens, logits=logits, outputs=json.dumps(outputs))
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--model")
+    parser.add_argument("--out")
+    arguments = parser.parse_args()
+    if arguments.model:
+        record(arguments.model, arguments.out)
+        return
+    shutil.rmtree(DATA, ignore_errors=True)
+    DATA.mkdir()
+    for name, (model_type, changes) in MODELS.items():
+        write_model(name, model_type, changes)
+    write_tokenizer("tokenizer_json", {"tokenizer_class": "PreTrainedTokenizerFast"})
+    llama = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True}
+    write_tokenizer("tokenizer_sentencepiece", llama | {"legacy": False})
+    write_tokenizer("tokenizer_sentencepiece_legacy", llama | {"legacy": True})
+
+
+if __name__ == "__main__":
+    main()
