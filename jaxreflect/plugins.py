@@ -5,7 +5,7 @@ import sys
 import traceback
 import types
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,11 @@ def blame(path: str | Path) -> Iterator[None]:
         lines = [frame.lineno for frame in frames if frame.filename == str(Path(path).resolve())]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise UserError(f"{where}: {type(error).__name__}: {error}") from error
+
+
+def blame_plugin(spec: str) -> AbstractContextManager[None]:
+    """`blame` for the file of `file.py:name`. A fault in a built-in part keeps its traceback."""
+    return blame(spec.rpartition(":")[0]) if is_plugin(spec) else nullcontext()
 
 
 def load_module(path: str | Path) -> types.ModuleType:

@@ -26,5 +26,7 @@ def get_config(method: str = "grpo") -> ConfigDict:
         config.method.update(annotator="random", error_spans="reverse", hold_steps=2, decay_steps=6)
         config.method.update(teacher_refresh=2, teacher_prompt="Mind: {labels}")
     if method == "reflect_retry_reward":
-        config.method.update(reflection_tokens=8, reflect_prompt="Why wrong?", retry_prompt="Again.")
+        config.method.update(
+            partial_credit=True, reflection_tokens=8, reflect_prompt="Why wrong?", retry_prompt="Again."
+        )
     return config

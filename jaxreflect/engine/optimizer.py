@@ -16,8 +16,8 @@ from jaxreflect.options import option
 class OptimizerConfig:
     learning_rate: float = option(1e-6, "The peak learning rate of AdamW.", low=0)
     warmup_steps: int = option(0, "Steps over which the rate rises to its peak.", low=0)
-    decay_start: int | None = option(None, "The step at which the rate starts to fall; None for never.", low=0)
-    decay_steps: int = option(0, "Steps over which it falls, in a straight line.", low=0)
+    decay_start: int = option(0, "The step at which the rate starts to fall.", low=0)
+    decay_steps: int = option(0, "Steps over which it falls, in a straight line; 0 for a constant rate.", low=0)
     final_fraction: float = option(0.1, "The share of the peak that then remains.", low=0, high=1)
     beta1: float = option(0.9, "Decay of Adam's mean gradient.", low=0, high=0.999999)
     beta2: float = option(0.999, "Decay of Adam's mean squared gradient.", low=0, high=0.999999)
@@ -27,7 +27,7 @@ class OptimizerConfig:
 
     def rate(self, step: int) -> float:
         """The learning rate. It does not depend on `steps`, so a run can be extended."""
-        left = 1 if self.decay_start is None else hold_then_decay(step, self.decay_start, self.decay_steps)
+        left = hold_then_decay(step, self.decay_start, self.decay_steps) if self.decay_steps else 1
         fraction = self.final_fraction + (1 - self.final_fraction) * left
         return float(self.learning_rate * linear_warmup(step, self.warmup_steps) * fraction)
 

@@ -46,6 +46,10 @@ class Row:
     notes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        # Contexts are compared and hashed, so lists and arrays become tuples.
+        object.__setattr__(self, "context", tuple(self.context))
+        object.__setattr__(self, "tokens", tuple(self.tokens))
+        object.__setattr__(self, "contexts", {name: tuple(own) for name, own in self.contexts.items()})
         if not all(map(len, (self.context, *self.contexts.values()))):
             raise ValueError("a row's contexts need at least one token each")
         named = {"advantages": self.advantages, "mask": self.mask, "sampler_logprobs": self.sampler_logprobs}

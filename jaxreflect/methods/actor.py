@@ -25,8 +25,14 @@ class Rollout(Sampling):
     prompts: int = option(8, "Problems in each step.", low=1)
     group_size: int = option(8, "Completions of each problem.", low=1)
     cut_off: Literal["wrong", "grade"] = option(
-        "wrong", "A reply that runs out of tokens scores 0 (wrong), or goes to the verifier (grade)."
+        "wrong", "A reply that runs out of tokens is wrong, or goes to the verifier (grade)."
     )
+    cut_off_score: float = option(0.0, "The score of such a wrong reply. Keep it at your lowest score.")
+
+    @property
+    def grades_cut_off(self) -> bool:
+        # Replies that were given a fixed length cannot be blamed for having it.
+        return self.cut_off == "grade" or self.min_new_tokens == self.max_new_tokens
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,7 +46,7 @@ class Sample(Completion):
         context = fields.pop("context", self.context)
         # The sampler's probabilities say nothing about another context.
         logprobs = self.logprobs if context == self.context else None
-        notes = {"stopped": self.stopped, **fields.pop("notes", {})}
+        notes = {"stopped": self.stopped, "entropy": float(self.entropies.mean()), **fields.pop("notes", {})}
         return Row(context, self.tokens, sampler_logprobs=logprobs, temperature=self.temperature, notes=notes, **fields)
 
 
@@ -117,6 +123,8 @@ class Actor:
         return self.model.programs.arch.max_positions - len(context)
 
     def require_room(self, what: str, context: Tokens, more: int) -> None:
+        if not context:
+            raise UserError(f"{what}: the prompt has no tokens.")
         if more > self.room(context):
             raise UserError(
                 f"{what}: the prompt is too long. Its {len(context)} tokens and up to {more} more exceed the "
@@ -132,13 +140,18 @@ class Actor:
         if "min_new_tokens" not in settings:
             chosen["min_new_tokens"] = min(chosen["min_new_tokens"], chosen["max_new_tokens"])
         sampling = Sampling(**chosen)
+        contexts = [tuple(context) for context in contexts]
         for context in contexts:
             self.require_room(f"Step {self.step + 1}", context, sampling.max_new_tokens)
         completions = self.model.sample(weights, contexts, n, sampling, self._next_seed())
-        temperature, decode = sampling.scoring_temperature, self.tokenizer.decode
+
+        def as_sample(context: Tokens, own: Completion) -> Sample:
+            # Other special tokens stay visible, so that none can hide inside a "right" answer.
+            text = self.tokenizer.decode(own.tokens[: len(own.tokens) - own.stopped], special=True)
+            return Sample(**vars(own), context=context, text=text, temperature=sampling.scoring_temperature)
+
         groups = [
-            [Sample(**vars(c), context=context, text=decode(c.tokens), temperature=temperature) for c in group]
-            for context, group in zip(contexts, completions, strict=True)
+            [as_sample(context, own) for own in group] for context, group in zip(contexts, completions, strict=True)
         ]
         self.drawn.extend(itertools.chain(*groups))
         return groups
@@ -148,18 +161,19 @@ class Actor:
     ) -> list[np.ndarray]:
         """The log-probabilities `[T]` of each continuation, at the rollout's temperature."""
         params, temperature = self.model.weights[weights], self.rollout.scoring_temperature
+        contexts, continuations = [tuple(own) for own in contexts], [tuple(own) for own in continuations]
         return inference.score(self.model.programs, params, contexts, continuations, temperature)
 
     def verify(self, problems: Sequence[Problem], samples: Sequence[Sequence[Sample]]) -> list[Group]:
         """Grades each problem's samples, all in one call to the verifier."""
 
         def is_graded(sample: Sample) -> bool:
-            return sample.stopped or self.rollout.cut_off == "grade"
+            return sample.stopped or self.rollout.grades_cut_off
 
         pairs = list(zip(problems, samples, strict=True))
         responses = [Response(p, s.text, s.tokens) for p, group in pairs for s in group if is_graded(s)]
         verdicts = iter(self.verifier(responses) if responses else ())
-        cut_off = Verdict(0.0, "The reply ran out of tokens before it ended.")
+        cut_off = Verdict(self.rollout.cut_off_score, "The reply ran out of tokens before it ended.")
         groups = [Group(p, group, [next(verdicts) if is_graded(s) else cut_off for s in group]) for p, group in pairs]
         self.verdicts.extend(verdict for group in groups for verdict in group.verdicts)
         return groups

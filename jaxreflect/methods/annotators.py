@@ -9,7 +9,7 @@ from typing import NamedTuple
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.methods.actor import Actor, Sample
-from jaxreflect.methods.hints import fill, reference_of, require_fields
+from jaxreflect.methods.hints import check_fields, fill, reference_of
 from jaxreflect.methods.spans import Span, segments
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem, Verdict
@@ -61,8 +61,8 @@ class Annotating:
         self._annotator()
         if (self.annotator == "model") != (self.annotator_model is not None):
             raise UserError("method.annotator=model and method.annotator_model go together. Set both or neither.")
-        fields = ("segments", "problem", "reference", "verdict", "labels")
-        require_fields("method.annotator_prompt", self.annotator_prompt, *fields)
+        optional = ["problem", "reference", "verdict", "labels"]
+        check_fields("method.annotator_prompt", self.annotator_prompt, needed=["segments"], optional=optional)
 
     @property
     def cap(self) -> float:
@@ -72,7 +72,11 @@ class Annotating:
         return [self.annotator_model] if self.annotator_model else []
 
     def annotate(self, actor: Actor, responses: Sequence[Graded]) -> Annotations:
-        return self._annotator()(actor, responses) if responses else []
+        with plugins.blame_plugin(self.annotator):
+            found = self._annotator()(actor, responses) if responses else []
+            if len(found) != len(responses):
+                raise UserError(f"{self.annotator} gave {len(found)} annotations for {len(responses)} responses.")
+            return [[Span(*span) for span in spans or ()] for spans in found]
 
     def _annotator(self) -> Callable[[Actor, Sequence[Graded]], Annotations]:
         if plugins.is_plugin(self.annotator):

@@ -47,7 +47,7 @@ class Method(abc.ABC):
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         """Makes a step's rows.
 
-        `state` is None at first, and then whatever the last step returned: dicts with text keys, lists,
+        `state` is None at first, and then whatever the last step returned: dicts, lists, tuples,
         numbers, text and NumPy arrays.
         """
 

@@ -8,7 +8,7 @@ Sample a group of answers to each problem, and move towards those that beat thei
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from jaxreflect.engine.terms import Term
 from jaxreflect.losses import group_advantages
 from jaxreflect.losses.advantages import Scale
 from jaxreflect.losses.aggregation import Aggregation
-from jaxreflect.losses.policy import Estimator
 from jaxreflect.methods.actor import Actor, Group, Rollout
 from jaxreflect.methods.base import Collected, Method, Snapshot
 from jaxreflect.methods.terms import PolicyGradient, ReferenceKL
@@ -39,7 +38,7 @@ class GRPO(Method):
     dual_clip: float | None = option(None, "Caps the ratio where the advantage is negative.", low=1)
     aggregation: Aggregation = option("token_mean", "token_mean, sequence_mean, sequence_sum or fixed_length.")
     kl_weight: float = option(0.0, "Weight of the KL from the initial model; 0 keeps no copy of it.", low=0)
-    kl_estimator: Estimator = option("k3", "The estimator of that KL: k1, k2 or k3.")
+    kl_estimator: Literal["k2", "k3"] = option("k3", "The estimator of that KL: k2 or k3.")
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         return Collected([row for rows in self.credit(actor.attempt(problems)) for row in rows])

@@ -1,11 +1,12 @@
 """Conversations that show a teacher what the student does not see."""
 
 import re
+from collections.abc import Sequence
 
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.tasks.problem import Message, Problem
 
-_FIELD = re.compile(r"\{(\w+)\}")
+_FIELD = re.compile(r"(?<![\w}])\{([a-z_]+)\}")  # Not the argument of a LaTeX command, as in \boxed{answer}.
 
 
 def fill(template: str, **values: str) -> str:
@@ -13,14 +14,15 @@ def fill(template: str, **values: str) -> str:
     return _FIELD.sub(lambda match: values.get(match[1], match[0]), template)
 
 
-def require_fields(key: str, template: str, needed: str, *optional: str) -> None:
-    """Refuses a prompt that would leave out the very thing that it is there to show."""
+def check_fields(key: str, template: str, *, needed: Sequence[str] = (), optional: Sequence[str] = ()) -> None:
+    """Refuses a prompt with a misspelt field, or without the very thing that it is there to show."""
     found = _FIELD.findall(template)
-    if needed not in found:
-        raise UserError(f"{key} must contain {{{needed}}}.")
     for name in found:
-        if len(name) > 3 and name not in (needed, *optional):  # Short ones are LaTeX, as in \boxed{x}.
-            raise unknown(f"field in {key}:", name, (needed, *optional))
+        if name not in (*needed, *optional):
+            raise unknown(f"field in {key}:", name, (*needed, *optional))
+    for name in needed:
+        if name not in found:
+            raise UserError(f"{key} must contain {{{name}}}.")
 
 
 def reference_of(problem: Problem, needed_by: str) -> str:

@@ -33,4 +33,7 @@ def find_method(name: str) -> type[Method]:
     fields = {field.name for field in dataclasses.fields(found)} | {"paper"}
     if set(inspect.get_annotations(found)) - fields and "__dataclass_fields__" not in vars(found):
         raise UserError(f"{name} has options, so it needs the decorator @dataclasses.dataclass(frozen=True).")
+    for field in dataclasses.fields(found):
+        if field.default is field.default_factory:  # Both are MISSING.
+            raise UserError(f"The option {field.name} of {name} needs a default.")
     return found

@@ -53,7 +53,7 @@ class TRACE(Annotating, GRPO):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        hints.require_fields("method.teacher_prompt", self.teacher_prompt, "labels")
+        hints.check_fields("method.teacher_prompt", self.teacher_prompt, needed=["labels"])
 
     @property
     def routes(self) -> dict[str, Any]:
@@ -82,7 +82,9 @@ class TRACE(Annotating, GRPO):
         marked = sum(np.sum(row.weights[name]) for row in rows for name in self.routes)
         metrics = {"spans/coverage": marked / sum(len(row.tokens) for row in rows)}
         if routed:
-            metrics["spans/failed"] = sum(not spans for spans in annotations) / len(routed)
+            metrics["spans/failed"] = sum(not np.any(rows[i].weights[_kind(responses[i])]) for i in routed) / len(
+                routed
+            )
         return Collected(rows, metrics=metrics)
 
     def _route(self, actor: Actor, row: Row, response: Graded, spans: Sequence[Span]) -> Row:

@@ -1,6 +1,5 @@
 """Saves and restores the training state with Orbax."""
 
-import base64
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -8,31 +7,13 @@ from typing import Any
 import jax
 import optax
 import orbax.checkpoint as ocp
-from flax import serialization
 
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.terms import POLICY
-from jaxreflect.errors import UserError
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.decoder import Params, param_shapes
+from jaxreflect.run import method_state
 from jaxreflect.run.state import TrainState
-
-
-def pack_method_state(state: Any) -> bytes:
-    try:
-        return serialization.msgpack_serialize({"state": state})
-    except (TypeError, ValueError, OverflowError) as error:
-        raise UserError(
-            f"The method's state cannot be saved ({error}). Build it from dicts with text keys, lists, numbers, "
-            "text and NumPy arrays."
-        ) from None
-
-
-def unpack_method_state(packed: bytes) -> Any:
-    try:
-        return serialization.msgpack_restore(packed)["state"]
-    except ValueError as error:
-        raise UserError(f"The method's state could not be restored ({error}). Its dicts need text keys.") from None
 
 
 def _template(shapes: Any, shardings: Any) -> Any:
@@ -64,7 +45,7 @@ class Checkpoints:
         return self._manager.latest_step()
 
     def save(self, state: TrainState) -> None:
-        method = base64.b64encode(pack_method_state(state.method)).decode()
+        method = method_state.encode(state.method)
         items = {f"weights_{name}": ocp.args.StandardSave(params) for name, params in state.weights.items()}
         items["optimizer"] = ocp.args.StandardSave(state.optimizer._asdict())
         index = ocp.args.JsonSave({"weights": list(state.weights), "method": method})
@@ -87,7 +68,7 @@ class Checkpoints:
             step=self.latest or 0,
             weights={name: restored[f"weights_{name}"] for name in index["weights"]},
             optimizer=optax.ScaleByAdamState(**restored["optimizer"]),
-            method=unpack_method_state(base64.b64decode(index["method"])),
+            method=method_state.decode(index["method"]),
         )
 
     def restore_policy(self, arch: Architecture, shardings: Params) -> Params:

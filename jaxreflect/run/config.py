@@ -19,9 +19,25 @@ logger = logging.getLogger(__name__)
 _SHIPPED = Path(__file__).parents[1] / "configs"
 
 
+class _MethodSection(ConfigDict):
+    """Setting `name` brings in that method's options, so that the old method's defaults do not linger."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key != "name" or self.get("name", value) == value:
+            super().__setitem__(key, value)
+            return
+        options = resolve({"method": _switch(self.to_dict(), value)}).as_dict()["method"]
+        for old in list(self.keys()):
+            del self[old]
+        self.update(options)
+
+
 def _config_dict(config: Any) -> ConfigDict:
+    values = resolve(config).as_dict()
     # `resolve` checks types, and more kindly: `data.eval` may be one name or several, for example.
-    return ConfigDict(resolve(config).as_dict(), type_safe=False)
+    result = ConfigDict(values, type_safe=False)
+    result.method = _MethodSection(values["method"], type_safe=False)
+    return result
 
 
 def default_config(method: str = DEFAULT_METHOD) -> ConfigDict:
@@ -72,7 +88,7 @@ def _run_file(path: Path, method: str) -> dict[str, Any]:
     values = ConfigDict(config).to_dict()
     if not isinstance(values.setdefault("method", {}), dict):
         values["method"] = {"name": values["method"]}
-    if method and not takes_method:
+    if method:
         values["method"] = _switch(values["method"], method)
     return values
 

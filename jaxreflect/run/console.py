@@ -12,9 +12,9 @@ from typing import Any
 import rich.console
 import rich.progress
 
-logger = logging.getLogger(__name__)
+from jaxreflect.run.symptoms import Watch
 
-_PATIENCE = 5  # Steps in a row with nothing to learn from, before a warning.
+logger = logging.getLogger(__name__)
 
 
 class _Handler(logging.Handler):
@@ -60,7 +60,7 @@ class Progress:
         )
         self._task = self._bar.add_task("compiling", total=steps, completed=step)
         self._durations: collections.deque[float] = collections.deque(maxlen=10)
-        self._idle = 0
+        self._watch = Watch()
 
     def __enter__(self) -> "Progress":
         if self._live:
@@ -84,21 +84,8 @@ class Progress:
             text = "  ".join([*shown, f"{metrics['time/step']:.1f} s/step", f"{left} left"])
             if not self._live:
                 logger.info("step %d/%d  %s", step, self._steps, text)
-            self._warn(step, metrics)
+            for warning in self._watch(metrics):
+                logger.warning("Step %d: %s", step, warning)
         self._bar.update(self._task, completed=step, description=text)
         if "eval/accuracy" in metrics:
             logger.info("step %d: held-out accuracy %.1f%%", step, 100 * metrics["eval/accuracy"])
-
-    def _warn(self, step: int, metrics: Mapping[str, Any]) -> None:
-        if metrics["updates/non_finite"]:
-            logger.warning("Step %d had a non-finite gradient, so its update was skipped.", step)
-        self._idle = 0 if metrics["rows/trained"] else self._idle + 1
-        if self._idle != _PATIENCE:
-            return
-        if metrics["reward"] is not None and metrics["reward"] >= 1:
-            advice = "Every answer is right, so these problems have no more to teach."
-        elif (metrics["cut_off"] or 0) > 0.5:
-            advice = "Most replies were cut off, which counts as wrong: raise rollout.max_new_tokens."
-        else:
-            advice = "Raise rollout.group_size or rollout.temperature, use easier problems, or start with sft."
-        logger.warning("Nothing to learn from for %d steps: no group had differing rewards. %s", _PATIENCE, advice)

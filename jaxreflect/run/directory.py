@@ -56,6 +56,8 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 class RunDirectory:
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if "://" in os.fspath(path):
+            raise UserError(f"{path} is a URL. A run directory or model folder must be on a mounted disk.")
         self.path = Path(path).expanduser().absolute()
         self.checkpoints = self.path / "checkpoints"
         self.model = self.path / "model"
@@ -88,6 +90,10 @@ class RunDirectory:
             return
         if not self.has_checkpoint() and not any(line["step"] for line in self.metrics()):
             return
+        if not self.checkpoints.is_dir():
+            raise UserError(
+                f"The run in {self.path} has lost its checkpoints, so it cannot go on. Choose another workdir."
+            )
         old, new = flatten(stored), flatten(_plain(config))
         old_options = {key: None for key in old if key.startswith("model.template_options.")}
         changes = [

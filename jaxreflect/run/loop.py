@@ -43,13 +43,21 @@ def train(config: Any, workdir: str | os.PathLike[str]) -> Result:
         mesh = trainer.model.programs.mesh
         logger.info("Backend: %s, using %d of %d device(s)", jax.default_backend(), mesh.size, jax.device_count())
         with run.locked(), Checkpoints(run.checkpoints, settings.checkpoint.keep) as checkpoints:
-            saved = checkpoints.latest
-            if saved is not None and saved > settings.steps:
-                raise UserError(f"The run in {run.path} is at step {saved}. Set steps to at least that.")
-            if saved == settings.steps:
+            saved, stored = checkpoints.latest, run.stored() or {}
+            if saved is not None and stored["data_fingerprint"] != trainer.data_fingerprint:
+                raise UserError(
+                    f"The data has changed since the run in {run.path} began. Restore it to resume, or train "
+                    f"further in another workdir with model.name={run.path}."
+                )
+            if saved == settings.steps == stored.get("steps"):
                 logger.info("This run has finished. Raise `steps` to extend it")
+            elif saved is not None and saved >= settings.steps:
+                raise UserError(f"The run in {run.path} is at step {saved}. Set steps above that.")
             else:
-                run.begin(resolved.as_dict(), trainer.source.files, saved)
+                if stored and saved is None:
+                    logger.info("The run in %s has no checkpoint, so it starts again", run.path)
+                record = resolved.as_dict() | {"data_fingerprint": trainer.data_fingerprint}
+                run.begin(record, trainer.source.files, saved)
                 _run_steps(trainer, run, checkpoints)
     return read_result(run)
 

@@ -21,15 +21,18 @@ def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None
     for row in rows:
         if row.reward is not None and np.any(row.mask):
             groups.setdefault((row.group, row.role), set()).add(row.reward)
-    tokens = sum(len(sample.tokens) for sample in actor.drawn)
+    sampled = [row for row in attempts if "stopped" in row.notes]
+    entropy = sum(row.notes["entropy"] * len(row.tokens) for row in sampled)
+    ended = [row.reward for row in sampled if row.notes["stopped"] and row.reward is not None]
     return {
         "reward": _mean([row.reward for row in attempts if row.reward is not None]),
         "length": _mean([len(row.tokens) for row in attempts]),
-        "cut_off": _mean([not row.notes["stopped"] for row in attempts if "stopped" in row.notes]),
+        "cut_off": _mean([not row.notes["stopped"] for row in sampled]),
         "flat_groups": _mean([len(rewards) == 1 for rewards in groups.values()]),
-        "entropy": sum(float(sample.entropies.sum()) for sample in actor.drawn) / tokens if tokens else None,
+        "entropy": entropy / sum(len(row.tokens) for row in sampled) if sampled else None,
+        "below_cut_off": 0 if actor.rollout.grades_cut_off else sum(r < actor.rollout.cut_off_score for r in ended),
         "unscored": sum(verdict.score is None for verdict in actor.verdicts),
-        "tokens/sampled": tokens,
+        "tokens/sampled": sum(len(sample.tokens) for sample in actor.drawn),
         "rows/collected": len(rows),
     }
 

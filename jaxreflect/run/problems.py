@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import json
 import logging
 from collections.abc import Sequence
@@ -31,6 +32,16 @@ def step_problems(problems: Sequence[Problem], seed: int, step: int, size: int) 
 
 def _prompt_key(problem: Problem) -> str:
     return json.dumps(problem.messages, sort_keys=True)
+
+
+def fingerprint(sets: Sequence[Sequence[Problem]]) -> str:
+    """Changes if a problem does, or their order: either would move a resumed run's place in the data."""
+    digest = hashlib.sha256()
+    for problems in sets:
+        for p in problems:
+            digest.update(json.dumps([p.prompt, p.answer, p.solution, p.columns], default=str).encode())
+        digest.update(b"\n")
+    return digest.hexdigest()
 
 
 def subset(problems: Sequence[Problem], count: int) -> list[Problem]:

@@ -34,7 +34,7 @@ class DataConfig:
 class EvalConfig:
     every: int = option(0, "Steps between evaluations; 0 for only before and after.", low=0)
     problems: int = option(200, "The most problems taken from each set; 0 for no evaluation.", low=0)
-    samples: int = option(1, "Replies to each problem.", low=1)
+    samples: int = option(1, "Replies to each problem. They differ only at a temperature above 0.", low=1)
     temperature: float = option(0.0, "0 is greedy.", low=0)
     top_k: int = option(0, "As rollout.top_k.", low=0)
     top_p: float = option(1.0, "As rollout.top_p.", low=1e-6, high=1)

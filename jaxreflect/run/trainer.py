@@ -1,21 +1,22 @@
 """One run's parts, checked and put together, and the step that advances its state."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxreflect import plugins
 from jaxreflect.engine import learner
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.methods.actor import Actor, Model
 from jaxreflect.model.source import Source
-from jaxreflect.run import models
-from jaxreflect.run.checkpoints import pack_method_state, unpack_method_state
+from jaxreflect.run import method_state, models
 from jaxreflect.run.evaluation import EvalSet, evaluate
 from jaxreflect.run.metrics import rollout_metrics
-from jaxreflect.run.problems import load_sets, step_problems
+from jaxreflect.run.problems import fingerprint, load_sets, step_problems
 from jaxreflect.run.settings import ModelConfig, Resolved
 from jaxreflect.run.state import TrainState, with_snapshots
 from jaxreflect.tasks.data import default_verifier, is_built_in
@@ -30,9 +31,12 @@ class Trainer:
     def __init__(self, config: Resolved, source: Source | None = None) -> None:
         self.settings = settings = config.settings
         self.method = method = config.method
-        self.terms = _checked(method.terms(settings.rollout), [POLICY, *method.snapshots()])
+        self._blame = functools.partial(plugins.blame_plugin, config.method_name)
+        with self._blame():
+            self.terms = _checked(method.terms(settings.rollout), [POLICY, *method.snapshots()])
 
         self.problems, sets = load_sets(settings.data, settings.eval)
+        self.data_fingerprint = fingerprint([self.problems, *sets.values()])
         self.verifier = load_verifier(settings.verifier or default_verifier(settings.data.train))
         self.eval_sets = {
             name: EvalSet(own, load_verifier(default_verifier(name)))
@@ -53,8 +57,9 @@ class Trainer:
     def _check_problems(self) -> None:
         actor = self._actor(TrainState(0, {}, None), _TRAINING)
         visits = min(self.settings.steps * self.settings.rollout.prompts, len(self.problems))
-        for problem in step_problems(self.problems, self.settings.seed, 0, visits):
-            self.method.check(actor, problem)
+        with self._blame():
+            for problem in step_problems(self.problems, self.settings.seed, 0, visits):
+                self.method.check(actor, problem)
         for own in self.eval_sets.values():
             for problem in own.problems:
                 own.verifier.check(problem)
@@ -78,15 +83,17 @@ class Trainer:
         state = with_snapshots(state, self.method.snapshots(), programs)
         actor = self._actor(state, _TRAINING)
         problems = step_problems(self.problems, settings.seed, state.step, settings.rollout.prompts)
-        collected = self.method.collect(actor, problems, state.method)
-        # The method always gets its state as a checkpoint would give it back, so a resume changes nothing.
-        method_state = unpack_method_state(pack_method_state(collected.state))
+        with self._blame():
+            collected = self.method.collect(actor, problems, state.method)
+            _check_names(collected.rows, self.terms)
+        if state.method is None:
+            method_state.encode(collected.state)  # Fails now, and not at the first checkpoint.
         sampled = time.perf_counter()
 
         params, optimizer, learned = learner.update(
             programs, settings.optimizer, state.weights, state.optimizer, collected.rows, self.terms, state.step
         )
-        state = TrainState(state.step + 1, {**state.weights, POLICY: params}, optimizer, method_state)
+        state = TrainState(state.step + 1, {**state.weights, POLICY: params}, optimizer, collected.state)
         ended = time.perf_counter()
         times = {"time/step": ended - started, "time/collect": sampled - started, "time/update": ended - sampled}
         return (
@@ -109,3 +116,14 @@ def _checked(terms: Sequence[Term], weights: Sequence[str]) -> Sequence[Term]:
         if term.teacher and term.teacher.weights not in weights:
             raise unknown("teacher weights", term.teacher.weights, weights, "Declare others in snapshots().")
     return terms
+
+
+def _check_names(rows: Sequence[Row], terms: Sequence[Term]) -> None:
+    """A misspelt name would leave a term at weight 1, or switch it off, in silence."""
+    names = {term.name for term in terms}
+    contexts = {term.teacher.context for term in terms if term.teacher and term.teacher.context}
+    for row in rows:
+        for name in row.weights.keys() - names:
+            raise unknown("term in a row's weights:", name, names)
+        for name in row.contexts.keys() - contexts:
+            raise unknown("teacher context in a row:", name, contexts)

@@ -65,7 +65,7 @@ class FunctionVerifier:
         return {name: value for name, value in arguments.items() if name in parameters}
 
     def __call__(self, responses: Sequence[Response]) -> list[Verdict]:
-        with plugins.blame(self.spec.rpartition(":")[0]):
+        with plugins.blame_plugin(self.spec):
             result = self.function(**self._arguments(responses))
         try:
             scores = [math.nan if score is None else float(score) for score in result]

@@ -62,3 +62,8 @@ def test_sft_trains_on_the_reference_and_the_end_of_the_turn():
 @pytest.mark.parametrize("name", METHODS)
 def test_a_method_is_one_short_file(name):
     assert len((ROOT / "jaxreflect" / "methods" / f"{name}.py").read_text().splitlines()) <= 155
+
+
+def test_replies_of_a_fixed_length_are_graded_and_special_tokens_cannot_hide():
+    actor = scripted(["4...", "4<|user|>"], group_size=2, min_new_tokens=4, max_new_tokens=4)
+    assert [row.reward for row in GRPO().collect(actor, [PROBLEM], None).rows] == [1, 0]

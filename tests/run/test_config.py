@@ -55,3 +55,10 @@ def test_each_epoch_visits_every_problem_once_in_a_new_order():
     visits = [problem for step in range(5) for problem in step_problems(range(10), 0, step, 4)]
     assert sorted(visits[:10]) == sorted(visits[10:]) == list(range(10))
     assert visits[:10] != visits[10:] and visits[:4] != step_problems(range(10), 1, 0, 4)
+
+
+def test_setting_the_methods_name_brings_in_its_own_defaults():
+    config = jaxreflect.default_config()
+    config.method.kl_weight = 0.1
+    config.method.name = "trace"
+    assert (config.method.clip_high, config.method.coverage, config.method.kl_weight) == (0.28, 0.25, 0.1)

@@ -10,6 +10,7 @@ import jaxreflect
 from jaxreflect import UserError
 from jaxreflect.engine.mesh import MeshConfig
 from jaxreflect.methods.registry import METHODS
+from jaxreflect.run import method_state
 from jaxreflect.run.checkpoints import Checkpoints
 from jaxreflect.run.directory import RunDirectory
 from jaxreflect.run.settings import resolve
@@ -183,7 +184,7 @@ def test_a_users_data_and_reward_and_a_warning_when_groups_stay_flat(tmp_path, c
         smoke(steps=5, data__train=data, verifier=f"{tmp_path}/reward.py:score"), tmp_path / "run"
     )
     assert {(line["reward"], line["unscored"], line["flat_groups"]) for line in result.metrics[1:]} == {(0.5, 1, 1)}
-    assert "Nothing to learn from for 5 steps" in capsys.readouterr().err
+    assert "No group has had differing rewards for 5 steps" in capsys.readouterr().err
     held_out = {row["problem"] for row in read_jsonl(result.workdir / "rollouts" / "eval-000000.jsonl")}
     trained = {row["problem"] for file in result.workdir.glob("rollouts/train*") for row in read_jsonl(file)}
     assert len(held_out) == 2 and len(trained) == 18 and not held_out & trained
@@ -198,3 +199,35 @@ def test_another_model_is_loaded_to_annotate(tmp_path):
     result = jaxreflect.train(smoke("trace", steps=1, method__annotator="model", **options), tmp_path)
     assert result.metrics[1]["spans/failed"] > 0.5  # It is random, so it rarely names a segment.
     assert result.metrics[1]["tokens/sampled"] > 32 * 8
+
+
+def test_changed_data_and_lost_checkpoints_are_refused_with_the_logs_kept(tmp_path):
+    records = [{"prompt": f"Digits like {n}?", "answer": "1"} for n in range(100, 110)]
+    options = {"data__train": write_jsonl(tmp_path / "d.jsonl", records), "verifier": "digits", "eval__problems": 0}
+    result = jaxreflect.train(smoke(steps=1, **options), tmp_path / "run")
+    write_jsonl(tmp_path / "d.jsonl", records[1:])
+    with pytest.raises(UserError, match="data has changed"):
+        jaxreflect.train(smoke(steps=2, **options), result.workdir)
+    shutil.rmtree(result.workdir / "checkpoints")
+    with pytest.raises(UserError, match="lost its checkpoints"):
+        jaxreflect.train(smoke(steps=2, **options), result.workdir)
+    assert RunDirectory(result.workdir).metrics() == result.metrics
+
+
+def test_a_methods_state_keeps_its_types_and_order():
+    state = {"z": [(1, 2), None, 0.1], 3: np.arange(3, dtype=np.int8), ("a", 1): np.float32(2), "inf": np.inf}
+    restored = method_state.decode(json.loads(json.dumps(method_state.encode(state))))
+    assert repr(restored) == repr(state) and restored[3].flags.writeable
+    with pytest.raises(UserError, match="holds a set"):
+        method_state.encode({"seen": {1}})
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [("1 / 0", "line 4: ZeroDivisionError"), ("[Row([1], [2], weights={'polcy': 0})]", "Did you mean 'policy'")],
+)
+def test_a_fault_in_a_users_method_is_named(rows, cause, tmp_path):
+    source = "from jaxreflect.methods import *\nclass M(GRPO):\n  def collect(self, *_):\n    return Collected({})"
+    (tmp_path / "m.py").write_text(source.format(rows))
+    with pytest.raises(UserError, match=cause):
+        jaxreflect.train(smoke(f"{tmp_path}/m.py:M", eval__problems=0), tmp_path / "run")
