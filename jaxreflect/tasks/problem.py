@@ -7,17 +7,60 @@ from typing import Any, Protocol
 Message = Mapping[str, Any]
 
 
+@dataclasses.dataclass(frozen=True)
+class CodeTests:
+    """Hidden tests for a program.
+
+    Attributes:
+      tests: Python statements. The program is right if all of them run without an error.
+      setup: code that the tests need first, such as imports.
+      prefix: the beginning of the program, which a reply may continue or repeat.
+      entry_point: the function that the program must define, if the problem names one.
+    """
+
+    tests: Sequence[str]
+    setup: str = ""
+    prefix: str = ""
+    entry_point: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class ExpectedCalls:
+    """Each call as `{name: {argument: accepted values}}`. A value of "" means that it may be left out."""
+
+    calls: Sequence[Mapping[str, Mapping[str, Sequence[Any]]]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Countdown:
+    """Reach `target` with arithmetic on `numbers`, each used once."""
+
+    numbers: Sequence[int]
+    target: int
+
+
+@dataclasses.dataclass(frozen=True)
+class GymEntry:
+    """A problem of the reasoning-gym task `task`, as that library made it."""
+
+    task: str
+    entry: Mapping[str, Any]
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Problem:
     """A prompt, and privileged facts that reach verifiers and teachers but never an evaluation prompt.
 
     Attributes:
-      id: where it came from, such as `train.jsonl:12`. Stable between runs.
+      id: where it came from, such as `train.jsonl, line 12`. Stable between runs.
       prompt: text, or chat messages.
       answer: the final answer, exactly as typed.
       solution: a full reference reply, where that is more than the answer.
-      columns: the other fields of its record, for reward functions.
+      columns: the fields of its record as they were read, for reward functions.
       system: a system message to put first, unless the prompt has its own.
+      tools: JSON schemas of the functions that the model may call, each with a `name`.
+      target: what a verifier needs beyond the answer.
+      verifier: the name of the verifier that suits it, if its source implies one.
     """
 
     id: str
@@ -26,6 +69,9 @@ class Problem:
     solution: str | None = None
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     system: str | None = None
+    tools: Sequence[Mapping[str, Any]] = ()
+    target: CodeTests | ExpectedCalls | Countdown | GymEntry | None = None
+    verifier: str | None = None
 
     @property
     def messages(self) -> list[Message]:
@@ -54,14 +100,25 @@ class Response:
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
-    """`score` is None where the verifier gave none. Such a response is neither right nor wrong."""
+    """A verifier's judgement of one response.
+
+    Attributes:
+      score: None where there is none. Such a response is neither right nor wrong.
+      feedback: what a model may be told about its response. It never gives the answer away.
+      answer: the final answer that was found, in a form that equal answers share, for majority votes.
+      error: why there is no score, if the verifier hung or crashed.
+      success: the lowest score that counts as right.
+    """
 
     score: float | None
     feedback: str = ""
+    answer: str | None = None
+    error: str | None = None
+    success: float = 1.0
 
     @property
     def correct(self) -> bool:
-        return self.score is not None and self.score >= 1
+        return self.score is not None and self.score >= self.success
 
 
 class Verifier(Protocol):
@@ -70,3 +127,6 @@ class Verifier(Protocol):
 
     def check(self, problem: Problem) -> None:
         """Raises a UserError if the problem lacks what this verifier needs."""
+
+    def close(self) -> None:
+        """Ends its worker processes."""
