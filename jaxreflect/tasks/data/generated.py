@@ -1,7 +1,4 @@
-"""The built-in tasks. Each is a fixed list of problems with a train and a test split."""
-
-from collections.abc import Callable
-from typing import NamedTuple
+"""The built-in tasks that need no library. Each is a fixed list of problems with a train and a test split."""
 
 from jaxreflect.tasks.problem import Problem
 
@@ -47,7 +44,7 @@ _TOOLS = {
 }
 
 
-def _requests(split: str) -> list[Problem]:
+def requests(split: str) -> list[Problem]:
     """Everyday requests, to be answered with a call such as `phone(Omar)`."""
     pairs = [
         (phrasing.format(argument), f"{tool}({argument})")
@@ -55,18 +52,13 @@ def _requests(split: str) -> list[Problem]:
         for argument in (train if split == "train" else test).split()
         for phrasing in phrasings
     ]
-    return [Problem(f"requests:{split}:{index}", *pair) for index, pair in enumerate(pairs)]
+    return [Problem(f"requests:{split}:{index}", *pair, verifier="verbatim") for index, pair in enumerate(pairs)]
 
 
-def _digits(split: str) -> list[Problem]:
+def digits(split: str) -> list[Problem]:
     """Any reply made of digits is right, so a random model can start to learn at once."""
     numbers = range(100, 164) if split == "train" else range(200, 216)
-    return [Problem(f"digits:{split}:{index}", f"Digits like {n}?", str(n)) for index, n in enumerate(numbers)]
-
-
-class Task(NamedTuple):
-    make: Callable[[str], list[Problem]]
-    verifier: str
-
-
-TASKS = {"requests": Task(_requests, "verbatim"), "digits": Task(_digits, "digits")}
+    return [
+        Problem(f"digits:{split}:{index}", f"Digits like {n}?", str(n), verifier="digits")
+        for index, n in enumerate(numbers)
+    ]

@@ -1,0 +1,146 @@
+"""Turns records into problems, by the usual columns and by those that the user named."""
+
+import json
+import logging
+import unicodedata
+from collections.abc import Callable, Sequence
+
+from jaxreflect.tasks.data import benchmarks, chats
+from jaxreflect.tasks.data.answers import after_hashes, last_boxed
+from jaxreflect.tasks.data.bfcl import Bfcl
+from jaxreflect.tasks.data.records import ANSWERS, PROMPTS, Columns, Record, fold, listing, no_prompt
+from jaxreflect.tasks.problem import Message, Problem, Response
+
+logger = logging.getLogger(__name__)
+
+# Completes the problem that the usual columns give, with what a published set keeps in its own.
+Layout = Callable[[Record, Problem, Columns], Problem]
+
+
+class Layouts:
+    """Reads the records of one source."""
+
+    def __init__(self, spec: str, columns: Columns) -> None:
+        self._columns = columns
+        self._warned = False
+        # Each is known by its columns. The first that fits is used.
+        self._published: list[tuple[set[str], Layout]] = [
+            ({"entry_point", "test"}, benchmarks.humaneval),
+            ({"test_list"}, benchmarks.mbpp),
+            ({"body", "question", "equation"}, benchmarks.svamp),
+            ({"function"}, Bfcl(spec)),
+            ({"nums", "target"}, benchmarks.countdown),
+            ({"data_source"}, benchmarks.verl),
+        ]
+
+    def key_columns(self) -> set[str]:
+        """Names by which a table's header can be told from a title."""
+        named = self._columns.prompt
+        own = {named, named.partition(".")[0]} if named else set()
+        return own.union(*PROMPTS, ["nums", "test_list"])
+
+    def problem(self, record: Record) -> Problem:
+        problem = self._read(record)
+        last = problem.prompt if isinstance(problem.prompt, str) else problem.prompt[-1]["content"]
+        if last.strip():
+            return problem
+        if column := record.choose(self._columns.prompt, PROMPTS, "prompt"):
+            raise record.error(f"the prompt, in column {column!r}, is empty. Fill it in, or remove the row.")
+        raise no_prompt(record.where, record.fields)
+
+    def response(self, record: Record, column: str) -> Response:
+        if not record.has(column):
+            raise record.error(f"no column {column!r} with the response. The columns are {listing(record.fields)}.")
+        problem = self._read(record)
+        if chats.is_chat(record, column):
+            reply = chats.messages_of(record, column, record.structure(column))
+            if [message["role"] for message in reply] != ["assistant"]:
+                raise record.error(f"{column!r} must be text, or one message from the assistant.")
+            text = reply[0]["content"]
+        elif (text := record.text(column)) is None:
+            raise record.error(f'{column!r} is null. Write "" for an empty response.')
+        # A program or a call must match tests that were not composed.
+        return Response(problem, _composed(text) if problem.target is None else text)
+
+    def _read(self, record: Record) -> Problem:
+        names = record.names.keys()
+        layout = next((layout for needed, layout in self._published if names >= needed), None)
+        if isinstance(layout, Bfcl) and not layout.fits(record):
+            layout = None
+        problem = self._usual(record, nested_turns=isinstance(layout, Bfcl))
+        return layout(record, problem, self._columns) if layout else problem
+
+    def _usual(self, record: Record, *, nested_turns: bool) -> Problem:
+        prompt, last_turn = self._prompt(record, nested_turns)
+        column = record.choose(self._columns.solution, [["solution"]], "solution")
+        if column is None or (self._columns.solution is None and isinstance(record.get(column), list | dict)):
+            solution = last_turn
+        else:
+            solution = _filled(record.text(column))
+        column = record.choose(self._columns.answer, ANSWERS, "answer")
+        answer = None if column is None or nested_turns else self._answer(record, column)
+        marked = solution and (after_hashes(solution) or last_boxed(solution))
+        if answer and (final := after_hashes(answer)):  # GSM8K keeps the whole solution under "answer".
+            answer, solution, marked = final, solution or answer, final
+        elif answer is None:
+            answer = marked or (solution if column is None else None)
+        tools = chats.tools_of(record.structure("tools")) if "tools" in record.names else None
+        verifier = "math" if marked else None
+        return Problem(record.where, prompt, answer, solution, record.fields, tools=tools or (), verifier=verifier)
+
+    def _prompt(self, record: Record, nested_turns: bool) -> tuple[str | Sequence[Message], str | None]:
+        """The prompt, which is empty if there is none, and the reply with which a whole conversation ends."""
+        column = record.choose(self._columns.prompt, PROMPTS, "prompt")
+        if column is None:
+            return "", None
+        if not chats.is_chat(record, column):
+            return _cell(record, column) or "", None
+        value = record.structure(column)
+        if nested_turns and value and isinstance(value[0], list):
+            if len(value) > 1:
+                raise record.error("this BFCL problem has several turns. Only single-turn categories can be read.")
+            value = value[0]
+        messages = chats.messages_of(record, column, value)
+        reply = None
+        if fold(column) == "messages" and messages and messages[-1]["role"] == "assistant":
+            last = messages.pop()
+            if last.get("tool_calls"):
+                raise record.error("the last message has tool_calls. Write the calls in its content, or remove it.")
+            reply = _filled(last["content"])
+        if messages and messages[-1]["role"] == "assistant":
+            raise record.error(
+                f"{column!r} ends with a message from the assistant, so there is nothing to reply to. "
+                "Move that message to a solution column."
+            )
+        return [message | {"content": _composed(message["content"])} for message in messages] or "", reply
+
+    def _answer(self, record: Record, column: str) -> str | None:
+        value = record.get(column)
+        if not isinstance(value, list | dict):
+            return _filled(_cell(record, column))
+        calls = value if isinstance(value, list) else [value]
+        if calls and all(isinstance(call, dict) and call.keys() >= {"name", "arguments"} for call in calls):
+            return json.dumps(value, ensure_ascii=False, default=str)  # A reply writes function calls this way too.
+        if not self._warned:
+            self._warned = True
+            logger.warning(
+                "%s: %r is a list or an object. Rows like this have no text answer, though reward functions get it.",
+                record.where,
+                column,
+            )
+        return None
+
+
+def _cell(record: Record, column: str) -> str | None:
+    """Spaces around a spreadsheet's cell cannot be seen there, so they are not meant."""
+    text = record.text(column)
+    return text and _composed(text.strip(" \xa0") if record.from_table else text)
+
+
+def _filled(text: str | None) -> str | None:
+    return _composed(text) if text and not text.isspace() else None
+
+
+def _composed(text: str) -> str:
+    """macOS can store an accent apart from its letter. It looks the same, but is other tokens and another answer."""
+    return unicodedata.normalize("NFC", text)
