@@ -1,0 +1,39 @@
+"""A built-in grader as a part of a verifier."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+from jaxreflect.tasks.graders import GRADERS, SandboxConfig
+from jaxreflect.tasks.problem import Problem, Response, Verdict
+from jaxreflect.tasks.verifiers.combined import Progress
+from jaxreflect.tasks.verifiers.config import GradingConfig
+from jaxreflect.tasks.verifiers.failures import Failure, Outcome
+from jaxreflect.tasks.verifiers.pool import Pool
+
+
+def _set_up(name: str, sandbox: SandboxConfig) -> Callable[[tuple[str, Problem]], Verdict]:
+    grader = GRADERS[name]
+    grader.warm_up()
+    return lambda row: grader.grade(*row, sandbox)
+
+
+class BuiltIn:
+    def __init__(self, name: str, config: GradingConfig) -> None:
+        self.name, self._grader, self._sandbox = name, GRADERS[name], config.sandbox
+        # A program that loops must meet the sandbox's limit first: that makes it wrong, and not unscored.
+        self._seconds = config.timeout + (config.sandbox.seconds if name == "code" else 0)
+        self._pool = Pool(name, functools.partial(_set_up, name, config.sandbox), config.workers)
+
+    def grade(self, responses: Sequence[Response], progress: Progress) -> list[Outcome]:
+        rows = [(response.text, response.problem) for response in responses]
+        if self._grader.isolated:
+            outcomes = self._pool.map(rows, self._seconds)
+        else:
+            outcomes = [self._grader.grade(*row, self._sandbox) for row in rows]
+        return [Failure(own.error) if isinstance(own, Verdict) and own.error else own for own in outcomes]
+
+    def check(self, problem: Problem) -> None:
+        self._grader.check(problem, self._sandbox)
+
+    def close(self) -> None:
+        self._pool.close()

@@ -1,0 +1,76 @@
+"""The verifier that the rest of the library sees: a weighted sum of one or more parts."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Protocol, Self
+
+from jaxreflect.tasks.problem import Problem, Response, Verdict
+from jaxreflect.tasks.verifiers.failures import Failure, Health, Outcome
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    """The steps that are finished, and the steps in all, under the names that TRL's `trainer_state` has."""
+
+    global_step: int = 0
+    max_steps: int = 1
+
+
+class Part(Protocol):
+    name: str
+
+    def grade(self, responses: Sequence[Response], progress: Progress) -> Sequence[Outcome]:
+        """One outcome for each response. A verdict without a score means that this part does not apply."""
+
+    def check(self, problem: Problem) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class CombinedVerifier:
+    def __init__(self, parts: Sequence[Part], weights: Sequence[float], success: float) -> None:
+        self._parts, self._weights, self._success = parts, weights, success
+        self._health = [Health(part.name) for part in parts]
+        self._progress = Progress()
+
+    def __call__(self, responses: Sequence[Response]) -> list[Verdict]:
+        if not responses:
+            return []
+        columns = []
+        for part, health in zip(self._parts, self._health, strict=True):
+            columns.append(part.grade(responses, self._progress))
+            health.record(responses, columns[-1])
+        return [self._combine(outcomes) for outcomes in zip(*columns, strict=True)]
+
+    def set_progress(self, finished: int, steps: int) -> None:
+        """Tells reward functions that take `trainer_state` how far the run is."""
+        self._progress = Progress(finished, steps)
+
+    def check(self, problem: Problem) -> None:
+        for part in self._parts:
+            part.check(problem)
+
+    def close(self) -> None:
+        """Ends the workers. A later call starts new ones."""
+        for part in self._parts:
+            part.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _combine(self, outcomes: Sequence[Outcome]) -> Verdict:
+        verdicts = []
+        for part, outcome in zip(self._parts, outcomes, strict=True):
+            if isinstance(outcome, Failure):  # The sum of the others would pass for a real score.
+                return Verdict(None, error=f"{part.name}: {outcome.message}", success=self._success)
+            verdicts.append(outcome)
+        terms = [w * own.score for w, own in zip(self._weights, verdicts, strict=True) if own.score is not None]
+        return Verdict(
+            sum(terms) if terms else None,
+            feedback="\n".join(own.feedback for own in verdicts if own.feedback),
+            answer=next((own.answer for own in verdicts if own.answer is not None), None),
+            success=self._success,
+        )

@@ -1,0 +1,27 @@
+"""The keys under `grading`."""
+
+import dataclasses
+
+from jaxreflect.options import option
+from jaxreflect.tasks.graders import SandboxConfig
+
+
+@dataclasses.dataclass(frozen=True)
+class JudgeConfig:
+    model: str | None = option(None, "The judge: a local model, or with a url the model's name at that endpoint.")
+    url: str | None = option(None, "An OpenAI-compatible endpoint, such as http://localhost:8000/v1.")
+    key_variable: str | None = option(None, "The name of the environment variable that holds the endpoint's key.")
+    prompt: str | None = option(None, "Replaces the built-in prompt. May use {question}, {reference} and {response}.")
+    max_tokens: int = option(256, "The longest reply of the judge.", low=1)
+    timeout: float = option(60.0, "Seconds to wait for the endpoint at each try.", low=0.01, high=86400)
+    retries: int = option(3, "Further tries after a timeout, a lost connection, or HTTP 429 or 5xx.", low=0, high=20)
+
+
+@dataclasses.dataclass(frozen=True)
+class GradingConfig:
+    workers: int | None = option(None, "Processes for each verifier. Default: one a core, at most 8.", low=1)
+    timeout: float = option(10.0, "Seconds that a verifier has for one reply, which is then unscored.", low=0.01)
+    weights: tuple[float, ...] = option((), "The weight of each verifier in the sum, if there are several. Default: 1.")
+    success: float = option(1.0, "The lowest score that counts as right.")
+    judge: JudgeConfig = dataclasses.field(default_factory=JudgeConfig)
+    sandbox: SandboxConfig = dataclasses.field(default_factory=SandboxConfig)

@@ -1,0 +1,86 @@
+"""From what a user wrote under `verifier` to a verifier."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxreflect import plugins
+from jaxreflect.errors import UserError, unknown
+from jaxreflect.tasks.graders import GRADERS
+from jaxreflect.tasks.verifiers import functions, trl, verl
+from jaxreflect.tasks.verifiers.built_in import BuiltIn
+from jaxreflect.tasks.verifiers.combined import CombinedVerifier, Part
+from jaxreflect.tasks.verifiers.config import GradingConfig
+from jaxreflect.tasks.verifiers.judge import Ask, Judge
+
+Entry = str | functions.Function
+Spec = Entry | Sequence[Entry]
+
+_DEFAULTS = GradingConfig()
+
+
+def load_verifier(spec: Spec, config: GradingConfig = _DEFAULTS, *, ask: Ask | None = None) -> CombinedVerifier:
+    """Makes a verifier. Its workers start when it is first called.
+
+    Args:
+      spec: a built-in name, `file.py:function` or a function. Several, in a list or between commas, are summed.
+      config: deadlines, weights, and the settings of the judge and the sandbox.
+      ask: runs the judge, if that is a local model.
+    """
+    entries = _entries(spec)
+    weights = config.weights or (1.0,) * len(entries)
+    if len(weights) != len(entries):
+        raise UserError(
+            f"grading.weights must have one weight for each verifier, but it has {len(weights)} for the "
+            f"{len(entries)} in {describe_verifier(spec)}."
+        )
+    return CombinedVerifier([_load(entry, config, ask) for entry in entries], weights, config.success)
+
+
+def describe_verifier(spec: Spec) -> str:
+    """Text that is the same in every run with this verifier."""
+    return ",".join(entry if isinstance(entry, str) else functions.qualified_name(entry) for entry in _entries(spec))
+
+
+def needs_local_judge(spec: Spec, config: GradingConfig) -> bool:
+    """Whether `load_verifier` needs `ask`, to run `config.judge.model`."""
+    return Judge.name in _entries(spec) and bool(config.judge.model) and not config.judge.url
+
+
+def _entries(spec: Spec) -> list[Entry]:
+    if callable(spec):
+        return [spec]
+    if isinstance(spec, list | tuple) and spec:
+        return [entry for own in spec for entry in _entries(own)]
+    if not isinstance(spec, str | os.PathLike):
+        raise UserError(f"verifier must be a name, file.py:function, a function or a list of these, not {spec!r}.")
+    text = os.fspath(spec).strip()
+    path = text.partition(".py")[0] + ".py"
+    start = len(path) if "," in path and Path(path).is_file() else 0
+    comma = text.find(",", start)  # The first that is not inside a file's path.
+    return [text] if comma < 0 else [text[:comma].strip(), *_entries(text[comma + 1 :])]
+
+
+def _load(entry: Entry, config: GradingConfig, ask: Ask | None) -> Part:
+    if not isinstance(entry, str):
+        return _in_its_form(functions.from_callable(entry), config)
+    if plugins.is_plugin(entry):
+        return _in_its_form(functions.from_file(entry), config)
+    if entry == Judge.name:
+        return Judge(config, ask)
+    if entry not in GRADERS:
+        raise unknown("verifier", entry, [*GRADERS, Judge.name], "Or give your own as file.py:function.")
+    return BuiltIn(entry, config)
+
+
+def _in_its_form(function: functions.UserFunction, config: GradingConfig) -> Part:
+    if function.listed.intersection(trl.ARGUMENTS):
+        return trl.TrlReward(function, config)
+    if "solution_str" in function.listed or (function.takes_any and function.name.endswith(functions.VERL_NAME)):
+        return verl.VerlReward(function, config)
+    if function.takes_any:
+        return trl.TrlReward(function, config)
+    raise UserError(
+        f"{function.name} takes neither `completions` nor `solution_str`, so it would never see a reply. Write it in "
+        f"TRL's form, (prompts, completions, **columns), or in verl's, ({', '.join(verl.ARGUMENTS)})."
+    )
