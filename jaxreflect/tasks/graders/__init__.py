@@ -1,0 +1,38 @@
+"""The built-in rules that grade one reply. Each loads its libraries only when it first needs them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jaxreflect.tasks.graders import code, countdown, gym, math, strings, tool_call
+from jaxreflect.tasks.graders.sandbox import SandboxConfig
+from jaxreflect.tasks.problem import Problem, Verdict
+
+__all__ = ["GRADERS", "Grader", "SandboxConfig"]
+
+
+class Grader(NamedTuple):
+    """One built-in verifier.
+
+    Attributes:
+      grade: judges the text of a reply.
+      check: raises a UserError if the problem lacks what `grade` needs. It runs for every problem, so it is cheap.
+      isolated: whether `grade` belongs in a process that is killed at a deadline. It then has no timeout of its own.
+      warm_up: does the slow imports, so that they do not count against the first deadline.
+    """
+
+    grade: Callable[[str, Problem, SandboxConfig], Verdict]
+    check: Callable[[Problem, SandboxConfig], None]
+    isolated: bool = True
+    warm_up: Callable[[], None] = lambda: None
+
+
+GRADERS: dict[str, Grader] = {
+    "exact": Grader(strings.exact, strings.needs_answer("exact"), isolated=False),
+    "verbatim": Grader(strings.verbatim, strings.needs_answer("verbatim"), isolated=False),
+    "digits": Grader(strings.digits, strings.needs_answer("digits"), isolated=False),
+    "math": Grader(math.grade, math.check, warm_up=math.warm_up),
+    "countdown": Grader(countdown.grade, countdown.check),
+    "gym": Grader(gym.grade, gym.check, warm_up=gym.warm_up),
+    "tool_call": Grader(tool_call.grade, tool_call.check),
+    "code": Grader(code.grade, code.check),
+}
