@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxreflect.engine.batches import Batch
 from jaxreflect.engine.head import hidden_states, map_chunks, token_logprobs
 from jaxreflect.engine.terms import Teacher, Term, TokenValues
+from jaxreflect.model import lora
 from jaxreflect.model.decoder import Decoder, Params, logits, output_matrix
 
 
@@ -75,6 +76,10 @@ def accumulate(
     batch: Batch,
     teachers: list[TeacherStates],
 ) -> tuple[Params, Report]:
-    """Adds this batch's gradient to `total`."""
-    gradient, report = jax.grad(batch_loss, argnums=3, has_aux=True)(decoder, chunk, terms, params, batch, teachers)
+    """Adds this batch's gradient with respect to the trainable parameters to `total`."""
+
+    def loss(trained: Params) -> tuple[jax.Array, Report]:
+        return batch_loss(decoder, chunk, terms, lora.combine(params, trained), batch, teachers)
+
+    gradient, report = jax.grad(loss, has_aux=True)(lora.trainable(params))
     return jax.tree.map(jnp.add, total, gradient), report

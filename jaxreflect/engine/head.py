@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxreflect.model import attention
 from jaxreflect.model.attention import Tree
-from jaxreflect.model.decoder import Decoder, Params, logits, output_matrix
+from jaxreflect.model.decoder import Decoder, Params, logits, output_matrix, window_of
 
 
 def hidden_states(decoder: Decoder, params: Params, tree: Tree) -> jax.Array:
@@ -16,7 +16,7 @@ def hidden_states(decoder: Decoder, params: Params, tree: Tree) -> jax.Array:
     placements = attention.place(tree)
 
     def attend(q: jax.Array, k: jax.Array, v: jax.Array, cache: None, layer: Any) -> tuple[jax.Array, None]:
-        return attention.tree_attention(tree, placements, q, k, v)[0], None
+        return attention.tree_attention(tree, placements, q, k, v, window_of(decoder.arch, layer))[0], None
 
     tokens = attention.flatten([level.tokens for level in tree])
     positions = attention.flatten([placement.positions for placement in placements])

@@ -13,12 +13,13 @@ from jaxreflect.engine.optimizer import OptimizerConfig
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import POLICY, Term
+from jaxreflect.model import lora
 from jaxreflect.model.decoder import Params, output_matrix
 
 
 def total_gradient(programs: Programs, weights: Mapping[str, Params], work: Work) -> tuple[Params, list[Report]]:
     """The gradient of the whole loss with respect to `weights[POLICY]`, and a report on each micro-batch."""
-    total = programs.zeros_like(weights[POLICY])
+    total = programs.zeros_like(lora.trainable(weights[POLICY]))
     reports: list[Report] = []
     for index, batch in enumerate(work.batches):
         teachers = []
@@ -54,7 +55,8 @@ def update(
         norms.append(float(programs.norm(total)))
         if math.isfinite(norms[-1]):
             scalars = np.float32(norms[-1]), np.float32(rate)
-            params, state = jax.block_until_ready(programs.apply_gradient(config, params, state, total, *scalars))
+            trained, state = programs.apply_gradient(config, lora.trainable(params), state, total, *scalars)
+            params = lora.combine(params, jax.block_until_ready(trained))
         del total
         reports += latest
         if repeat == 0:  # The first pass has just computed the old policy's log-probabilities.

@@ -11,8 +11,9 @@ from jax.sharding import Mesh
 
 from jaxreflect.engine import gradient, head, optimizer, sampler
 from jaxreflect.engine.mesh import batch_sharding, data_shards, param_shardings, replicated
+from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture
-from jaxreflect.model.decoder import Decoder, Execution
+from jaxreflect.model.decoder import Decoder, Execution, Params
 from jaxreflect.options import option
 
 
@@ -35,7 +36,8 @@ class Programs:
     def __init__(self, arch: Architecture, mesh: Mesh, config: EngineConfig) -> None:
         self.arch, self.mesh, self.config = arch, mesh, config
         self.shards = data_shards(mesh)
-        self.param_shardings = params = param_shardings(mesh, arch)
+        self.param_shardings = param_shardings(mesh, arch)
+        params = lora.trainable(self.param_shardings)
         self.batch_sharding = batch = batch_sharding(mesh)
         everywhere = replicated(mesh)
         self.state_shardings = state = optax.ScaleByAdamState(everywhere, params, params)
@@ -73,7 +75,11 @@ class Programs:
         self.norm = jax.jit(optax.tree.norm, out_shardings=everywhere)
         self.init_state = jax.jit(optimizer.init_state, out_shardings=state)
         self.zeros_like = jax.jit(optax.tree.zeros_like, out_shardings=params)
-        self.copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree), out_shardings=params)
+        self._copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree), out_shardings=params)
+
+    def copy(self, params: Params) -> Params:
+        """Weights that later updates leave alone. What is frozen is shared, not copied."""
+        return lora.combine(params, self._copy(lora.trainable(params)))
 
     def put(self, tree: Any) -> Any:
         """Moves host arrays `[B, ...]` to their shards."""

@@ -13,7 +13,7 @@ from jaxreflect.engine.mesh import BATCH
 from jaxreflect.errors import UserError
 from jaxreflect.model import attention
 from jaxreflect.model.attention import Memory, Placement, Tree
-from jaxreflect.model.decoder import Decoder, Params, logits, output_matrix, unstack
+from jaxreflect.model.decoder import Decoder, Params, logits, output_matrix, unstack, window_of
 from jaxreflect.options import option
 
 
@@ -75,7 +75,7 @@ def _prefill(decoder: Decoder, params: Params, tree: Tree) -> tuple[Memory, Plac
     placements = attention.place(tree)
 
     def attend(q: jax.Array, k: jax.Array, v: jax.Array, cache: Memory, layer: Any) -> tuple[jax.Array, Memory]:
-        outputs, memory = attention.tree_attention(tree, placements, q, k, v)
+        outputs, memory = attention.tree_attention(tree, placements, q, k, v, window_of(decoder.arch, layer))
         return outputs, jax.tree.map(lambda whole, part: whole.at[layer].set(part), cache, memory)
 
     shape = placements[-1].key_positions.shape
@@ -91,10 +91,12 @@ def _layer(cache: Any, layer: Any) -> Memory:
 
 def _write(cache: Any, layer: Any, step: jax.Array, new: Memory) -> Any:
     """Stores one token's keys and values `[B, P, K, G, 1, E]` in place."""
+    start = (0, 0, 0, 0, step, 0)
     if isinstance(cache, Memory):
-        start = (layer, 0, 0, 0, 0, step, 0)
-        return jax.tree.map(lambda old, part: jax.lax.dynamic_update_slice(old, part[None], start), cache, new)
-    own = jax.tree.map(lambda old, part: jax.lax.dynamic_update_slice_in_dim(old, part, step, 4), cache[layer], new)
+        return jax.tree.map(
+            lambda old, part: jax.lax.dynamic_update_slice(old, part[None], (layer, *start)), cache, new
+        )
+    own = jax.tree.map(lambda old, part: jax.lax.dynamic_update_slice(old, part, start), cache[layer], new)
     return (*cache[:layer], own, *cache[layer + 1 :])
 
 
@@ -129,8 +131,8 @@ def sample(
         def attend(q: jax.Array, k: jax.Array, v: jax.Array, cache: Any, layer: Any) -> tuple[jax.Array, Any]:
             new = (x.reshape(shards, count, group, -1, 1, x.shape[-1]).swapaxes(2, 3) for x in (k, v))
             cache = _write(cache, layer, state.step, Memory(*new))
-            own = _layer(cache, layer)
-            return attention.decode_attention(q, _layer(prompts, layer), placement, own, state.step), cache
+            own, window = _layer(cache, layer), window_of(decoder.arch, layer)
+            return attention.decode_attention(q, _layer(prompts, layer), placement, own, state.step, window), cache
 
         positions = jnp.repeat(placement.ends + state.step, group, axis=1)
         inputs = state.previous.reshape(shards, -1)

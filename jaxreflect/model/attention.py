@@ -70,8 +70,18 @@ def unflatten(flat: jax.Array, tree: Tree) -> list[jax.Array]:
     return parts
 
 
+def _visible(queries: jax.Array, keys: jax.Array, window: jax.Array | None) -> jax.Array:
+    """Whether a query sees a key, from their positions."""
+    return (keys <= queries) if window is None else (keys <= queries) & (queries - keys < window)
+
+
 def tree_attention(
-    tree: Tree, placements: Sequence[Placement], queries: jax.Array, keys: jax.Array, values: jax.Array
+    tree: Tree,
+    placements: Sequence[Placement],
+    queries: jax.Array,
+    keys: jax.Array,
+    values: jax.Array,
+    window: jax.Array | None,
 ) -> tuple[jax.Array, Memory]:
     """Each sequence attends to its ancestors and causally to itself, never to its siblings.
 
@@ -88,27 +98,27 @@ def tree_attention(
         memories.append(memory)
         grouped = q.reshape(*k.shape[:4], -1, k.shape[-1])
         scores = jnp.einsum("bntkre,bnkse->bnktrs", grouped, memory.keys, preferred_element_type=jnp.float32)
-        visible = placement.key_positions[:, :, None, :] <= placement.positions[..., None]
+        visible = _visible(placement.positions[..., None], placement.key_positions[:, :, None], window)
         weights = jax.nn.softmax(jnp.where(visible[:, :, None, :, None], scores, _HIDDEN)).astype(v.dtype)
         outputs.append(jnp.einsum("bnktrs,bnkse->bntkre", weights, memory.values).reshape(q.shape))
     return flatten(outputs), memories[-1]
 
 
 def decode_attention(
-    queries: jax.Array, prompts: Memory, placement: Placement, own: Memory, step: jax.Array
+    queries: jax.Array, prompts: Memory, placement: Placement, own: Memory, step: jax.Array, window: jax.Array | None
 ) -> jax.Array:
     """One new token `[B, P * G, H, E]` of each sample attends to its prompt and to its own tokens.
 
     `prompts` is `[B, P, K, S, E]`, stored and read once for a whole group. `own` is `[B, P, K, G, T, E]`,
     written up to `step`.
     """
-    shards, count, kv_heads, group, length, head_size = own.keys.shape
+    shards, count, kv_heads, group, length, head_size = own.values.shape
     q = queries.reshape(shards, count, group, kv_heads, -1, head_size).swapaxes(2, 3)
     on_prompt = jnp.einsum("bpkgre,bpkse->bpkgrs", q, prompts.keys, preferred_element_type=jnp.float32)
     on_own = jnp.einsum("bpkgre,bpkgte->bpkgrt", q, own.keys, preferred_element_type=jnp.float32)
-    visible = placement.key_positions < _PADDING
+    visible = _visible(placement.ends[..., None] + step, placement.key_positions, window)
     on_prompt = jnp.where(visible[:, :, None, None, None], on_prompt, _HIDDEN)
-    on_own = jnp.where(jnp.arange(length) <= step, on_own, _HIDDEN)
+    on_own = jnp.where(_visible(step, jnp.arange(length), window), on_own, _HIDDEN)
     weights = jax.nn.softmax(jnp.concatenate([on_prompt, on_own], -1)).astype(q.dtype)
     mixed = jnp.einsum("bpkgrs,bpkse->bpkgre", weights[..., :-length], prompts.values)
     mixed += jnp.einsum("bpkgrt,bpkgte->bpkgre", weights[..., -length:], own.values)

@@ -5,7 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxreflect.errors import UserError, unknown
+from jaxreflect.model.lora import Lora
 from jaxreflect.model.rope import Rope, make_rope
+
+Config = Mapping[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,52 +21,152 @@ class Architecture:
     kv_heads: int
     head_size: int
     max_positions: int
-    rope: Rope
     norm_eps: float
     tied: bool
-    attention_bias: bool
-    mlp_bias: bool
+    activation: str
+    query_scale: float
+    rope: Rope
+    window: int | None  # How many tokens a windowed layer sees, the query's own included.
+    windowed: tuple[bool, ...]  # For each layer.
+    window_rope: Rope | None = None  # For the windowed layers, where theirs differs.
+    qkv_bias: bool = False
+    output_bias: bool = False
+    mlp_bias: bool = False
+    qk_norm: bool = False  # Normalise each query and key head.
+    post_norms: bool = False  # Normalise the output of attention and MLP, as well as their input.
+    norm_offset: float = 0.0  # Added to each norm's weight.
+    embedding_scale: float = 1.0
+    lora: Lora | None = None
 
 
+_QWEN = {"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096, "max_window_layers": 28}
+# What transformers assumes, for each family, where a config.json leaves a field out.
+_DEFAULTS: dict[str, Config] = {
+    "llama": {"max_position_embeddings": 2048},
+    "qwen2": _QWEN,
+    "qwen3": _QWEN | {"head_dim": 128},
+    "gemma3_text": {
+        "vocab_size": 262_208,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 4,
+        "head_dim": 256,
+        "max_position_embeddings": 131_072,
+        "tie_word_embeddings": True,
+        "hidden_activation": "gelu_pytorch_tanh",
+        "query_pre_attn_scalar": 256,
+        "sliding_window": 4096,
+        "sliding_window_pattern": 6,
+        "rope_theta": 1e6,
+        "rope_local_base_freq": 1e4,
+    },
+}
 # Fields that would change the maths, and the only values that the decoder implements.
 _ONLY: dict[str, tuple[Any, ...]] = {
-    "hidden_act": ("silu", "swish"),
+    "hidden_act": ("silu", "swish", "gelu_pytorch_tanh"),
+    "hidden_activation": ("silu", "swish", "gelu_pytorch_tanh"),
     "attention_dropout": (0,),
     "rope_interleaved": (False,),
     "partial_rotary_factor": (1,),
-    "sliding_window": (),
+    "use_bidirectional_attention": (False,),
+    "is_causal": (True,),
+    "attn_logit_softcapping": (),
+    "final_logit_softcapping": (),
+    "dual_chunk_attention_config": (),
+    "per_layer_config": ({},),
     "quantization_config": (),
     "auto_map": (),
 }
 
 
-def read_architecture(config: Mapping[str, Any]) -> Architecture:
+def read_architecture(config: Config) -> Architecture:
     """Implements or refuses each field of `config.json` that changes the maths."""
-    if config.get("model_type") != "llama":
-        raise unknown("architecture (model_type)", str(config.get("model_type")), ["llama"])
+    family = str(config.get("model_type"))
+    if family not in _DEFAULTS:
+        raise unknown("architecture (model_type)", family, _DEFAULTS)
     for field, allowed in _ONLY.items():
         if config.get(field) is not None and config[field] not in allowed:
             raise UserError(f"{field} = {config[field]!r} is not supported.")
+    for name in config.get("architectures") or ():
+        if not name.endswith("ForCausalLM"):
+            raise UserError(f"the architecture {name} is not a causal language model.")
     try:
-        heads = config["num_attention_heads"]
-        head_size = config.get("head_dim") or config["hidden_size"] // heads
-        max_positions = config.get("max_position_embeddings", 2048)
-        rope = {"rope_theta": config.get("rope_theta", 10_000)}
-        rope |= config.get("rope_scaling") or config.get("rope_parameters") or {}
-        return Architecture(
-            vocab_size=config["vocab_size"],
-            width=config["hidden_size"],
-            mlp_width=config["intermediate_size"],
-            layers=config["num_hidden_layers"],
-            heads=heads,
-            kv_heads=config.get("num_key_value_heads") or heads,
-            head_size=head_size,
-            max_positions=max_positions,
-            rope=make_rope(rope, head_size, max_positions),
-            norm_eps=config.get("rms_norm_eps", 1e-6),
-            tied=config.get("tie_word_embeddings", False),
-            attention_bias=config.get("attention_bias", False),
-            mlp_bias=config.get("mlp_bias", False),
-        )
+        return _read(family, {**_DEFAULTS[family], **config})
     except KeyError as error:
         raise UserError(f"config.json has no field {error}.") from None
+
+
+def _read(family: str, config: Config) -> Architecture:
+    heads, max_positions = config["num_attention_heads"], config["max_position_embeddings"]
+    head_size = config.get("head_dim") or config["hidden_size"] // heads
+    windowed, biased = _windowed(family, config), bool(config.get("attention_bias"))
+
+    def rope(layer_type: str, theta: float, scaling: Config | None) -> Rope:
+        given = config.get("rope_parameters") or {}
+        settings = given.get(layer_type, {}) if "full_attention" in given else given
+        return make_rope({"rope_theta": theta, **settings, **(scaling or {})}, head_size, max_positions)
+
+    arch = Architecture(
+        vocab_size=config["vocab_size"],
+        width=config["hidden_size"],
+        mlp_width=config["intermediate_size"],
+        layers=config["num_hidden_layers"],
+        heads=heads,
+        kv_heads=config.get("num_key_value_heads") or heads,
+        head_size=head_size,
+        max_positions=max_positions,
+        norm_eps=config.get("rms_norm_eps", 1e-6),
+        tied=config.get("tie_word_embeddings", False),
+        activation=config.get("hidden_act", "silu"),
+        query_scale=head_size**-0.5,
+        rope=rope("full_attention", config.get("rope_theta", 1e4), config.get("rope_scaling")),
+        window=config["sliding_window"] if any(windowed) else None,
+        windowed=windowed,
+        qkv_bias=biased,
+        output_bias=biased,
+        mlp_bias=bool(config.get("mlp_bias")),
+    )
+    if family == "qwen2":
+        return dataclasses.replace(arch, qkv_bias=True, output_bias=False)
+    if family == "qwen3":
+        return dataclasses.replace(arch, qk_norm=True)
+    if family == "gemma3_text":
+        return dataclasses.replace(
+            arch,
+            activation=config["hidden_activation"],
+            query_scale=config["query_pre_attn_scalar"] ** -0.5,
+            window_rope=rope("sliding_attention", config["rope_local_base_freq"], None),
+            qk_norm=True,
+            post_norms=True,
+            norm_offset=1.0,
+            embedding_scale=arch.width**0.5,
+        )
+    return arch
+
+
+def _windowed(family: str, config: Config) -> tuple[bool, ...]:
+    layers, kinds = range(config["num_hidden_layers"]), config.get("layer_types")
+    if kinds and (len(kinds) != len(layers) or set(kinds) - {"full_attention", "sliding_attention"}):
+        raise UserError("layer_types must say full_attention or sliding_attention for each layer.")
+    if family == "llama" and config.get("sliding_window") is not None:
+        raise UserError("sliding_window is not supported in a Llama model.")
+    has_window = config.get("sliding_window") is not None and (
+        family == "gemma3_text" or config.get("use_sliding_window")
+    )
+    if not has_window:
+        return (False,) * len(layers)
+    if kinds:
+        return tuple(kind == "sliding_attention" for kind in kinds)
+    if family == "gemma3_text":
+        return tuple((layer + 1) % config["sliding_window_pattern"] != 0 for layer in layers)
+    return tuple(layer >= config["max_window_layers"] for layer in layers)
+
+
+def text_part(config: Config) -> dict[str, Any]:
+    """The config of the language model inside a Gemma 3 that also has a vision tower."""
+    outer = {key: config[key] for key in ("eos_token_id", "quantization_config") if config.get(key) is not None}
+    return {
+        **config.get("text_config", {}),
+        **outer,
+        "model_type": "gemma3_text",
+        "architectures": ["Gemma3ForCausalLM"],
+    }

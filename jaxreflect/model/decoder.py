@@ -26,7 +26,7 @@ Params = dict[str, Any]
 # (queries [B, X, H, E], keys [B, X, K, E], values, cache, layer) -> (outputs [B, X, H, E], cache)
 Attend = Callable[[jax.Array, jax.Array, jax.Array, Any, Any], tuple[jax.Array, Any]]
 
-# The logical axes of each module's weight. A bias has the first of them.
+# The logical axes of each module's weight.
 _AXES = {
     "embed_tokens": ("vocab", "embed"),
     "lm_head": ("vocab", "embed"),
@@ -65,15 +65,20 @@ def project(x: jax.Array, weight: jax.Array, execution: Execution, dtype: Any = 
 
 
 class Linear(nn.Module):
+    arch: Architecture
+    execution: Execution
     features: int
     bias: bool
-    execution: Execution
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         y = project(x, self.param("weight", _INIT, (self.features, x.shape[-1])), self.execution)
         if self.bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(y.dtype)
+        if (lora := self.arch.lora) and self.name in lora.targets:
+            down = project(x, self.param("lora_a", _INIT, (lora.rank, x.shape[-1])), self.execution)
+            up = self.param("lora_b", nn.initializers.zeros, (self.features, lora.rank))
+            y += project(down * lora.scale, up, self.execution)
         return y
 
 
@@ -90,10 +95,10 @@ class Norm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        weight = self.param("weight", nn.initializers.ones, x.shape[-1:])
+        weight = self.param("weight", nn.initializers.constant(1 - self.arch.norm_offset), x.shape[-1:])
         exact = x.astype(jnp.float32)
         exact *= jax.lax.rsqrt(jnp.mean(exact**2, -1, keepdims=True) + self.arch.norm_eps)
-        return (exact * weight).astype(x.dtype)
+        return (exact * (weight + self.arch.norm_offset)).astype(x.dtype)
 
 
 class Attention(nn.Module):
@@ -102,17 +107,17 @@ class Attention(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, rope: jax.Array, attend: Attend, cache: Any, layer: Any) -> tuple[jax.Array, Any]:
-        arch = self.arch
+        arch, linear = self.arch, functools.partial(Linear, self.arch, self.execution)
 
         def heads(name: str, count: int) -> jax.Array:
-            linear = Linear(count * arch.head_size, arch.attention_bias, self.execution, name=name)
-            return linear(x).reshape(*x.shape[:-1], count, arch.head_size)
+            return linear(count * arch.head_size, arch.qkv_bias, name=name)(x).reshape(*x.shape[:-1], count, -1)
 
-        queries = rotate(heads("q_proj", arch.heads), rope) * arch.head_size**-0.5
-        keys = rotate(heads("k_proj", arch.kv_heads), rope)
+        queries, keys = heads("q_proj", arch.heads), heads("k_proj", arch.kv_heads)
+        if arch.qk_norm:
+            queries, keys = Norm(arch, name="q_norm")(queries), Norm(arch, name="k_norm")(keys)
+        queries, keys = rotate(queries, rope) * arch.query_scale, rotate(keys, rope)
         mixed, cache = attend(queries, keys, heads("v_proj", arch.kv_heads), cache, layer)
-        output = Linear(arch.width, arch.attention_bias, self.execution, name="o_proj")
-        return output(mixed.reshape(*x.shape[:-1], -1)), cache
+        return linear(arch.width, arch.output_bias, name="o_proj")(mixed.reshape(*x.shape[:-1], -1)), cache
 
 
 class Mlp(nn.Module):
@@ -121,9 +126,10 @@ class Mlp(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        linear = functools.partial(Linear, bias=self.arch.mlp_bias, execution=self.execution)
-        gate = jax.nn.silu(linear(self.arch.mlp_width, name="gate_proj")(x))
-        return linear(self.arch.width, name="down_proj")(gate * linear(self.arch.mlp_width, name="up_proj")(x))
+        arch, linear = self.arch, functools.partial(Linear, self.arch, self.execution, bias=self.arch.mlp_bias)
+        activation = jax.nn.gelu if arch.activation == "gelu_pytorch_tanh" else jax.nn.silu
+        gate = activation(linear(arch.mlp_width, name="gate_proj")(x))
+        return linear(arch.width, name="down_proj")(gate * linear(arch.mlp_width, name="up_proj")(x))
 
 
 class Block(nn.Module):
@@ -132,14 +138,25 @@ class Block(nn.Module):
     attend: Attend
 
     @nn.compact
-    def __call__(self, carry: tuple[jax.Array, Any], layer: Any, rope: jax.Array) -> tuple[tuple[jax.Array, Any], None]:
-        x, cache = carry
+    def __call__(
+        self, carry: tuple[jax.Array, Any], layer: Any, ropes: tuple[jax.Array, ...]
+    ) -> tuple[tuple[jax.Array, Any], None]:
+        arch, (x, cache) = self.arch, carry
         if self.execution.activations is not None:
             x = jax.lax.with_sharding_constraint(x, self.execution.activations)
-        attention = Attention(self.arch, self.execution, name="self_attn")
-        mixed, cache = attention(Norm(self.arch, name="input_layernorm")(x), rope, self.attend, cache, layer)
-        x += mixed
-        x += Mlp(self.arch, self.execution, name="mlp")(Norm(self.arch, name="post_attention_layernorm")(x))
+        rope = jnp.where(jnp.asarray(arch.windowed)[layer], ropes[1], ropes[0]) if arch.window_rope else ropes[0]
+
+        def norm(name: str, value: jax.Array) -> jax.Array:
+            return Norm(arch, name=f"{name}_layernorm")(value)
+
+        attention, mlp = Attention(arch, self.execution, name="self_attn"), Mlp(arch, self.execution, name="mlp")
+        mixed, cache = attention(norm("input", x), rope, self.attend, cache, layer)
+        if arch.post_norms:
+            x += norm("post_attention", mixed)
+            x += norm("post_feedforward", mlp(norm("pre_feedforward", x)))
+        else:
+            x += mixed
+            x += mlp(norm("post_attention", x))
         return (x, cache), None
 
 
@@ -156,11 +173,12 @@ class Decoder(nn.Module):
         arch, execution = self.arch, self.execution
         if self.is_initializing() and not arch.tied:
             Table(arch, name="lm_head")()  # Only `logits` uses it.
-        carry = (Table(arch, name="embed_tokens")()[tokens].astype(execution.dtype), cache)
-        rope = arch.rope.table(positions)
+        embedded = Table(arch, name="embed_tokens")()[tokens] * arch.embedding_scale
+        carry = (embedded.astype(execution.dtype), cache)
+        ropes = tuple(rope.table(positions) for rope in (arch.rope, arch.window_rope) if rope)
         if execution.unrolled:
             for layer in range(arch.layers):
-                carry, _ = Block(arch, execution, attend, name=f"layers_{layer}")(carry, layer, rope)
+                carry, _ = Block(arch, execution, attend, name=f"layers_{layer}")(carry, layer, ropes)
         else:
             stack = nn.scan(
                 nn.remat(Block, prevent_cse=False) if execution.remat else Block,
@@ -168,8 +186,15 @@ class Decoder(nn.Module):
                 split_rngs={"params": True},
                 in_axes=(0, nn.broadcast),
             )
-            carry, _ = stack(arch, execution, attend, name="layers")(carry, jnp.arange(arch.layers), rope)
+            carry, _ = stack(arch, execution, attend, name="layers")(carry, jnp.arange(arch.layers), ropes)
         return Norm(arch, name="norm")(carry[0]), carry[1]
+
+
+def window_of(arch: Architecture, layer: Any) -> jax.Array | None:
+    """How many tokens `layer` sees, or None if no layer of this model has a window."""
+    if arch.window is None:
+        return None
+    return jnp.where(jnp.asarray(arch.windowed)[layer], arch.window, jnp.iinfo(jnp.int32).max)
 
 
 def output_matrix(params: Params) -> jax.Array:
@@ -204,4 +229,5 @@ def param_shapes(arch: Architecture) -> Params:
 def logical_axes(path: tuple[str, ...]) -> tuple[str | None, ...]:
     """Names each axis of the parameter at `path`. None marks an axis that is never split."""
     axes = _AXES.get(path[-2], (None,))
-    return (None,) * (path[0] == "layers") + (axes[:1] if path[-1] == "bias" else axes)
+    own = {"weight": axes, "bias": axes[:1], "lora_a": (None, axes[-1]), "lora_b": (axes[0], None)}
+    return (None,) * (path[0] == "layers") + own[path[-1]]

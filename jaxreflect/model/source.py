@@ -9,11 +9,11 @@ from typing import Any
 
 from jaxreflect.errors import UserError
 from jaxreflect.model import hub, tiny
-from jaxreflect.model.config import Architecture, read_architecture
+from jaxreflect.model.config import Architecture, read_architecture, text_part
 from jaxreflect.model.decoder import Params
 from jaxreflect.model.tokenizer import Tokenizer
 from jaxreflect.model.vocabulary import JsonVocabulary, SentencePieceVocabulary, Vocabulary
-from jaxreflect.model.weights import open_tensors, read_params
+from jaxreflect.model.weights import open_tensors, read_params, text_tensors
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +25,8 @@ SMALL_FILES = (
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
+    "chat_template.json",
+    "added_tokens.json",
 )
 _WEIGHT_FILES = ("model*.safetensors", "model.safetensors.index.json")
 
@@ -52,6 +54,7 @@ class Source:
         if not stop_ids:
             raise UserError(f"Model {self.name!r} names no stop token. Set eos_token_id in its config.json.")
         template = self.files.get("chat_template.jinja", b"").decode() or settings.get("chat_template")
+        template = template or _json(self.files, "chat_template.json").get("chat_template")
         if isinstance(template, list):
             template = {entry["name"]: entry["template"] for entry in template}.get("default")
         return Tokenizer(vocabulary, stop_ids, template if chat else None, special | dict(template_options or {}))
@@ -84,6 +87,9 @@ def open_model(name: str) -> Source:
         files = {file: (folder / file).read_bytes() for file in SMALL_FILES if (folder / file).is_file()}
     if "config.json" not in files:
         raise UserError(f"{name!r} is not a model: it has no config.json.")
+    with_vision = _json(files, "config.json").get("model_type") == "gemma3"
+    if with_vision:
+        files["config.json"] = json.dumps(text_part(_json(files, "config.json")), indent=2).encode()
     try:
         arch = read_architecture(_json(files, "config.json"))
     except UserError as error:
@@ -92,6 +98,6 @@ def open_model(name: str) -> Source:
     def load(shardings: Params) -> Params:
         logger.info("Loading the weights of %s", name)
         tensors = tiny.random_tensors(arch) if built_in else open_tensors(hub.fetch(name, _WEIGHT_FILES))
-        return read_params(tensors, arch, shardings)
+        return read_params(text_tensors(tensors) if with_vision else tensors, arch, shardings)
 
     return Source(name, files, arch, load)

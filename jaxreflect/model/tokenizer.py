@@ -3,6 +3,7 @@
 import datetime
 import functools
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -17,6 +18,13 @@ Messages = Sequence[Mapping[str, Any]]
 
 _REPLY = "JAXREFLECTREPLY"  # Stands for a sampled reply while the template is rendered around it.
 _TODAY = datetime.date(2024, 7, 26)  # Templates may print the date. A fixed one keeps runs repeatable.
+# `{% generation %}` marks the assistant's text for transformers, and does not change what is rendered.
+_GENERATION = re.compile(r"(?:(?<={% )|(?<={%- ))(end)?generation(?=\s*-?%})")
+_TOOLS = """You can call these functions:
+{}
+Reply with only the call, as {{"name": "...", "arguments": {{...}}}}.
+
+"""
 
 
 def _refuse(message: str) -> NoReturn:
@@ -31,7 +39,7 @@ def _compile(source: str) -> jinja2.Template:
     environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
     environment.globals.update(raise_exception=_refuse, strftime_now=_TODAY.strftime)
     try:
-        return environment.from_string(source)
+        return environment.from_string(_GENERATION.sub(lambda tag: "endif" if tag[1] else "if true", source))
     except jinja2.TemplateSyntaxError as error:
         raise UserError(f"The chat template is broken at line {error.lineno}: {error}") from None
 
@@ -55,20 +63,30 @@ class Tokenizer:
         kept = [int(i) for i in ids if special or i not in self.stop_ids]
         return self.vocabulary.decode(kept, special=special)
 
-    def render(self, messages: Messages, **variables: Any) -> str:
+    def render(self, messages: Messages, tools: Messages = ()) -> str:
         """The text of a conversation, up to where the assistant's reply begins."""
+        schemas = [{"type": "function", "function": tool} for tool in tools] or None
+        text = self._render(messages, schemas)
+        if tools and text == self._render(messages, None):  # The template knows nothing of tools.
+            first = next((index for index, message in enumerate(messages) if message["role"] == "user"), 0)
+            listed = _TOOLS.format("\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools))
+            told = {**messages[first], "content": listed + messages[first]["content"]}
+            return self._render([*messages[:first], told, *messages[first + 1 :]], None)
+        return text
+
+    def _render(self, messages: Messages, tools: Messages | None) -> str:
         if self._template is None:
             return "\n\n".join(message["content"] for message in messages)
-        defaults = {"add_generation_prompt": True, "tools": None, "documents": None}
+        variables = {"add_generation_prompt": True, "documents": None, "tools": tools, **self._variables}
         try:
-            return self._template.render(defaults | {**self._variables, **variables}, messages=messages)
+            return self._template.render(variables, messages=messages)
         except (jinja2.TemplateError, TypeError) as error:
             raise UserError(f"The model's chat template refuses this conversation: {error}") from None
 
-    def chat(self, messages: Messages, **variables: Any) -> Tokens:
-        """The context in which the assistant replies to `messages`."""
+    def chat(self, messages: Messages, tools: Messages = ()) -> Tokens:
+        """The context in which the assistant replies to `messages`, with `tools` to call."""
         # A template writes its own beginning-of-text token.
-        return tuple(self.vocabulary.encode(self.render(messages, **variables), framed=self._template is None))
+        return tuple(self.vocabulary.encode(self.render(messages, tools), framed=self._template is None))
 
     def reply(self, text: str) -> Tokens:
         """`text` as the model would write it in its turn, with the token that ends the turn."""

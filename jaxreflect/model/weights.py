@@ -1,4 +1,4 @@
-"""Reads safetensors into the decoder's parameter tree, one shard at a time."""
+"""Safetensors files to the decoder's parameter tree and back, a part at a time."""
 
 import json
 from collections.abc import Mapping
@@ -7,13 +7,15 @@ from typing import Any
 
 import jax
 import numpy as np
-import safetensors
+import safetensors.numpy
 
 from jaxreflect.errors import UserError
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.decoder import Params, param_shapes
 
 Tensors = Mapping[str, Any]  # By checkpoint name; each has a `shape` and can be sliced.
+
+_FILE_BYTES = 2**31
 
 
 class _Stored:
@@ -44,6 +46,12 @@ def open_tensors(folder: Path) -> Tensors:
     except (safetensors.SafetensorError, ValueError, KeyError) as error:
         raise UserError(f"The weights in {folder} are damaged ({file.name}: {error}). Copy them again.") from None
     return tensors
+
+
+def text_tensors(tensors: Tensors) -> Tensors:
+    """The language model's tensors among those of a model with a vision tower, under their usual names."""
+    text = {name: tensor for name, tensor in tensors.items() if "language_model." in name or "lm_head." in name}
+    return {name.replace("language_model.", "", 1): tensor for name, tensor in text.items()}
 
 
 def tensor_names(path: tuple[Any, ...], arch: Architecture) -> list[str]:
@@ -86,3 +94,33 @@ def read_params(tensors: Tensors, arch: Architecture, shardings: Params) -> Para
         return jax.make_array_from_callback(leaf.shape, sharding, shard)
 
     return jax.tree.map_with_path(read, param_shapes(arch), shardings)
+
+
+def lossless_dtype(params: Params) -> str:
+    """bfloat16 if that holds the parameters exactly, as it does those of most published models."""
+    exact = all((leaf.astype("bfloat16") == leaf).all() for leaf in jax.tree.leaves(params))
+    return "bfloat16" if exact else "float32"
+
+
+def write_tensors(folder: Path, params: Params, arch: Architecture, dtype: str, file_bytes: int = _FILE_BYTES) -> None:
+    """Writes plain parameters as transformers does. The host holds one file's tensors at a time."""
+    files: list[dict[str, tuple[jax.Array, Any]]] = [{}]
+    sizes = [0]
+    for path, leaf in jax.tree.leaves_with_path(params):
+        names = tensor_names(path, arch)
+        size = leaf.size // len(names) * np.dtype(dtype).itemsize
+        for layer, name in enumerate(names):
+            if files[-1] and sizes[-1] + size > file_bytes:
+                files.append({})
+                sizes.append(0)
+            files[-1][name] = leaf, layer if path[0].key == "layers" else ...
+            sizes[-1] += size
+    places: dict[str, str] = {}
+    for number, parts in enumerate(files, 1):
+        file = f"model-{number:05}-of-{len(files):05}.safetensors" if len(files) > 1 else "model.safetensors"
+        tensors = {name: np.asarray(leaf[index]).astype(dtype) for name, (leaf, index) in parts.items()}
+        (folder / file).write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
+        places |= dict.fromkeys(tensors, file)
+    if len(files) > 1:
+        index = {"metadata": {"total_size": sum(sizes)}, "weight_map": places}
+        (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))

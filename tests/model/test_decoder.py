@@ -1,23 +1,22 @@
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
 
 from jaxreflect import UserError
-from jaxreflect.engine.mesh import make_mesh, param_shardings
+from jaxreflect.engine import inference
+from jaxreflect.engine.mesh import make_mesh
+from jaxreflect.engine.programs import EngineConfig, programs
+from jaxreflect.engine.sampler import Sampling
 from jaxreflect.model.config import read_architecture
-from jaxreflect.model.source import open_model
 from tests import dense
 from tests.helpers import ONE_DEVICE, REFERENCES, all_logits
+from tests.helpers import load_checkpoint as load
 
 CHECKPOINTS = sorted(file.parent.name for file in REFERENCES.glob("*/expected.npz"))
-
-
-def load(folder):
-    source = open_model(str(folder))
-    return source.arch, source.load(param_shardings(make_mesh(ONE_DEVICE, source.arch), source.arch))
 
 
 @pytest.mark.parametrize("name", CHECKPOINTS)
@@ -45,6 +44,26 @@ def test_the_older_spelling_of_rope_scaling_means_the_same():
     assert read_architecture(old) == read_architecture(new)
 
 
+def test_the_older_spelling_of_gemmas_layers_means_the_same():
+    new = json.loads((REFERENCES / "gemma3" / "config.json").read_text())
+    old = {key: value for key, value in new.items() if key not in ("layer_types", "rope_parameters")}
+    old |= {"sliding_window_pattern": 2, "rope_theta": 900.0, "rope_local_base_freq": 50.0}
+    assert read_architecture(old | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}}) == read_architecture(new)
+
+
+def test_a_window_holds_in_the_sampler_and_behind_a_shared_prefix():
+    arch, params = load(REFERENCES / "gemma3")
+    own = programs(arch, make_mesh(ONE_DEVICE, arch), EngineConfig())
+    contexts = [(*range(3, 23), 5), (*range(3, 23), 6, 7, 8, 9)]
+    groups = inference.sample(own, params, contexts, 1, Sampling(20, min_new_tokens=20), (1,), (0,))
+    tokens = [group[0].tokens for group in groups]
+    scores = inference.score(own, params, contexts, tokens)
+    for context, [completion], scored in zip(contexts, groups, scores, strict=True):
+        plain = jax.nn.log_softmax(all_logits(arch, params, (*context, *completion.tokens))[len(context) - 1 : -1])
+        expected = np.asarray(plain)[np.arange(20), completion.tokens]
+        np.testing.assert_allclose([completion.logprobs, scored], [expected, expected], atol=1e-4)
+
+
 @pytest.fixture
 def folder(tmp_path):
     return shutil.copytree(REFERENCES / "llama_linear", tmp_path / "model")
@@ -58,6 +77,9 @@ def folder(tmp_path):
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
         ({"rope_interleaved": True}, "rope_interleaved"),
         ({"sliding_window": 16}, "sliding_window"),
+        ({"model_type": "gemma3_text", "final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        ({"model_type": "qwen3", "layer_types": ["linear_attention"] * 2}, "layer_types"),
+        ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"hidden_act": "relu"}, "hidden_act"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"num_hidden_layers": 3}, "lacks the tensor model.layers.2"),

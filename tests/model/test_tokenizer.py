@@ -69,3 +69,31 @@ def test_message_text_is_not_a_template():
 def test_a_template_that_refuses_or_leaves_its_sandbox_gives_a_message(template, cause):
     with pytest.raises(UserError, match=cause):
         with_template(template).chat(user("a"))
+
+
+# Like Qwen3's: earlier reasoning is dropped, and with thinking off an empty block is written for the model.
+THINKING = (
+    "{% for m in messages %}<|{{ m.role }}|>{{ m.content.split('</think>')[-1] }}<|end|>{% endfor %}"
+    "<|assistant|>{% if enable_thinking is false %}<think></think>{% endif %}"
+)
+
+
+@pytest.mark.parametrize(
+    ("thinking", "opening", "reply"), [(True, "", "<think>Hm</think>4"), (False, "<think></think>", "4")]
+)
+def test_a_second_turn_keeps_the_first_as_it_was_sampled(thinking, opening, reply):
+    tokenizer = with_template(THINKING, enable_thinking=thinking)
+    second = tokenizer.next_turn(tokenizer.chat(user("a")), tokenizer.reply(reply), "b")
+    expected = f"<|user|>a<|end|><|assistant|>{opening}{reply}<|end|><|user|>b<|end|><|assistant|>{opening}"
+    assert tokenizer.decode(second, special=True) == expected
+
+
+def test_tools_go_through_the_template_or_else_into_the_question():
+    tools = [{"name": "add", "description": "é<"}]
+    knowing = with_template("{% if tools %}{{ tools[0] | tojson }}{% endif %}{{ messages[0].content }}")
+    assert knowing.render(user("a"), tools) == '{"type": "function", "function": {"name": "add", "description": "é<"}}a'
+    assert '{"name": "add", "description": "é<"}' in open_model("tiny").tokenizer().render(user("a"), tools)
+
+
+def test_generation_tags_change_nothing():
+    assert with_template("a {%- generation %}b{% endgeneration -%} c").render(user("?")) == "abc"

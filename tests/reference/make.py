@@ -1,10 +1,8 @@
 """Writes the reference outputs that the tests compare with. It needs transformers, and not jaxreflect.
 
-make references                 remakes tests/reference/data
-make.py --model ID --out FILE   records a real model, for `make test-parity`
+`make references` remakes tests/reference/data. For real models, see peer.py.
 """
 
-import argparse
 import io
 import json
 import shutil
@@ -36,6 +34,24 @@ def rope(kind, **settings):
     return {"rope_parameters": {"rope_type": kind, "rope_theta": 500.0, **settings}}
 
 
+GEMMA = {
+    "num_hidden_layers": 3,
+    "sliding_window": 12,
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+    "query_pre_attn_scalar": 5,
+    "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "rope_theta": 900.0, "factor": 8.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+    },
+}
+VISION = {
+    "hidden_size": 4,
+    "intermediate_size": 4,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "image_size": 2,
+    "patch_size": 2,
+}
 MODELS = {
     "llama_tied": ("llama", {"tie_word_embeddings": True}),
     "llama_biased": ("llama", {"attention_bias": True, "mlp_bias": True, "num_key_value_heads": 4}),
@@ -43,6 +59,11 @@ MODELS = {
     "llama_dynamic": ("llama", rope("dynamic", factor=4.0)),
     "llama_yarn": ("llama", rope("yarn", factor=4.0, **ORIGINAL)),
     "llama_3": ("llama", rope("llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, **ORIGINAL)),
+    "qwen2": ("qwen2", {"tie_word_embeddings": True}),
+    "qwen2_window": ("qwen2", {"use_sliding_window": True, "sliding_window": 12, "max_window_layers": 1}),
+    "qwen3": ("qwen3", rope("yarn", factor=4.0, **ORIGINAL)),
+    "gemma3": ("gemma3_text", GEMMA),
+    "gemma3_with_vision": ("gemma3", {"text_config": SHAPE | GEMMA, "vision_config": VISION, "mm_tokens_per_image": 1}),
 }
 SHARDED, BFLOAT16 = "llama_3", "llama_tied"
 
@@ -65,7 +86,7 @@ TEMPLATE = """{{ bos_token }}{% for message in messages %}
 
 def write_model(name, model_type, changes):
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(model_type, **(SHAPE | changes))
+    config = transformers.AutoConfig.for_model(model_type, **(changes if "text_config" in changes else SHAPE | changes))
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     with torch.no_grad():
         for parameter in model.parameters():  # Norms and biases too, which start as constants.
@@ -74,7 +95,7 @@ def write_model(name, model_type, changes):
     model.to(torch.bfloat16 if name == BFLOAT16 else torch.float32)
     model.save_pretrained(folder, max_shard_size="16KB" if name == SHARDED else "1GB")
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    tokens = torch.randint(3, config.vocab_size, (1, LENGTH))
+    tokens = torch.randint(3, SHAPE["vocab_size"], (1, LENGTH))
     with torch.no_grad():
         logits = model(tokens).logits[0].numpy()
     positions = np.arange(LENGTH)[::-EVERY]
@@ -117,29 +138,7 @@ def write_tokenizer(name, settings):
     (folder / "expected.json").write_text(json.dumps(outputs))
 
 
-def record(name, out):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    outputs = tokenizer_outputs(tokenizer)
-    replies = [
-        model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=32)[0, len(ids) :].tolist()
-        for ids in outputs["chat_ids"]
-    ]
-    tokens = tokenizer("\n".join(TEXTS * 8))["input_ids"]
-    with torch.no_grad():
-        logits = model(torch.tensor([tokens])).logits[0].numpy()
-    outputs |= {"replies": replies, "reply_texts": tokenizer.batch_decode(replies, skip_special_tokens=True)}
-    np.savez(out, tokens=tokens, logits=logits, outputs=json.dumps(outputs))
-
-
 def main():
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--model")
-    parser.add_argument("--out")
-    arguments = parser.parse_args()
-    if arguments.model:
-        record(arguments.model, arguments.out)
-        return
     shutil.rmtree(DATA, ignore_errors=True)
     DATA.mkdir()
     for name, (model_type, changes) in MODELS.items():

@@ -1,0 +1,61 @@
+"""Asks transformers for what `make test-parity` compares with: peer.py FUNCTION REQUEST.json ANSWER.pickle"""
+
+import json
+import pickle
+import sys
+from pathlib import Path
+
+import make
+import torch
+import transformers
+import trl
+
+
+def model_outputs(name, chats=make.CHATS, new_tokens=32):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    chat_ids = [tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"] for chat in chats]
+    replies = [
+        model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=new_tokens)[0, len(ids) :].tolist()
+        for ids in chat_ids
+    ]
+    tokens = tokenizer("\n".join(make.TEXTS * 8))["input_ids"]
+    return make.tokenizer_outputs(tokenizer) | {
+        "chats": chats,
+        "chat_ids": chat_ids,
+        "replies": replies,
+        "reply_texts": tokenizer.batch_decode(replies, skip_special_tokens=True),
+        "tokens": tokens,
+        "logits": logits([name], tokens)[0],
+    }
+
+
+def logits(names, tokens):
+    """Each model is loaded with no options but its precision, and must use exactly the tensors that it has."""
+    found = []
+    for name in names:
+        load = transformers.AutoModelForCausalLM.from_pretrained
+        model, report = load(name, dtype=torch.float32, output_loading_info=True)
+        assert not any(report.values()), report
+        with torch.no_grad():
+            found.append(model(torch.tensor([tokens])).logits[0].numpy())
+    return found
+
+
+def rendered(names, cases):
+    """The published chat templates that TRL carries, and their text for each case."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(make.DATA / "tokenizer_json")
+    found = []
+    for name in names:
+        template = (Path(trl.__file__).parent / "chat_templates" / f"{name}.jinja").read_text()
+        shared = {"chat_template": template, "tokenize": False, "add_generation_prompt": True}
+        texts = [
+            tokenizer.apply_chat_template(messages, tools, **shared, **options) for messages, tools, options in cases
+        ]
+        found.append((template, texts))
+    return found
+
+
+if __name__ == "__main__":
+    function, request, answer = sys.argv[1:]
+    Path(answer).write_bytes(pickle.dumps(globals()[function](**json.loads(Path(request).read_text()))))
