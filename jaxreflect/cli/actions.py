@@ -1,0 +1,83 @@
+"""What each command does and prints. Each imports what it needs, so that `--help` does not wait for JAX."""
+
+import json
+import sys
+from argparse import Namespace
+
+
+def train(arguments: Namespace) -> None:
+    from jaxreflect.run import config, loop
+
+    print(loop.train(config.load_config(arguments.config, arguments.overrides), arguments.workdir))
+
+
+def generate(arguments: Namespace) -> None:
+    from jaxreflect.run import commands
+
+    reply = commands.generate(arguments.model, arguments.prompt, arguments.overrides)
+    if sys.stdout.isatty():  # A model's control characters must not drive the terminal.
+        reply = "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in reply)
+    print(reply)
+
+
+def evaluate(arguments: Namespace) -> None:
+    from jaxreflect.run import commands
+
+    result = commands.evaluate(arguments.model, arguments.data, arguments.overrides, arguments.replies)
+    if arguments.json:
+        print(json.dumps(result))
+        return
+    sampling = "{samples} at temperature {temperature:g}" if result["temperature"] else "{samples}, greedy"
+    lines = {
+        "problems": "{problems}, graded by {verifier}",
+        "samples": sampling,
+        "accuracy": "{accuracy:.1%} (95% interval {accuracy_low:.1%} to {accuracy_high:.1%})",
+        **{key: f"{{{key}:.1%}}" for key in result if key.startswith("pass@")},
+        "majority": "{majority:.1%}",
+        "length": "{length:.1f} tokens on average, {longest:.0f} at most",
+        "cut off": "{cut_off:.1%} at {max_new_tokens} tokens",
+        "unscored": "{unscored:.1%}",
+    }
+    for name, line in lines.items():
+        print(f"{name:<10}{line.format_map(result)}")
+
+
+def data(arguments: Namespace) -> None:
+    from jaxreflect.tasks.data import Columns, load_problems, problem_record
+
+    columns = {key.removeprefix("data.columns."): name for key, name in arguments.overrides.items()}
+    for problem in load_problems(arguments.data, "train", Columns(**columns)):
+        print(json.dumps(problem_record(problem)))
+
+
+def grade(arguments: Namespace) -> None:
+    from jaxreflect.run import commands
+
+    for record in commands.grade(arguments.file, arguments.response_column, arguments.overrides):
+        print(json.dumps(record))
+
+
+def export(arguments: Namespace) -> None:
+    from jaxreflect.run.export import export
+
+    print(export(arguments.workdir, arguments.out, arguments.dtype))
+
+
+def methods(arguments: Namespace) -> None:
+    from jaxreflect.methods.registry import METHODS, find_method
+    from jaxreflect.options import describe
+
+    chosen = {arguments.name: find_method(arguments.name)} if arguments.name else METHODS
+    entries = [
+        {"name": name, "summary": (cls.__doc__ or "").partition("\n")[0], "paper": cls.paper}
+        for name, cls in chosen.items()
+    ]
+    options = [describe(cls, "method.") for cls in chosen.values()]
+    if arguments.json:
+        print(json.dumps([entry | {"options": own} for entry, own in zip(entries, options, strict=True)], indent=2))
+        return
+    for entry in entries:
+        paper = f" ({entry['paper']})" if entry["paper"] else ""
+        print(f"{entry['name']:<{max(map(len, chosen))}}  {entry['summary']}{paper}")
+    for key, option in options[0].items() if arguments.name else ():
+        print(f"\n  {key} = {option['default']!r}\n      {option['doc']}")

@@ -1,0 +1,117 @@
+"""The commands and their flags."""
+
+import argparse
+from collections.abc import Callable, Mapping, Sequence
+
+from jaxreflect.cli import actions
+from jaxreflect.errors import UserError
+
+_MODEL = "a hub id, a model folder or a run directory"
+_DATA = "a file, a built-in task, gym:NAME or tfds:NAME"
+
+# Flags that stand for a config key, which checks their value.
+_COLUMNS = {
+    f"--{name}-column": (f"data.columns.{name}", f"the column that holds the {name}")
+    for name in ("prompt", "answer", "solution")
+}
+_VERIFIER = {"--verifier": ("verifier", "a name or file.py:function; default: what suits the data")}
+_PROMPTING = {
+    "--max-new-tokens": ("rollout.max_new_tokens", "default: 256, or that of the run"),
+    "--system": ("data.system", "a system message"),
+    "--seed": ("seed", "default: 0"),
+}
+_RUNNING = ("model.", "engine.", "mesh.")
+
+
+def _sampling(section: str, default: str) -> dict[str, tuple[str, str]]:
+    return {
+        "--temperature": (f"{section}.temperature", f"0 is greedy; default: {default}"),
+        "--top-k": (f"{section}.top_k", "default: 0, which keeps all tokens"),
+        "--top-p": (f"{section}.top_p", "default: 1"),
+    }
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("jaxreflect", description="Language models that learn from their own attempts.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(
+        name: str,
+        action: Callable[[argparse.Namespace], None],
+        summary: str,
+        flags: Mapping[str, tuple[str, str]] | None = None,
+        sections: tuple[str, ...] = (),
+    ) -> argparse.ArgumentParser:
+        """`sections` are the beginnings of the keys that `--config.KEY` may set."""
+        keys = ", ".join(f"{section}*" for section in sections if section) or "any key"
+        epilog = f"--config.KEY=VALUE sets {keys}." if sections else None
+        own = commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+        own.set_defaults(run=action, sections=sections)
+        for flag, (key, text) in (flags or {}).items():
+            own.add_argument(flag, dest=f"config.{key}", metavar="VALUE", default=argparse.SUPPRESS, help=text)
+        return own
+
+    train = command("train", actions.train, "Train a model. The same command again resumes.", sections=("",))
+    train.add_argument("--config", required=True, help="a shipped config or a Python file; C:METHOD picks the method")
+    train.add_argument("--workdir", required=True, help="the run directory")
+
+    flags = _PROMPTING | _sampling("rollout", "0")
+    generate = command("generate", actions.generate, "Print a model's reply to a prompt.", flags, _RUNNING)
+    generate.add_argument("--model", required=True, help=_MODEL)
+    generate.add_argument("--prompt", required=True)
+
+    flags = {"--samples": ("eval.samples", "replies to each problem; default: 1")}
+    flags |= {"--problems": ("eval.problems", "take this many, always the same ones; default: all")}
+    flags |= _VERIFIER | _PROMPTING | _sampling("eval", "0 for one sample, else 1") | _COLUMNS
+    sections = (*_RUNNING, "grading.", "rollout.cut_off")
+    evaluate = command("eval", actions.evaluate, "Measure a model's accuracy on a set of problems.", flags, sections)
+    evaluate.add_argument("--model", required=True, help=_MODEL)
+    evaluate.add_argument("--data", required=True, help=_DATA)
+    evaluate.add_argument("--replies", metavar="FILE", help="write each reply to this new JSON-lines file")
+    evaluate.add_argument("--json", action="store_true")
+
+    command("data", actions.data, "Print the problems as they are read.", _COLUMNS).add_argument("data", help=_DATA)
+
+    sections = ("grading.", "engine.", "mesh.")
+    grade = command("grade", actions.grade, "Grade each row's response.", _VERIFIER | _COLUMNS, sections)
+    grade.add_argument("file")
+    grade.add_argument("--response-column", default="response", metavar="VALUE", help="default: %(default)s")
+
+    export = command("export", actions.export, "Write a run's model as a Hugging Face folder.")
+    export.add_argument("workdir", help="the run directory")
+    export.add_argument("out", help="a new or empty folder")
+    export.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32", help="default: %(default)s")
+
+    methods = command("methods", actions.methods, "List the methods, or the options of one.")
+    methods.add_argument("name", nargs="?")
+    methods.add_argument("--json", action="store_true")
+    return parser
+
+
+def _split_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    others, overrides = [], {}
+    remaining = iter(words)
+    for word in remaining:
+        if not word.startswith("--config."):
+            others.append(word)
+            continue
+        key, equals, given = word.removeprefix("--config.").partition("=")
+        value = given if equals else next(remaining, None)
+        if value is None or (not equals and value.startswith("--")):
+            raise UserError(f"{word} needs a value, as in {word}=VALUE.")
+        overrides[key] = value
+    return others, overrides
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    """The arguments, with `run` to carry them out and `overrides` for all the config keys that they set."""
+    others, overrides = _split_overrides(words)
+    arguments = _parser().parse_args(others)
+    for key in overrides:
+        if not key.startswith(arguments.sections):
+            raise UserError(
+                f"{arguments.command} does not use the key {key}. See jaxreflect {arguments.command} --help."
+            )
+    flagged = {name.removeprefix("config."): value for name, value in vars(arguments).items() if "." in name}
+    arguments.overrides = overrides | flagged
+    return arguments
