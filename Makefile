@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 export TPU_SKIP_MDS_QUERY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: quickstart smoke test lint format keys test-parity test-tpu test-install references benchmark quickstart-table
+.PHONY: quickstart smoke test lint format keys test-slow test-parity test-tpu test-install references benchmark quickstart-table
 
 quickstart smoke: $(VENV)/.installed
 	$(BIN)/jaxreflect train --config $@ --workdir runs/$@$(if $(SEED),-$(SEED) --config.seed=$(SEED))
@@ -29,8 +29,11 @@ format: $(VENV)/.installed-dev
 keys: $(VENV)/.installed-dev
 	WRITE_KEYS=1 $(BIN)/pytest tests/test_docs.py -k page_of_keys
 
+test-slow: $(VENV)/.installed-dev
+	REAL_MODELS=1 $(BIN)/pytest -m slow -s
+
 test-parity: $(VENV)/.installed-dev $(PEERS)/.installed
-	PEER_PYTHON=$(PEERS)/bin/python $(BIN)/pytest -m parity -s
+	REAL_MODELS=1 PEER_PYTHON=$(PEERS)/bin/python $(BIN)/pytest -m parity -s
 
 test-tpu: $(VENV)/.installed-dev $(VENV)/.installed-tpu
 	$(BIN)/pytest -m tpu -s

@@ -7,12 +7,13 @@ from jaxreflect.errors import UserError
 
 if TYPE_CHECKING:
     from jaxreflect.run.config import default_config, load_config
+    from jaxreflect.run.export import export
     from jaxreflect.run.loop import train
 
-__all__ = ["UserError", "default_config", "load_config", "train"]
+__all__ = ["UserError", "default_config", "export", "load_config", "train"]
 
 # Imported on first use, so that `jaxreflect.tasks` and `--help` do not wait for JAX.
-_HOMES = {"default_config": "run.config", "load_config": "run.config", "train": "run.loop"}
+_HOMES = {"default_config": "run.config", "load_config": "run.config", "train": "run.loop", "export": "run.export"}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,8 +3,9 @@
 import os
 import tempfile
 
-# Set before JAX is imported. The tests are tiny, so compile time matters and run time does not.
-os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8 --xla_backend_optimization_level=0"
+# Set before JAX is imported. With tiny models compile time matters and run time does not.
+if not os.environ.get("REAL_MODELS"):
+    os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8 --xla_backend_optimization_level=0"
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

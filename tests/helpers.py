@@ -11,7 +11,7 @@ import numpy as np
 import jaxreflect
 from jaxreflect.engine import head
 from jaxreflect.engine.inference import Completion
-from jaxreflect.engine.mesh import MeshConfig
+from jaxreflect.engine.mesh import MeshConfig, make_mesh, param_shardings
 from jaxreflect.engine.programs import EngineConfig
 from jaxreflect.methods import Actor, Rollout
 from jaxreflect.methods.actor import Model
@@ -19,7 +19,9 @@ from jaxreflect.model.attention import Level
 from jaxreflect.model.decoder import Decoder, output_matrix
 from jaxreflect.model.source import open_model
 from jaxreflect.run import models
-from jaxreflect.run.settings import ModelConfig
+from jaxreflect.run.checkpoints import Checkpoints
+from jaxreflect.run.settings import ModelConfig, resolve
+from jaxreflect.run.trainer import Trainer
 from jaxreflect.tasks.verifiers import load_verifier
 
 ROOT = Path(__file__).parents[1]
@@ -30,6 +32,20 @@ ONE_DEVICE = MeshConfig(1, 1, 1)
 def load(name, mesh=ONE_DEVICE, **engine):
     source = open_model(name)
     return models.with_weights(models.place(source, ModelConfig(), mesh, EngineConfig(**engine)), source)
+
+
+def load_checkpoint(name):
+    """The architecture and weights of a model that may have no tokenizer."""
+    source = open_model(str(name))
+    return source.arch, source.load(param_shardings(make_mesh(ONE_DEVICE, source.arch), source.arch))
+
+
+def trained_weights(config, workdir):
+    """The architecture and weights that a run ended with, adapters unmerged."""
+    trainer = Trainer(resolve(config))
+    with Checkpoints(workdir / "checkpoints") as checkpoints:
+        state = checkpoints.restore(trainer.model.programs, models.load_base(trainer.model, trainer.source))
+    return trainer.model.programs.arch, state.weights["policy"]
 
 
 tiny_model = functools.cache(functools.partial(load, "tiny"))

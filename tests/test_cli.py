@@ -84,7 +84,7 @@ def test_generate_prints_only_the_reply_of_the_trained_model(smoke_run, capsys):
     expected = read_jsonl(smoke_run.workdir / "rollouts" / "eval-000020.jsonl")[0]
     command = ["generate", "--model", str(smoke_run.workdir), "--prompt", expected["prompt"], "--max-new-tokens", "8"]
     assert main(command) == 0
-    assert capsys.readouterr().out == expected["text"] + "\n"
+    assert capsys.readouterr().out == expected["response"] + "\n"
 
 
 def test_train_reports_progress_on_stderr_and_its_summary_on_stdout(tmp_path, capsys):

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 import shlex
+import typing
 
 from jaxreflect.cli import main
 from jaxreflect.options import describe
@@ -26,12 +27,23 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
+def all_keys(group, prefix=""):
+    keys = {key: entry for key, entry in describe(group, prefix).items() if entry["doc"]}
+    for name, kind in typing.get_type_hints(group).items():
+        if dataclasses.is_dataclass(kind):
+            keys |= all_keys(kind, f"{prefix}{name}.")
+    return keys
+
+
+def default(value):
+    return f"`{value!r}`" if len(repr(value)) < 100 else "see the source"
+
+
 def test_the_page_of_keys_is_current():
-    keys = {key: entry for key, entry in describe(Settings).items() if entry["doc"]}
-    for field in dataclasses.fields(Settings):
-        if dataclasses.is_dataclass(field.type):
-            keys |= describe(field.type, f"{field.name}.")
-    page = INTRODUCTION + "".join(f"| `{key}` | `{own['default']!r}` | {own['doc']} |\n" for key, own in keys.items())
+    keys = all_keys(Settings)
+    page = INTRODUCTION + "".join(
+        f"| `{key}` | {default(own['default'])} | {own['doc']} |\n" for key, own in keys.items()
+    )
     if os.environ.get("WRITE_KEYS"):
         (DOCS / "keys.md").write_text(page)
     assert (DOCS / "keys.md").read_text() == page, "run `make keys`"

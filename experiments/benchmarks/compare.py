@@ -33,8 +33,8 @@ def measure(python: str, script: str, steps: int, micro_batch: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", required=True, help="a Python that has TRL")
-    parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")
-    parser.add_argument("--micro-batches", type=int, nargs="+", default=[4, 8, 16], help="those that TRL tries")
+    parser.add_argument("--steps", type=int, default=2, help="timed steps, after one to warm up")
+    parser.add_argument("--micro-batches", type=int, nargs="+", default=[8, 16], help="those that TRL tries")
     arguments = parser.parse_args()
     print(f"{work.MODEL}, float32, {work.PROMPTS} prompts x {work.GROUP} samples,", end=" ")
     print(f"{work.PROMPT_TOKENS} + {work.NEW_TOKENS} tokens, {os.cpu_count()} CPU cores\n")

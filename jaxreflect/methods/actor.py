@@ -116,7 +116,9 @@ class Actor:
 
     def prompt(self, problem: Problem | Messages) -> Tokens:
         """The context in which the model answers a problem or a conversation."""
-        return self.tokenizer.chat(problem.messages if isinstance(problem, Problem) else problem)
+        if isinstance(problem, Problem):
+            return self.tokenizer.chat(problem.messages, problem.tools)
+        return self.tokenizer.chat(problem)
 
     def room(self, context: Tokens) -> int:
         """How many more tokens fit into the model's window after `context`."""

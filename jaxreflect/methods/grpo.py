@@ -59,7 +59,7 @@ class GRPO(Method):
                     reward=verdict.score,
                     group=i,
                     role=role,
-                    notes={"problem": group.problem.id, "feedback": verdict.feedback},
+                    notes={"problem": group.problem.id, "feedback": verdict.feedback, "error": verdict.error},
                 )
                 for j, (sample, verdict) in enumerate(zip(group.samples, group.verdicts, strict=True))
             ]

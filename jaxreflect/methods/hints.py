@@ -1,10 +1,11 @@
-"""Conversations that show a teacher what the student does not see."""
+"""Problems restated to show a teacher what the student does not see."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.tasks.problem import Message, Problem
+from jaxreflect.tasks.problem import Problem
 
 _FIELD = re.compile(r"(?<![\w}])\{([a-z_]+)\}")  # Not the argument of a LaTeX command, as in \boxed{answer}.
 
@@ -31,16 +32,16 @@ def reference_of(problem: Problem, needed_by: str) -> str:
     return problem.reference
 
 
-def with_note(problem: Problem, note: str) -> list[Message]:
+def with_note(problem: Problem, note: str) -> Problem:
     """The problem, with a note after its question."""
     *earlier, last = problem.messages
-    return [*earlier, {**last, "content": f"{last['content']}\n\n{note}"}]
+    return dataclasses.replace(problem, prompt=[*earlier, {**last, "content": f"{last['content']}\n\n{note}"}])
 
 
-def after_solved_turn(problem: Problem) -> list[Message]:
+def after_solved_turn(problem: Problem) -> Problem:
     """The problem, its reference as the assistant's reply, and the question once more.
 
     A model too small to follow a note can still copy an earlier turn.
     """
     solved = {"role": "assistant", "content": reference_of(problem, "a teacher that sees the reference")}
-    return [*problem.messages, solved, problem.messages[-1]]
+    return dataclasses.replace(problem, prompt=[*problem.messages, solved, problem.messages[-1]])

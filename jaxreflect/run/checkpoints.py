@@ -1,4 +1,4 @@
-"""Saves and restores the training state with Orbax."""
+"""Saves and restores the training state with Orbax. Of each set of weights, only the trainable part is stored."""
 
 from pathlib import Path
 from types import TracebackType
@@ -10,6 +10,7 @@ import orbax.checkpoint as ocp
 
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.terms import POLICY
+from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.decoder import Params, param_shapes
 from jaxreflect.run import method_state
@@ -46,7 +47,7 @@ class Checkpoints:
 
     def save(self, state: TrainState) -> None:
         method = method_state.encode(state.method)
-        items = {f"weights_{name}": ocp.args.StandardSave(params) for name, params in state.weights.items()}
+        items = {f"weights_{name}": ocp.args.StandardSave(lora.trainable(own)) for name, own in state.weights.items()}
         items["optimizer"] = ocp.args.StandardSave(state.optimizer._asdict())
         index = ocp.args.JsonSave({"weights": list(state.weights), "method": method})
         self._manager.save(state.step, args=ocp.args.Composite(index=index, **items), force=True)
@@ -57,20 +58,20 @@ class Checkpoints:
     def _read(self, **items: Any) -> Any:
         return self._manager.restore(self.latest, args=ocp.args.Composite(**items))
 
-    def restore(self, programs: Programs) -> TrainState:
-        """The newest state, on the mesh of `programs`, whatever mesh saved it."""
+    def restore(self, programs: Programs, frozen: Params | None = None) -> TrainState:
+        """The newest state, on the mesh of `programs`, whatever mesh saved it. Adapters join `frozen`."""
         index = self._read(index=ocp.args.JsonRestore())["index"]
-        shapes = param_shapes(programs.arch)
-        items = {f"weights_{name}": _template(shapes, programs.param_shardings) for name in index["weights"]}
+        shapes, shardings = lora.trainable(param_shapes(programs.arch)), lora.trainable(programs.param_shardings)
+        items = {f"weights_{name}": _template(shapes, shardings) for name in index["weights"]}
         moments = jax.eval_shape(programs.init_state, shapes)._asdict()
         restored = self._read(optimizer=_template(moments, programs.state_shardings._asdict()), **items)
         return TrainState(
             step=self.latest or 0,
-            weights={name: restored[f"weights_{name}"] for name in index["weights"]},
+            weights={name: lora.combine(frozen or {}, restored[f"weights_{name}"]) for name in index["weights"]},
             optimizer=optax.ScaleByAdamState(**restored["optimizer"]),
             method=method_state.decode(index["method"]),
         )
 
     def restore_policy(self, arch: Architecture, shardings: Params) -> Params:
         name = f"weights_{POLICY}"
-        return self._read(**{name: _template(param_shapes(arch), shardings)})[name]
+        return self._read(**{name: _template(lora.trainable(param_shapes(arch)), lora.trainable(shardings))})[name]

@@ -55,7 +55,11 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
     overrides = dict(overrides or {})
     name, _, method = spec.partition(":")
     method = overrides.pop("method.name", overrides.pop("method", method))
-    values = _run_file(_locate(name), method)
+    return _config_dict(with_overrides(_run_file(_locate(name), method), overrides))
+
+
+def with_overrides(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Sets dotted keys in nested dicts."""
     for key, value in overrides.items():
         *sections, last = key.split(".")
         node = values
@@ -64,7 +68,7 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
             if not isinstance(node, dict):
                 raise UserError(f"Unknown config key {key!r}: {section} is a single value.")
         node[last] = value
-    return _config_dict(values)
+    return values
 
 
 def _locate(name: str) -> Path:

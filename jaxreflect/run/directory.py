@@ -7,6 +7,7 @@ import json
 import math
 import os
 import platform
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from jaxreflect.errors import UserError
 FORMAT = 1
 _PACKAGES = ("jaxreflect", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
 # These may change on a resume: they say how long and on what a run goes, not what it computes.
-_FREE_KEYS = ("steps", "checkpoint.", "mesh.", "engine.", "eval.every")
+_FREE_KEYS = ("steps", "checkpoint.", "mesh.", "engine.", "eval.every", "grading.workers")
 
 
 def _plain(value: Any) -> Any:
@@ -128,11 +129,10 @@ class RunDirectory:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
         record = {"format_version": FORMAT, **config, "versions": {"python": platform.python_version(), **versions}}
         _write(self.path / "config.json", json.dumps(_plain(record), indent=2).encode() + b"\n")
-        for name, content in model_files.items():
-            _write(self.model / name, content)
-        for file in self.model.iterdir():
-            if file.name not in model_files:
-                file.unlink()
+        if step is None:
+            shutil.rmtree(self.model, ignore_errors=True)
+            for name, content in model_files.items():
+                _write(self.model / name, content)
         last = -1 if step is None else step
         _write(self._metrics, _lines(line for line in self.metrics() if line["step"] <= last))
         for file in self._rollouts.glob("*-[0-9]*[0-9].jsonl"):

@@ -1,14 +1,19 @@
 """Accuracy on held-out problems. The model sees a problem's prompt and nothing else."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from jaxreflect.engine.packing import chunks
 from jaxreflect.methods.actor import Actor, Group
+from jaxreflect.run import statistics
 from jaxreflect.run.settings import EvalConfig
 from jaxreflect.tasks.problem import Problem, Verifier
+
+_PROBLEMS_AT_ONCE = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,52 +21,82 @@ class EvalSet:
     problems: Sequence[Problem]
     verifier: Verifier
 
+    def check(self, actor: Actor) -> None:
+        for problem in self.problems:
+            self.verifier.check(problem)
+            actor.require_room(problem.id, actor.prompt(problem), actor.rollout.max_new_tokens)
 
-def attempt(actor: Actor, problems: Sequence[Problem], config: EvalConfig) -> list[Group]:
-    contexts = [actor.prompt(problem) for problem in problems]
-    settings: dict[str, Any] = {"temperature": config.temperature, "top_k": config.top_k, "top_p": config.top_p}
-    return actor.verify(problems, actor.sample(contexts, config.samples, min_new_tokens=0, **settings))
+    def attempt(self, actor: Actor, config: EvalConfig) -> Iterator[list[Group]]:
+        """Graded replies, for a few hundred problems at a time."""
+        actor = dataclasses.replace(actor, verifier=self.verifier)
+        settings: dict[str, Any] = {"temperature": config.temperature, "top_k": config.top_k, "top_p": config.top_p}
+        for problems in chunks(self.problems, _PROBLEMS_AT_ONCE):
+            contexts = [actor.prompt(problem) for problem in problems]
+            yield actor.verify(problems, actor.sample(contexts, config.samples, min_new_tokens=0, **settings))
 
 
-def _measures(groups: Sequence[Group]) -> dict[str, float]:
+def measure(groups: Sequence[Group]) -> dict[str, float]:
     """A reply without a score counts as wrong, so that a failing verifier cannot raise the accuracy."""
     samples = [sample for group in groups for sample in group.samples]
     verdicts = [verdict for group in groups for verdict in group.verdicts]
-    return {
-        "accuracy": float(np.mean([verdict.correct for verdict in verdicts])),
-        "reward": float(np.mean([verdict.score or 0.0 for verdict in verdicts])),
-        "unscored": float(np.mean([verdict.score is None for verdict in verdicts])),
-        "length": float(np.mean([len(sample.tokens) for sample in samples])),
-        "cut_off": float(np.mean([not sample.stopped for sample in samples])),
+    correct = np.array([[verdict.correct for verdict in group.verdicts] for group in groups])
+    low, high = statistics.accuracy_interval(correct)
+    measures = {
+        "accuracy": correct.mean(),
+        "accuracy_low": low,
+        "accuracy_high": high,
+        "reward": np.mean([verdict.score or 0.0 for verdict in verdicts]),
+        "unscored": np.mean([verdict.score is None for verdict in verdicts]),
+        "length": np.mean([len(sample.tokens) for sample in samples]),
+        "longest": max(len(sample.tokens) for sample in samples),
+        "cut_off": np.mean([not sample.stopped for sample in samples]),
     }
+    count = correct.shape[1]
+    for k in sorted({count, *(2**power for power in range(count.bit_length()))}):
+        measures[f"pass@{k}"] = statistics.pass_at_k(correct, k)
+    # A verifier that extracts no answers, such as a reward function, leaves whole replies to vote with.
+    extracts = any(verdict.answer is not None for verdict in verdicts)
+    ballots = [
+        [
+            verdict.answer if extracts else sample.text.strip()
+            for sample, verdict in zip(g.samples, g.verdicts, strict=True)
+        ]
+        for g in groups
+    ]
+    measures["majority"] = statistics.majority_accuracy(ballots, correct)
+    return {key: float(value) for key, value in measures.items()}
+
+
+def records(name: str, groups: Sequence[Group]) -> list[dict[str, Any]]:
+    """One for each reply. `jaxreflect grade` can read them."""
+    return [
+        {
+            "set": name,
+            "problem": group.problem.id,
+            "prompt": group.problem.question,
+            "answer": group.problem.answer,
+            "response": sample.text,
+            "stopped": sample.stopped,
+            "reward": verdict.score,
+            "correct": verdict.correct,
+            "error": verdict.error,
+        }
+        for group in groups
+        for sample, verdict in zip(group.samples, group.verdicts, strict=True)
+    ]
 
 
 def evaluate(
     actor: Actor, sets: Mapping[str, EvalSet], config: EvalConfig
 ) -> tuple[dict[str, float], list[dict[str, Any]]]:
     """The metrics, of each set and as a mean over sets, and a record of each reply."""
-    results = {
-        name: attempt(dataclasses.replace(actor, verifier=own.verifier), own.problems, config)
-        for name, own in sets.items()
-    }
-    measures = {name: _measures(groups) for name, groups in results.items()}
-    keys = next(iter(measures.values()))
-    metrics = {f"eval/{key}": float(np.mean([own[key] for own in measures.values()])) for key in keys}
-    if len(sets) > 1:
-        metrics |= {f"eval/{name}/{key}": own[key] for name, own in measures.items() for key in keys}
-    records = [
-        {
-            "set": name,
-            "problem": group.problem.id,
-            "prompt": group.problem.question,
-            "answer": group.problem.answer,
-            "text": sample.text,
-            "stopped": sample.stopped,
-            "reward": verdict.score,
-            "correct": verdict.correct,
-        }
-        for name, groups in results.items()
-        for group in groups
-        for sample, verdict in zip(group.samples, group.verdicts, strict=True)
-    ]
-    return metrics, records
+    results = {name: list(itertools.chain(*own.attempt(actor, config))) for name, own in sets.items()}
+    measures = {name: measure(groups) for name, groups in results.items()}
+    first, *others = measures.values()
+    if others:
+        metrics = {f"eval/{name}/{key}": value for name, own in measures.items() for key, value in own.items()}
+        means = [key for key in first if key not in ("accuracy_low", "accuracy_high", "longest")]
+        metrics |= {f"eval/{key}": float(np.mean([own[key] for own in measures.values()])) for key in means}
+    else:
+        metrics = {f"eval/{key}": value for key, value in first.items()}
+    return metrics, [record for name, groups in results.items() for record in records(name, groups)]

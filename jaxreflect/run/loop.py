@@ -8,8 +8,11 @@ from typing import Any
 import jax
 from tensorboardX import SummaryWriter
 
+from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
+from jaxreflect.model import lora
 from jaxreflect.model.source import open_model
+from jaxreflect.model.weights import lossless_dtype, write_tensors
 from jaxreflect.run import console, models
 from jaxreflect.run.checkpoints import Checkpoints
 from jaxreflect.run.config import load_config
@@ -35,14 +38,18 @@ def train(config: Any, workdir: str | os.PathLike[str]) -> Result:
     """
     resolved = resolve(load_config(os.fspath(config)) if isinstance(config, str | os.PathLike) else config)
     settings, run = resolved.settings, RunDirectory(workdir)
-    run.check_usable(resolved.as_dict())
+    run.check_usable(resolved.record())
     models.enable_compilation_cache()
     with console.messages():
         # A run that has a checkpoint no longer needs the model it started from, nor a network.
         trainer = Trainer(resolved, open_model(str(run.model)) if run.has_checkpoint() else None)
         mesh = trainer.model.programs.mesh
         logger.info("Backend: %s, using %d of %d device(s)", jax.default_backend(), mesh.size, jax.device_count())
-        with run.locked(), Checkpoints(run.checkpoints, settings.checkpoint.keep) as checkpoints:
+        with (
+            contextlib.closing(trainer),
+            run.locked(),
+            Checkpoints(run.checkpoints, settings.checkpoint.keep) as checkpoints,
+        ):
             saved, stored = checkpoints.latest, run.stored() or {}
             if saved is not None and stored["data_fingerprint"] != trainer.data_fingerprint:
                 raise UserError(
@@ -56,19 +63,28 @@ def train(config: Any, workdir: str | os.PathLike[str]) -> Result:
             else:
                 if stored and saved is None:
                     logger.info("The run in %s has no checkpoint, so it starts again", run.path)
-                record = resolved.as_dict() | {"data_fingerprint": trainer.data_fingerprint}
+                record = resolved.record() | {"data_fingerprint": trainer.data_fingerprint}
                 run.begin(record, trainer.source.files, saved)
                 _run_steps(trainer, run, checkpoints)
     return read_result(run)
 
 
-def _run_steps(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) -> None:
-    settings = trainer.settings
+def _starting_state(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) -> TrainState:
+    programs = trainer.model.programs
     if checkpoints.latest is None:
         state = trainer.initial_state()
-    else:
-        state = checkpoints.restore(trainer.model.programs)
-        logger.info("Resuming from step %d", state.step)
+        if programs.arch.lora:  # Checkpoints hold only adapters, so the base that they belong to is stored once.
+            base = lora.frozen(state.weights[POLICY])
+            write_tensors(run.model, base, trainer.source.arch, lossless_dtype(base))
+        return state
+    logger.info("Resuming from step %d", checkpoints.latest)
+    return checkpoints.restore(
+        programs, models.load_base(trainer.model, trainer.source) if programs.arch.lora else None
+    )
+
+
+def _run_steps(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) -> None:
+    settings, state = trainer.settings, _starting_state(trainer, run, checkpoints)
     trainer.load_other_models()
 
     def due(every: int) -> bool:

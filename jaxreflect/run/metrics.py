@@ -32,6 +32,7 @@ def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None
         "entropy": entropy / sum(len(row.tokens) for row in sampled) if sampled else None,
         "below_cut_off": 0 if actor.rollout.grades_cut_off else sum(r < actor.rollout.cut_off_score for r in ended),
         "unscored": sum(verdict.score is None for verdict in actor.verdicts),
+        "verifier_errors": sum(verdict.error is not None for verdict in actor.verdicts),
         "tokens/sampled": sum(len(sample.tokens) for sample in actor.drawn),
         "rows/collected": len(rows),
     }

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -31,7 +31,13 @@ def step_problems(problems: Sequence[Problem], seed: int, step: int, size: int) 
 
 
 def _prompt_key(problem: Problem) -> str:
-    return json.dumps(problem.messages, sort_keys=True)
+    """Equal for prompts that differ only in case, spacing or their system message."""
+    texts = [message["content"] for message in problem.messages if message["role"] != "system"]
+    return " ".join(" ".join([*texts, *(tool["name"] for tool in problem.tools)]).casefold().split())
+
+
+def _type_name(value: object) -> str:
+    return type(value).__name__  # An object's text may hold its address, which differs between runs.
 
 
 def fingerprint(sets: Sequence[Sequence[Problem]]) -> str:
@@ -39,7 +45,7 @@ def fingerprint(sets: Sequence[Sequence[Problem]]) -> str:
     digest = hashlib.sha256()
     for problems in sets:
         for p in problems:
-            digest.update(json.dumps([p.prompt, p.answer, p.solution, p.columns], default=str).encode())
+            digest.update(json.dumps([p.prompt, p.answer, p.solution, p.columns], default=_type_name).encode())
         digest.update(b"\n")
     return digest.hexdigest()
 
@@ -57,15 +63,28 @@ def load_sets(config: DataConfig, evaluation: EvalConfig) -> tuple[list[Problem]
     """The training problems, and the evaluation problems by the name of their set."""
     if not config.train:
         raise UserError("Set data.train to a file or a built-in task.")
-    train = data.load_problems(config.train)
+    train = data.load_problems(config.train, "train", config.columns)
     sets: dict[str, list[Problem]] = {}
     if evaluation.problems:
-        default = [config.train.partition(":")[0]] if data.is_built_in(config.train) else []
-        for spec in config.eval or default:
-            sets[spec] = subset(data.load_problems(spec, "test"), evaluation.problems)
+        for spec in config.eval or filter(None, [data.test_split_of(config.train)]):
+            sets[spec] = subset(data.load_problems(spec, "test", config.columns), evaluation.problems)
+        _warn_of_overlap(train, sets)
         if not sets:
             train, sets["held_out"] = _hold_out(train, evaluation.problems, config.train)
     return with_system(train, config.system), {name: with_system(own, config.system) for name, own in sets.items()}
+
+
+def _warn_of_overlap(train: Sequence[Problem], sets: Mapping[str, Sequence[Problem]]) -> None:
+    for name, problems in sets.items():
+        by_prompt = {_prompt_key(problem): problem for problem in problems}
+        shared = {key: problem for problem in train if (key := _prompt_key(problem)) in by_prompt}
+        if shared:
+            key, twin = next(iter(shared.items()))
+            logger.warning(
+                "%d of the %d evaluation problems in %s also occur in the training set, so their accuracy is not "
+                "held out. For example, %s is %s.",
+                *(len(shared), len(by_prompt), name, by_prompt[key].id, twin.id),
+            )
 
 
 def _hold_out(problems: list[Problem], most: int, name: str) -> tuple[list[Problem], list[Problem]]:

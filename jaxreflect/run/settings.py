@@ -11,7 +11,10 @@ from jaxreflect.errors import UserError
 from jaxreflect.methods.actor import Rollout
 from jaxreflect.methods.base import Method
 from jaxreflect.methods.registry import find_method
+from jaxreflect.model.lora import Lora
 from jaxreflect.options import build, option
+from jaxreflect.tasks.data import Columns
+from jaxreflect.tasks.verifiers import GradingConfig, describe_verifier
 
 DEFAULT_METHOD = "grpo"
 
@@ -25,9 +28,10 @@ class ModelConfig:
 
 @dataclasses.dataclass(frozen=True)
 class DataConfig:
-    train: str = option("", "A JSON-lines file, or a built-in task.")
+    train: str = option("", "A file, a built-in task, gym:NAME or tfds:NAME.")
     eval: tuple[str, ...] = option((), "One set or several. Default: the task's test split, or held-out rows.")
     system: str | None = option(None, "A system message for the prompts that have none.")
+    columns: Columns = dataclasses.field(default_factory=Columns)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,8 +54,10 @@ class CheckpointConfig:
 class Settings:
     seed: int = option(0, "Seeds the order of the data and all sampling.", low=0, high=2**32 - 1)
     steps: int = option(100, "Training steps. Raise it to extend a finished run.", low=1)
-    verifier: str | None = option(None, "exact, or file.py:function. Default: the task's own, or exact.")
+    verifier: Any = option(None, "A name, file.py:function or a function, or several. Default: what suits the data.")
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
+    lora: Lora = dataclasses.field(default_factory=Lora)
+    grading: GradingConfig = dataclasses.field(default_factory=GradingConfig)
     data: DataConfig = dataclasses.field(default_factory=DataConfig)
     rollout: Rollout = dataclasses.field(default_factory=Rollout)
     optimizer: OptimizerConfig = dataclasses.field(default_factory=OptimizerConfig)
@@ -71,7 +77,14 @@ class Resolved:
 
     def as_dict(self) -> dict[str, Any]:
         method = {"name": self.method_name} | dataclasses.asdict(self.method)
-        return dataclasses.asdict(self.settings) | {"method": method}
+        verifier = self.settings.verifier  # It may be a function, which must not be copied.
+        plain = dataclasses.asdict(dataclasses.replace(self.settings, verifier=None))
+        return plain | {"verifier": verifier, "method": method}
+
+    def record(self) -> dict[str, Any]:
+        """The config as it is stored."""
+        verifier = self.settings.verifier
+        return self.as_dict() | {"verifier": describe_verifier(verifier) if verifier else None}
 
 
 def resolve(config: Any) -> Resolved:

@@ -46,7 +46,7 @@ def _quote(text: str) -> str:
 
 def _reply(record: dict[str, Any]) -> str:
     outcome = "right" if record["correct"] else "wrong" if record["stopped"] else "cut off"
-    return f"{_quote(record['text'])} ({outcome})"
+    return f"{_quote(record['response'])} ({outcome})"
 
 
 def read_result(run: RunDirectory) -> Result:

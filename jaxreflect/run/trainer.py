@@ -12,15 +12,16 @@ from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.methods.actor import Actor, Model
+from jaxreflect.model import lora
+from jaxreflect.model.decoder import param_shapes
 from jaxreflect.model.source import Source
 from jaxreflect.run import method_state, models
 from jaxreflect.run.evaluation import EvalSet, evaluate
+from jaxreflect.run.grading import Verifiers
 from jaxreflect.run.metrics import rollout_metrics
 from jaxreflect.run.problems import fingerprint, load_sets, step_problems
 from jaxreflect.run.settings import ModelConfig, Resolved
 from jaxreflect.run.state import TrainState, with_snapshots
-from jaxreflect.tasks.data import default_verifier, is_built_in
-from jaxreflect.tasks.verifiers import load_verifier
 
 _TRAINING, _EVALUATION = 1, 2  # Separate streams of randomness, so that evaluating never changes a run.
 
@@ -37,16 +38,14 @@ class Trainer:
 
         self.problems, sets = load_sets(settings.data, settings.eval)
         self.data_fingerprint = fingerprint([self.problems, *sets.values()])
-        self.verifier = load_verifier(settings.verifier or default_verifier(settings.data.train))
+        self._verifiers = Verifiers(settings)
+        self.verifier = self._verifiers.for_problems(self.problems)
         self.eval_sets = {
-            name: EvalSet(own, load_verifier(default_verifier(name)))
-            if is_built_in(name) and not settings.verifier
-            else EvalSet(own, self.verifier)
-            for name, own in sets.items()
+            name: EvalSet(own, self._verifiers.for_problems(own, fallback=self.problems)) for name, own in sets.items()
         }
 
         self.source = source or models.open_source(settings.model.name)
-        self.model = models.place(self.source, settings.model, settings.mesh, settings.engine)
+        self.model = models.place(self.source, settings.model, settings.mesh, settings.engine, settings.lora)
         self._other_sources = {name: models.open_source(name) for name in method.other_models()}
         self._others: Mapping[str, Model] = {
             name: models.place(own, ModelConfig(name), settings.mesh, settings.engine)
@@ -61,18 +60,24 @@ class Trainer:
             for problem in step_problems(self.problems, self.settings.seed, 0, visits):
                 self.method.check(actor, problem)
         for own in self.eval_sets.values():
-            for problem in own.problems:
-                own.verifier.check(problem)
-                actor.require_room(problem.id, actor.prompt(problem), actor.rollout.max_new_tokens)
+            own.check(actor)
 
     def _actor(self, state: TrainState, stream: int) -> Actor:
+        for verifier in (self.verifier, *(own.verifier for own in self.eval_sets.values())):
+            verifier.set_progress(state.step, self.settings.steps)
         model = dataclasses.replace(self.model, weights=state.weights)
         seed = (self.settings.seed, stream)
         return Actor(model, self.verifier, self.settings.rollout, seed, state.step, self._others)
 
     def initial_state(self) -> TrainState:
-        weights = models.with_weights(self.model, self.source).weights
-        return TrainState(0, weights, self.model.programs.init_state(weights[POLICY]))
+        params, programs = models.load_base(self.model, self.source), self.model.programs
+        if programs.arch.lora:
+            adapters = lora.new_adapters(param_shapes(programs.arch), programs.param_shardings, self.settings.seed)
+            params = lora.combine(params, adapters)
+        return TrainState(0, {POLICY: params}, programs.init_state(lora.trainable(params)))
+
+    def close(self) -> None:
+        self._verifiers.close()
 
     def load_other_models(self) -> None:
         self._others = {name: models.with_weights(own, self._other_sources[name]) for name, own in self._others.items()}

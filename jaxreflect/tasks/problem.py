@@ -128,5 +128,8 @@ class Verifier(Protocol):
     def check(self, problem: Problem) -> None:
         """Raises a UserError if the problem lacks what this verifier needs."""
 
+    def set_progress(self, finished: int, steps: int) -> None:
+        """Says how far the run is, for rewards that change with it."""
+
     def close(self) -> None:
         """Ends its worker processes."""

@@ -1,0 +1,63 @@
+"""Chooses the verifier for a set of problems, and gives a local judge its model."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from jaxreflect.engine.sampler import Sampling
+from jaxreflect.engine.terms import POLICY
+from jaxreflect.errors import UserError
+from jaxreflect.methods.actor import Model
+from jaxreflect.run import models
+from jaxreflect.run.settings import ModelConfig, Settings
+from jaxreflect.tasks.problem import Message, Problem, Verifier
+from jaxreflect.tasks.verifiers import describe_verifier, load_verifier, needs_local_judge
+
+
+class _LocalJudge:
+    """Answers conversations greedily. It runs in the main process, which owns the accelerator."""
+
+    def __init__(self, settings: Settings) -> None:
+        judge = settings.grading.judge
+        self._sampling = Sampling(judge.max_tokens, temperature=0.0)
+        self._source = models.open_source(judge.model or "")
+        self._placed = models.place(self._source, ModelConfig(), settings.mesh, settings.engine)
+
+    @functools.cached_property
+    def _model(self) -> Model:
+        return models.with_weights(self._placed, self._source)
+
+    def __call__(self, conversations: Sequence[Sequence[Message]]) -> list[str | None]:
+        tokenizer, room = self._placed.tokenizer, self._source.arch.max_positions - self._sampling.max_new_tokens
+        contexts = [tokenizer.chat(conversation) for conversation in conversations]
+        replies = iter(self._model.sample(POLICY, [c for c in contexts if len(c) <= room], 1, self._sampling, (0,)))
+        return [tokenizer.decode(next(replies)[0].tokens) if len(c) <= room else None for c in contexts]
+
+
+class Verifiers:
+    """The verifiers of one run or command. Sets that need the same one share it, and its workers."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._open: dict[str, Verifier] = {}
+
+    def spec(self, problems: Sequence[Problem], fallback: Sequence[Problem] = ()) -> Any:
+        """The user's verifier, or the one that the problems' source implies, or that of `fallback`, or exact."""
+        if self._settings.verifier:
+            return self._settings.verifier
+        implied = {problem.verifier for problem in problems} - {None}
+        if len(implied) > 1:
+            raise UserError(f"These problems suit different verifiers ({sorted(map(str, implied))}). Name one.")
+        return implied.pop() if implied else self.spec(fallback) if fallback else "exact"
+
+    def for_problems(self, problems: Sequence[Problem], fallback: Sequence[Problem] = ()) -> Verifier:
+        spec, config = self.spec(problems, fallback), self._settings.grading
+        name = describe_verifier(spec)
+        if name not in self._open:
+            ask = _LocalJudge(self._settings) if needs_local_judge(spec, config) else None
+            self._open[name] = load_verifier(spec, config, ask=ask)
+        return self._open[name]
+
+    def close(self) -> None:
+        for verifier in self._open.values():
+            verifier.close()
