@@ -12,6 +12,8 @@ import pytest
 
 import jaxreflect
 from jaxreflect import UserError
+from jaxreflect.tasks.graders import SandboxConfig
+from jaxreflect.tasks.problem import CodeTests
 from jaxreflect.tasks.verifiers.pool import PROBES
 
 # Each reply is a statement for the reward to run.
@@ -78,6 +80,13 @@ def test_a_power_tower_from_a_thread_comes_back_and_is_counted(load, replies):
         right, tower, nested = thread.submit(load("math", timeout=2, workers=1), batch).result(timeout=120)
     assert right.correct and tower.score == 0
     assert nested.score is None and "deadline" in nested.error
+
+
+def test_a_program_that_loops_is_wrong_and_not_unscored(load, replies):
+    """The sandbox's limit comes first, even where it is longer than grading.timeout."""
+    verifier = load("code", timeout=3, workers=1, sandbox=SandboxConfig(seconds=3.1, unsafe_no_sandbox=True))
+    batch = replies("def f():\n    while True: pass", target=CodeTests(["assert f() == 1"]))
+    assert scores(verifier(batch)) == [0]
 
 
 def test_workers_outlive_the_thread_that_started_them(load, write, replies):
