@@ -28,6 +28,8 @@ EVALUATED = {
     "intermediate_integration": _ALGEBRA,
     "polynomial_multiplication": _ALGEBRA,
 }
+# The first of these would give full credit for "nan", and the second for "12 or 13".
+_FORMS = EVALUATED | {"complex_arithmetic": r"[-+.\d\sij]*", "gsm_symbolic": r"\D*\d[\d,.]*\D*"}
 
 
 def warm_up() -> None:
@@ -50,7 +52,7 @@ def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
         return Verdict(0.0, "The reply marks several different answers. Give only one.")
     answer = answers.pop()
     vote = " ".join(answer.split())
-    if target.task in EVALUATED and not re.fullmatch(EVALUATED[target.task], answer, re.ASCII):
+    if target.task in _FORMS and not re.fullmatch(_FORMS[target.task], answer, re.ASCII):
         return Verdict(0.0, "The answer is not in the form that the problem asks for.", vote)
     if _is_right(answer, target):
         return Verdict(1.0, "Correct.", vote)
@@ -60,6 +62,8 @@ def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
 
 
 def _is_right(answer: str, target: GymEntry) -> bool:
+    if target.task == "game_of_life_halting":  # Its scorer compares bool() of two texts, so any reply would pass.
+        return answer.lower() == target.entry["answer"].lower()
     score, entry = _scorer(target.task), dict(target.entry)
     try:
         # Less than full credit is mostly for containing the answer, as "112" and "12 or 13" contain 12.

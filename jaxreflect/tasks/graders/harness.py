@@ -23,9 +23,15 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 _FILE = "<program>"
-_COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset, collections.deque, bytes, bytearray)}
-_MAPPINGS = {kind.__name__: kind for kind in (collections.Counter, collections.OrderedDict, dict)}
-_NUMBERS = {kind.__name__: kind for kind in (complex, fractions.Fraction, decimal.Decimal)}
+
+
+def _by_name(*kinds: type) -> dict[str, Any]:
+    return {kind.__name__: kind for kind in kinds}
+
+
+_COLLECTIONS = _by_name(list, tuple, set, frozenset, collections.deque, bytes, bytearray)
+_MAPPINGS = _by_name(collections.Counter, collections.OrderedDict, dict)
+_NUMBERS = _by_name(complex, fractions.Fraction, decimal.Decimal)
 
 
 def encode(value: Any, refer: Callable[[Any], int]) -> Any:
@@ -34,7 +40,7 @@ def encode(value: Any, refer: Callable[[Any], int]) -> Any:
         return value
     for name, kind in _COLLECTIONS.items():
         if isinstance(value, kind):
-            return [name, [encode(item, refer) for item in value]]  # type: ignore[attr-defined]
+            return [name, [encode(item, refer) for item in value]]
     for name, kind in _MAPPINGS.items():
         if isinstance(value, kind):
             return [name, [[encode(key, refer), encode(item, refer)] for key, item in value.items()]]

@@ -172,16 +172,8 @@ def _bubblewrap(config: SandboxConfig) -> list[str]:
 def _interpreter_files() -> list[str]:
     """Shows Python, its standard library and the system's shared libraries, but no installed package and no /proc."""
     library = Path(os.__file__).resolve().parent
-    paths = [
-        "/lib",
-        "/lib64",
-        "/usr/lib",
-        "/usr/lib64",
-        "/etc/ld.so.cache",
-        f"{sys.base_prefix}/lib",
-        library,
-        _python(),
-    ]
+    system = ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache"]
+    paths = [*system, f"{sys.base_prefix}/lib", str(library), _python()]
     arguments = []
     for path in dict.fromkeys(map(Path, paths)):
         if path.exists():

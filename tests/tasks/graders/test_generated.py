@@ -66,6 +66,13 @@ def test_gym_gives_no_credit_for_containing_the_answer(library):
     assert [grade(text, "leg_counting", entry).score for text in texts] == [1, 1, 0, 0, 0, 0]
 
 
+@pytest.mark.parametrize("task", ["game_of_life_halting", "complex_arithmetic", "gsm_symbolic"])
+def test_gym_scorers_that_accept_nonsense_are_corrected(library, task):
+    entry = library.create_dataset(task, seed=0, size=1)[0]
+    answer = entry["answer"]
+    assert [grade(text, task, entry).score for text in (answer, "nan", f"{answer} or 7")] == [1, 0, 0]
+
+
 @pytest.mark.parametrize("task", gym.EVALUATED)
 def test_gym_scorers_that_use_eval_get_answers_but_no_code(library, task, tmp_path):
     for entry in library.create_dataset(task, seed=0, size=3):

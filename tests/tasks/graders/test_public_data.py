@@ -23,11 +23,11 @@ def read(name):
 
 @pytest.fixture
 def accepted(tmp_path, capsys):
-    def count(label, verifier, rows, responses):
+    def count(label, verifier, rows, responses, *flags):
         file = tmp_path / "rows.jsonl"
         lines = (json.dumps({**row, "response": text}) + "\n" for row, text in zip(rows, responses, strict=True))
         file.write_text("".join(lines))
-        assert main(["grade", str(file), "--verifier", verifier]) == 0
+        assert main(["grade", str(file), "--verifier", verifier, *flags]) == 0
         verdicts = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
         assert len(verdicts) == len(rows)
         assert all(verdict["score"] is not None for verdict in verdicts)
@@ -74,7 +74,8 @@ def test_humaneval(accepted):
 @needs_sandbox
 def test_mbpp(accepted):
     rows = read("mbpp/sanitized-mbpp.json")
-    assert accepted("MBPP references", "code", rows, [row["code"] for row in rows]) == 427
+    more_time = "--config.grading.sandbox.seconds=30"  # The reference of task 123 is slow, also outside the sandbox.
+    assert accepted("MBPP references", "code", rows, [row["code"] for row in rows], more_time) == 427
 
 
 def first_choice(value):
