@@ -6,6 +6,7 @@ import hashlib
 import json
 import logging
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -18,7 +19,8 @@ SPLITS = ("train", "test")
 _TRAIN_SIZE, _TEST_SIZE = 1000, 200
 _TEST_SHARE = 4  # One possible problem in this many belongs to the test split.
 _DRAWS_PER_PROBLEM = 8  # Bounds the search where a task has few distinct problems.
-_COUNTDOWN = {"min_numbers": 3, "max_numbers": 4, "min_target": 10, "max_target": 100}
+# The generator retries until it hits the range of targets, so a narrow range makes it slow.
+_COUNTDOWN = {"min_numbers": 3, "max_numbers": 4, "max_value": 30, "min_target": 1, "max_target": 999}
 
 Entry = Mapping[str, Any]
 
@@ -95,7 +97,8 @@ def _generate(name: str, split: str, options: Mapping[str, Any], key: Callable[[
 
 def _draw(name: str, options: Mapping[str, Any]) -> Iterator[Entry]:
     try:
-        from reasoning_gym import factory
+        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):  # In one of its dependencies.
+            from reasoning_gym import factory
     except ImportError:
         raise UserError(f"The task {name} needs reasoning-gym. Install the gym extra: pip install '.[gym]'") from None
     if name not in factory.DATASETS:
