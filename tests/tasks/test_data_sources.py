@@ -2,6 +2,7 @@
 
 import ast
 import json
+import random
 import re
 import socket
 import sys
@@ -67,6 +68,13 @@ def test_gym_splits_are_repeatable_and_disjoint_even_where_problems_are_few(capl
     prompts = [problem.prompt for problem in train + test]
     assert len(set(prompts)) == len(prompts) and "gave only" in caplog.text
     assert (test[0].verifier, test[0].target.task, test[0].target.entry["answer"]) == ("gym", "gcd", test[0].answer)
+
+
+def test_a_generator_that_uses_the_global_random_state_is_repeatable_and_leaves_it_alone():
+    first = load_problems("gym:list_functions:size=40")
+    random.random()
+    state = random.getstate()
+    assert load_problems("gym:list_functions:size=40") == first and random.getstate() == state
 
 
 def test_gym_options_set_the_size_and_the_seed():

@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 import logging
+import random
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -81,7 +82,7 @@ def _generate(name: str, split: str, options: Mapping[str, Any], key: Callable[[
         raise UserError(f"gym:{name}: size must be a whole number above 0, and seed a whole number.")
     found: dict[str, Entry] = {}
     # Some generators print, and standard output is for results.
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(sys.stderr), _seeded(options["seed"]):
         for entry in _draw(name, options | {"size": max(size, 16) * _DRAWS_PER_PROBLEM}):
             text = key(entry)
             is_test = hashlib.sha256(text.encode()).digest()[0] % _TEST_SHARE == 0
@@ -93,6 +94,17 @@ def _generate(name: str, split: str, options: Mapping[str, Any], key: Callable[[
         raise UserError(f"gym:{name} has too few distinct problems for a {split} split. Widen its options.")
     logger.warning("gym:%s gave only %d distinct problems for its %s split, not %d", name, len(found), split, size)
     return list(found.values())
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """A few generators draw from the global `random` as well as from their own."""
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state)
 
 
 def _draw(name: str, options: Mapping[str, Any]) -> Iterator[Entry]:
