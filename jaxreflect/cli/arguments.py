@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     flags = {"--samples": ("eval.samples", "replies to each problem; default: 1")}
     flags |= {"--problems": ("eval.problems", "take this many, always the same ones; default: all")}
     flags |= _VERIFIER | _PROMPTING | _sampling("eval", "0 for one sample, else 1") | _COLUMNS
-    sections = (*_RUNNING, "grading.", "rollout.cut_off")
+    sections: tuple[str, ...] = (*_RUNNING, "grading.", "rollout.cut_off")
     evaluate = command("eval", actions.evaluate, "Measure a model's accuracy on a set of problems.", flags, sections)
     evaluate.add_argument("--model", required=True, help=_MODEL)
     evaluate.add_argument("--data", required=True, help=_DATA)

@@ -163,7 +163,11 @@ def _windowed(family: str, config: Config) -> tuple[bool, ...]:
 
 def text_part(config: Config) -> dict[str, Any]:
     """The config of the language model inside a Gemma 3 that also has a vision tower."""
-    outer = {key: config[key] for key in ("eos_token_id", "quantization_config") if config.get(key) is not None}
+    outer = {
+        key: config[key]
+        for key in ("eos_token_id", "tie_word_embeddings", "quantization_config")
+        if config.get(key) is not None
+    }
     return {
         **config.get("text_config", {}),
         **outer,

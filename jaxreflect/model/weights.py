@@ -80,7 +80,14 @@ def read_params(tensors: Tensors, arch: Architecture, shardings: Params) -> Para
         if tensors[name].shape != shape:
             raise UserError(f"The tensor {name} has shape {tensors[name].shape}; config.json calls for {shape}.")
     for name in sorted(tensors.keys() - expected.keys()):
-        if name != "lm_head.weight" and not name.endswith("rotary_emb.inv_freq"):  # Copies, in older files.
+        if name == "lm_head.weight":
+            whole = (slice(None),)
+            if not np.array_equal(tensors[name][whole], tensors["model.embed_tokens.weight"][whole]):
+                raise UserError(
+                    "config.json ties lm_head.weight to the embedding, but the two tensors differ. "
+                    "Set tie_word_embeddings to false."
+                )
+        elif not name.endswith("rotary_emb.inv_freq"):  # Older files store what we compute.
             raise UserError(f"The checkpoint has a tensor {name}, for which its config.json has no place.")
 
     def read(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct, sharding: jax.sharding.Sharding) -> jax.Array:

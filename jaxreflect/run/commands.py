@@ -2,9 +2,8 @@
 
 import contextlib
 import dataclasses
-import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,12 @@ from jaxreflect.methods.actor import Actor, Group
 from jaxreflect.options import build
 from jaxreflect.run import evaluation, models
 from jaxreflect.run.config import with_overrides
-from jaxreflect.run.directory import RunDirectory
+from jaxreflect.run.directory import RunDirectory, json_lines
 from jaxreflect.run.grading import Verifiers
 from jaxreflect.run.problems import subset, with_system
 from jaxreflect.run.settings import Settings
 from jaxreflect.tasks import data
+from jaxreflect.tasks.graders import GRADERS
 from jaxreflect.tasks.problem import Problem, Verifier
 from jaxreflect.tasks.verifiers import describe_verifier, load_verifier
 
@@ -27,12 +27,18 @@ logger = logging.getLogger(__name__)
 _ROWS_AT_ONCE = 512
 
 
-def _settings(model: str, overrides: Mapping[str, Any]) -> Settings:
-    """A run directory is prompted as it was in training. Its verifier is not taken over: that would run its code."""
+def _settings(model: str, overrides: Mapping[str, Any], spec: str = "") -> Settings:
+    """A run directory is prompted and graded as in training, but for a verifier that would run its code."""
     values: dict[str, Any] = {}
     if stored := RunDirectory(model).stored():
-        rollout = {key: stored["rollout"][key] for key in ("max_new_tokens", "cut_off")}
+        rollout = {key: stored["rollout"][key] for key in ("max_new_tokens", "cut_off", "cut_off_score")}
         values = {"model": stored["model"], "data": {"system": stored["data"]["system"]}, "rollout": rollout}
+        # Columns and verifier belong to the run's data, so other data does not get them.
+        if spec and Path(spec).resolve() in [
+            Path(own).resolve() for own in (stored["data"]["train"], *stored["data"]["eval"])
+        ]:
+            values["data"]["columns"] = stored["data"].get("columns", {})
+            values["verifier"] = stored["verifier"] if stored["verifier"] in GRADERS else None
     return build(Settings, with_overrides(values, {**overrides, "model.name": model}))
 
 
@@ -64,7 +70,7 @@ def generate(model: str, prompt: str, overrides: Mapping[str, Any]) -> str:
 
 def evaluate(model: str, spec: str, overrides: Mapping[str, Any], replies: str | None = None) -> dict[str, Any]:
     """The measures of a model on all problems of `spec`, or on `eval.problems` of them if that is given."""
-    settings = _settings(model, overrides)
+    settings = _settings(model, overrides, spec)
     config = settings.eval
     if config.samples > 1 and "eval.temperature" not in overrides:
         config = dataclasses.replace(config, temperature=1.0)  # Greedy samples would all be the same.
@@ -83,7 +89,7 @@ def evaluate(model: str, spec: str, overrides: Mapping[str, Any], replies: str |
                 groups += done
                 logger.info("Evaluated %d of %d problems", len(groups), len(problems))
                 if file:
-                    file.writelines(json.dumps(record) + "\n" for record in evaluation.records(spec, done))
+                    file.write(json_lines(_replies(done, verifiers.spec(problems))))
     return {
         "model": model,
         "data": spec,
@@ -96,9 +102,19 @@ def evaluate(model: str, spec: str, overrides: Mapping[str, Any], replies: str |
     }
 
 
+def _replies(groups: Sequence[Group], verifier: Any) -> Iterator[dict[str, Any]]:
+    """Each problem's own record with a reply added, so that `grade` finds the same layout."""
+    for group in groups:
+        problem = group.problem
+        record = problem.columns or {"prompt": problem.prompt, "answer": problem.answer}
+        for sample, verdict in zip(group.samples, group.verdicts, strict=True):
+            reply = {"response": sample.text, "completion_ids": sample.tokens, "stopped": sample.stopped}
+            yield {**record, **reply, "verifier": describe_verifier(verifier), "correct": verdict.correct}
+
+
 def _new_file(path: str | None) -> Any:
     try:
-        return Path(path).open("x") if path else contextlib.nullcontext()
+        return Path(path).open("xb") if path else contextlib.nullcontext()
     except OSError as error:
         raise UserError(f"Cannot create {path}: {error.strerror}.") from None
 
@@ -109,7 +125,8 @@ def grade(spec: str, response: str, overrides: Mapping[str, Any]) -> Iterator[di
     responses = data.load_responses(spec, settings.data.columns, response)
     right = unscored = 0
     with contextlib.closing(Verifiers(settings)) as verifiers:
-        verifier = verifiers.for_problems([own.problem for own in responses])
+        problems = [own.problem for own in responses]
+        verifier, name = verifiers.for_problems(problems), describe_verifier(verifiers.spec(problems))
         for own in responses:
             verifier.check(own.problem)
         for some in chunks(responses, _ROWS_AT_ONCE):
@@ -117,4 +134,4 @@ def grade(spec: str, response: str, overrides: Mapping[str, Any]) -> Iterator[di
                 right, unscored = right + verdict.correct, unscored + (verdict.score is None)
                 details = {"feedback": verdict.feedback, "extracted": verdict.answer, "error": verdict.error}
                 yield {"id": own.problem.id, "correct": verdict.correct, "score": verdict.score, **details}
-    logger.info("%d of %d right, %d without a score", right, len(responses), unscored)
+    logger.info("%d of %d right by %s, %d without a score", right, len(responses), name, unscored)

@@ -19,7 +19,10 @@ from jaxreflect.errors import UserError
 FORMAT = 1
 _PACKAGES = ("jaxreflect", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
 # These may change on a resume: they say how long and on what a run goes, not what it computes.
-_FREE_KEYS = ("steps", "checkpoint.", "mesh.", "engine.", "eval.every", "grading.workers")
+_FREE_KEYS = (
+    *("steps", "checkpoint.", "mesh.", "engine.", "eval.every", "grading.workers", "grading.timeout"),
+    *(f"grading.judge.{key}" for key in ("url", "key_variable", "timeout", "retries")),
+)
 
 
 def _plain(value: Any) -> Any:
@@ -35,7 +38,7 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | None) else str(value)
 
 
-def _lines(records: Iterable[Mapping[str, Any]]) -> bytes:
+def json_lines(records: Iterable[Mapping[str, Any]]) -> bytes:
     text = "".join(json.dumps(_plain(record), ensure_ascii=False) + "\n" for record in records)
     return text.encode(errors="backslashreplace")
 
@@ -134,7 +137,7 @@ class RunDirectory:
             for name, content in model_files.items():
                 _write(self.model / name, content)
         last = -1 if step is None else step
-        _write(self._metrics, _lines(line for line in self.metrics() if line["step"] <= last))
+        _write(self._metrics, json_lines(line for line in self.metrics() if line["step"] <= last))
         for file in self._rollouts.glob("*-[0-9]*[0-9].jsonl"):
             if int(file.stem.rpartition("-")[2]) > last:
                 file.unlink()
@@ -147,10 +150,10 @@ class RunDirectory:
 
     def log(self, metrics: Mapping[str, Any]) -> None:
         with self._metrics.open("ab") as file:
-            file.write(_lines([metrics]))
+            file.write(json_lines([metrics]))
 
     def write_rollouts(self, kind: str, step: int, records: Iterable[Mapping[str, Any]]) -> None:
-        _write(self._rollouts / f"{kind}-{step:06}.jsonl", _lines(records))
+        _write(self._rollouts / f"{kind}-{step:06}.jsonl", json_lines(records))
 
     def read_rollouts(self, kind: str, step: int) -> list[dict[str, Any]]:
         file = self._rollouts / f"{kind}-{step:06}.jsonl"

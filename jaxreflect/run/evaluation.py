@@ -67,8 +67,7 @@ def measure(groups: Sequence[Group]) -> dict[str, float]:
     return {key: float(value) for key, value in measures.items()}
 
 
-def records(name: str, groups: Sequence[Group]) -> list[dict[str, Any]]:
-    """One for each reply. `jaxreflect grade` can read them."""
+def _records(name: str, groups: Sequence[Group]) -> list[dict[str, Any]]:
     return [
         {
             "set": name,
@@ -99,4 +98,4 @@ def evaluate(
         metrics |= {f"eval/{key}": float(np.mean([own[key] for own in measures.values()])) for key in means}
     else:
         metrics = {f"eval/{key}": value for key, value in first.items()}
-    return metrics, [record for name, groups in results.items() for record in records(name, groups)]
+    return metrics, [record for name, groups in results.items() for record in _records(name, groups)]

@@ -31,7 +31,7 @@ def open_source(name: str) -> Source:
     if not run.has_checkpoint():
         raise UserError(f"The run in {name} has no checkpoint yet.")
     source = open_model(str(run.model))
-    arch = adapted(source.arch, build(Lora, stored["lora"]))
+    arch = adapted(source.arch, build(Lora, stored.get("lora", {})))
 
     def load(shardings: Params) -> Params:
         from jaxreflect.run.checkpoints import Checkpoints  # Orbax takes seconds to import.

@@ -39,7 +39,7 @@ def majority_accuracy(answers: Sequence[Sequence[str | None]], correct: np.ndarr
         votes = collections.Counter(answer for answer in own if answer is not None)
         most = max(votes.values(), default=0)
         winning = [
-            right for answer, right in zip(own, verdicts, strict=True) if answer in votes and votes[answer] == most
+            right for answer, right in zip(own, verdicts, strict=True) if answer is not None and votes[answer] == most
         ]
         outcomes.append(np.mean(winning) if winning else 0.0)
     return float(np.mean(outcomes))

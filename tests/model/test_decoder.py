@@ -84,6 +84,7 @@ def folder(tmp_path):
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"num_hidden_layers": 3}, "lacks the tensor model.layers.2"),
         ({"num_hidden_layers": 1}, "has a tensor model.layers.1"),
+        ({"tie_word_embeddings": True}, "the two tensors differ"),
         ({"intermediate_size": 25}, "has shape"),
     ],
 )

@@ -110,3 +110,11 @@ def test_rewards_written_for_trl_and_verl_train_together(tmp_path):
     logged = read_jsonl(result.workdir / "rollouts" / "train-000001.jsonl")
     assert all(2 <= row["reward"] < 2.5 for row in logged) and result.metrics[0]["grad_norm"] > 0
     assert "short" in json.loads((result.workdir / "config.json").read_text())["verifier"]
+
+
+def test_eval_reads_a_runs_own_file_as_the_run_did(tmp_path, capsys):
+    file = write_jsonl(tmp_path / "d.jsonl", [{"prompt": "x" * 3000, "short": "Digits like 100?", "answer": "1"}] * 4)
+    options = {"data__train": file, "data__columns__prompt": "short", "verifier": "digits", "eval__problems": 0}
+    workdir = jaxreflect.train(smoke(steps=1, **options), tmp_path / "run").workdir
+    [result] = run(capsys, "eval", "--model", workdir, "--data", file, "--json", "--config.mesh.fsdp=1")
+    assert (result["verifier"], result["problems"]) == ("digits", 4)
