@@ -1,10 +1,17 @@
 """Problems, responses and verdicts."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 Message = Mapping[str, Any]
+
+
+@functools.lru_cache(maxsize=1024)
+def fold(name: str) -> str:
+    """The form in which `Ground Truth` and `ground_truth` are one name."""
+    return "_".join(name.casefold().split())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +68,7 @@ class Problem:
       tools: JSON schemas of the functions that the model may call, each with a `name`.
       target: what a verifier needs beyond the answer.
       verifier: the name of the verifier that suits it, if its source implies one.
+      raw_answer: the value in the answer column, where `answer` may not do it justice, as with a list or a number.
     """
 
     id: str
@@ -72,6 +80,12 @@ class Problem:
     tools: Sequence[Mapping[str, Any]] = ()
     target: CodeTests | ExpectedCalls | Countdown | GymEntry | None = None
     verifier: str | None = None
+    raw_answer: Any = dataclasses.field(default=None, compare=False)
+
+    @property
+    def aliased_columns(self) -> dict[str, Any]:
+        """The columns under their own names and their folded ones."""
+        return {fold(name): value for name, value in self.columns.items()} | dict(self.columns)
 
     @property
     def messages(self) -> list[Message]:

@@ -9,6 +9,7 @@ import pytest
 
 from jaxreflect import UserError
 from jaxreflect.tasks.data import Columns, load_problems, load_responses, problem_record
+from jaxreflect.tasks.graders import GRADERS, SandboxConfig
 from jaxreflect.tasks.problem import CodeTests, Countdown, ExpectedCalls
 from tests.helpers import ROOT
 
@@ -47,8 +48,15 @@ def one(row, **columns):
         ({"prompt": "?", "solution": "4"}, "4", "4", None),
         ({"prompt": "?", "answer": "", "solution": "Add them."}, None, "Add them.", None),
         ({"question": "?", "answer": "So.\n#### -1,000"}, "-1,000", "So.\n#### -1,000", "math"),
-        ({"question": "?", "answer": "#### 3 reasons"}, "#### 3 reasons", None, None),
-        ({"problem": "?", "solution": r"\boxed{1} \boxed{\{x^{2}}"}, r"\{x^{2}", r"\boxed{1} \boxed{\{x^{2}}", "math"),
+        ({"question": "?", "answer": "#### 3 reasons\nRain."}, "#### 3 reasons\nRain.", None, None),
+        ({"question": "?", "answer": "work\n#### 18 dollars"}, "18", "work\n#### 18 dollars", "math"),
+        ({"question": "?", "answer": r"so \boxed{18}"}, "18", r"so \boxed{18}", "math"),
+        ({"question": "?", "answer": "The answer is 18"}, "The answer is 18", None, None),
+        ({"prompt": "?", "answer": "4", "Verifier": "math"}, "4", None, "math"),
+        ({"prompt": "?", "answer": "#### 4", "verifier": "exact"}, "4", "#### 4", "exact"),
+        ({"prompt": "?", "answer": "4", "verifier": "mine.py:f"}, "4", None, None),
+        ({"prompt": "?", "answer": "4", "verifier": ["math"]}, "4", None, None),
+        ({"problem": "?", "solution": r"\boxed{\{x^{2}}"}, r"\{x^{2}", r"\boxed{\{x^{2}}", "math"),
         ({"problem": "?", "solution": r"$\boxed 2$."}, "2", r"$\boxed 2$.", "math"),
         ({"problem": "?", "solution": r"\boxed{0.5}", "answer": "1/2"}, "1/2", r"\boxed{0.5}", "math"),
         ({"prompt": "?", "answer": {"name": "f", "arguments": {}}}, '{"name": "f", "arguments": {}}', None, None),
@@ -59,6 +67,52 @@ def test_the_usual_columns(row, answer, solution, verifier):
     problem = one(row)
     assert (problem.prompt, problem.answer, problem.solution, problem.verifier) == ("?", answer, solution, verifier)
     assert problem.columns == row
+
+
+def score(problem, text, verifier=None):
+    return GRADERS[verifier or problem.verifier].grade(text, problem, SandboxConfig()).score
+
+
+def test_the_boxes_of_a_solution_are_read_as_the_grader_reads_them():
+    problem = one({"problem": "?", "solution": r"x=\boxed{3} or x=\boxed{5}"})
+    assert [score(problem, text) for text in (problem.solution, r"\boxed{5, 3}", r"\boxed{5}")] == [1, 1, 0]
+    assert score(one({"problem": "?", "solution": r"\boxed{\frac12} or \boxed{0.5}"}), "1/2") == 1
+
+
+def test_parquet_adds_no_null_fields_to_calls_and_schemas():
+    rows = [
+        {
+            "prompt": "?",
+            "answer": {"name": name, "arguments": {key: value}},
+            "tools": [{"name": name, "parameters": {"properties": {key: {"type": "string", extra: "x"}}}}],
+        }
+        for name, key, value, extra in [("w", "city", "Rome", "title"), ("p", "who", "Al", "a"), ("p", "who", "B", "b")]
+    ]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "d.parquet")
+    for problem, row in zip(load_problems("d.parquet"), rows, strict=True):
+        assert (problem.tools, problem.columns) == (row["tools"], row)
+        assert score(problem, json.dumps(row["answer"]), "tool_call") == 1
+    call = {"name": "f", "arguments": {"meant": None}}
+    assert json.loads(one({"prompt": "?", "answer": call}).answer) == call
+
+
+def test_the_forms_of_tools():
+    tool = {"name": "add"}
+    for tools in (tool, json.dumps(tool), [json.dumps(tool)], json.dumps([json.dumps(tool)])):
+        assert one({"prompt": "?", "tools": tools}).tools == [tool]
+    for tools in (None, "", []):
+        assert one({"prompt": "?", "tools": tools}).tools == ()
+
+
+def test_messages_written_out_are_a_chat_in_a_prompt_but_text_in_a_response():
+    (response,) = load_responses(write({"prompt": json.dumps([USER]), "response": json.dumps([REPLY])}))
+    assert (response.problem.prompt, response.text) == ([USER], json.dumps([REPLY]))
+
+
+def test_token_ids_are_read_and_checked():
+    assert load_responses(write({"response": "a", "completion_ids": [0, 7]}))[0].token_ids == (0, 7)
+    with pytest.raises(UserError, match="line 1: 'completion_ids' must be a list"):
+        load_responses(write({"response": "a", "completion_ids": ["a"]}))
 
 
 def test_named_columns_win_and_reach_into_nested_fields():
@@ -97,6 +151,9 @@ def test_messages_may_have_text_parts_or_be_written_out_in_a_cell():
     [
         ({"prompt": [USER, REPLY]}, "ends with a message from the assistant"),
         ({"prompt": []}, "is empty"),
+        ({"prompt": json.dumps([USER])[:-1]}, "not valid JSON"),
+        ({"prompt": "?", "tools": ["hammer"]}, "function schemas"),
+        ({"prompt": "?", "tools": '[{"name": '}, "function schemas"),
         ({"prompt": [USER | {"content": " "}]}, "is empty"),
         ({"prompt": ["2+2?"]}, "list of messages"),
         ({"prompt": [USER | {"role": "human"}]}, "role 'human'"),
@@ -172,6 +229,8 @@ def test_bfcl_is_joined_with_its_answers_by_id():
     assert (problem.prompt, problem.target, problem.verifier) == ([USER], ExpectedCalls(calls), "tool_call")
     assert problem.tools[0]["parameters"] == {"type": "object", "properties": {"type": {"type": "number"}}}
     assert json.loads(problem.solution.split("\n")[1])["arguments"] == {"type": 2.0, "range": {"low": 1}}
+    (saved,) = load_responses(write({**problem.columns, "response": ""}, name="replies.jsonl"))
+    assert saved.problem.target == problem.target
     with pytest.raises(UserError, match="has no id 'simple_1'"):
         one(BFCL | {"id": "simple_1"})
 
@@ -230,4 +289,9 @@ def test_the_published_files(file, rows, verifier, first):
 def test_the_answers_found_in_maths_solutions_are_the_published_ones():
     published = load_problems(str(DATA / "math500/test.jsonl"))
     found = load_problems(write(*({"problem": problem.prompt, "solution": problem.solution} for problem in published)))
-    assert [problem.answer for problem in found] == [problem.answer for problem in published]
+    others = {
+        own.answer: problem for problem, own in zip(found, published, strict=True) if problem.answer != own.answer
+    }
+    # One solution boxes its answer twice, in two forms.
+    assert [problem.answer for problem in others.values()] == [r"\boxed{15\frac{39}{40}}, \boxed{\frac{639}{40}}"]
+    assert all(score(problem, rf"\boxed{{{answer}}}") == 1 for answer, problem in others.items())

@@ -8,8 +8,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from jaxreflect.tasks.data.answers import after_hashes
 from jaxreflect.tasks.data.records import Columns, Record
+from jaxreflect.tasks.graders.final_answer import solution_answer
 from jaxreflect.tasks.problem import CodeTests, Countdown, Problem
 
 _DEFINITION = re.compile(r"^def +(\w+) *\(([^\n]*)\)", re.MULTILINE)
@@ -103,6 +103,6 @@ def verl(record: Record, problem: Problem, columns: Columns) -> Problem:
         return _with_puzzle(record, problem, truth["numbers"], truth["target"])
     # verl's GSM8K files keep the worked solution in extra_info.
     worked = record.get("extra_info.answer")
-    if problem.solution is None and isinstance(worked, str) and after_hashes(worked):
+    if problem.solution is None and isinstance(worked, str) and solution_answer(worked):
         problem = replace(problem, solution=worked)
     return replace(problem, verifier="math") if _MATHS_SOURCE.search(str(record.get("data_source"))) else problem

@@ -25,10 +25,12 @@ class Bfcl:
         return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
     def __call__(self, record: Record, problem: Problem, columns: Columns) -> Problem:
+        record.drop_padding("function")
         tools = tools_of(record.get("function"))
         if tools is None:
             raise record.error("each schema in 'function' needs a name.")
         column = columns.answer or "ground_truth"
+        record.drop_padding(column)
         calls = record.structure(column) if record.has(column) else self._joined(record)
         if not isinstance(calls, list) or not all(map(_is_call, calls)):
             raise record.error("its ground_truth must be a list of calls, each {name: {argument: [accepted values]}}.")
@@ -38,6 +40,9 @@ class Bfcl:
             problem,
             answer=_dumps(calls),
             solution=problem.solution or reply or None,
+            # With the joined answers, so that a saved row can be graded without the second file.
+            columns=record.fields if record.has(column) else {**record.fields, column: calls},
+            raw_answer=calls,
             tools=tools,
             target=ExpectedCalls(calls),
             verifier="tool_call",
@@ -63,6 +68,7 @@ class Bfcl:
             key = row.text("id")
             if key is None or key in answers:
                 raise row.error("each answer needs an id of its own.")
+            row.drop_padding("ground_truth")
             answers[key] = row.get("ground_truth")
         return answers
 

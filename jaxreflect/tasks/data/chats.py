@@ -12,14 +12,19 @@ _TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 
 
 def is_chat(record: Record, column: str) -> bool:
-    """A CSV cell can hold messages only by writing them out."""
+    """Messages may be written out as text, as they have to be in a CSV cell."""
     value = record.get(column)
     if isinstance(value, str):
-        return record.from_table and bool(_WRITTEN_OUT.match(value))
+        return bool(_WRITTEN_OUT.match(value))
     return isinstance(value, list | dict)
 
 
 def messages_of(record: Record, column: str, value: Any) -> list[dict[str, Any]]:
+    if isinstance(value, str):
+        raise record.error(
+            f"{column!r} begins like a list of messages, but is not valid JSON. Mend it, or if it is meant as text, "
+            "make it the content of a message."
+        )
     if not isinstance(value, list) or not all(isinstance(item, dict) and "role" in item for item in value):
         raise record.error(f'{column!r} must be text, or a list of messages with "role" and "content".')
     return [_message(record, column, item) for item in value]
@@ -37,6 +42,20 @@ def _message(record: Record, column: str, message: dict[str, Any]) -> dict[str, 
         raise record.error(f'each message in {column!r} needs a "content" that is text.')
     # Parquet gives each message the keys of all the others, as nulls, and templates test whether a key is there.
     return {key: item for key, item in message.items() if item is not None} | {"content": content}
+
+
+def tools_in(record: Record) -> list[dict[str, Any]]:
+    """The column `tools`: one schema or a list of them, any of which may be written out as text."""
+    record.drop_padding("tools")
+    value = record.structure("tools")
+    if not isinstance(value, list | dict) and not (record.text("tools") or "").strip():
+        return []
+    tools = tools_of([record.unpacked(tool) for tool in (value if isinstance(value, list) else [value])])
+    if tools is None:
+        raise record.error(
+            "'tools' must hold function schemas, each an object with a name. If it is something else, rename it."
+        )
+    return tools
 
 
 def tools_of(value: Any) -> list[dict[str, Any]] | None:

@@ -4,12 +4,15 @@ import json
 import logging
 import unicodedata
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 from jaxreflect.tasks.data import benchmarks, chats
-from jaxreflect.tasks.data.answers import after_hashes, last_boxed
 from jaxreflect.tasks.data.bfcl import Bfcl
-from jaxreflect.tasks.data.records import ANSWERS, PROMPTS, Columns, Record, fold, listing, no_prompt
-from jaxreflect.tasks.problem import Message, Problem, Response
+from jaxreflect.tasks.data.records import ANSWERS, PROMPTS, Columns, Record, listing, no_prompt
+from jaxreflect.tasks.graders import GRADERS
+from jaxreflect.tasks.graders.final_answer import solution_answer
+from jaxreflect.tasks.problem import Message, Problem, Response, fold
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +55,8 @@ class Layouts:
         if not record.has(column):
             raise record.error(f"no column {column!r} with the response. The columns are {listing(record.fields)}.")
         problem = self._read(record)
-        if chats.is_chat(record, column):
+        # A model may write what looks like messages, so text stays text wherever the format has real lists.
+        if chats.is_chat(record, column) and (record.from_table or not isinstance(record.get(column), str)):
             reply = chats.messages_of(record, column, record.structure(column))
             if [message["role"] for message in reply] != ["assistant"]:
                 raise record.error(f"{column!r} must be text, or one message from the assistant.")
@@ -60,7 +64,7 @@ class Layouts:
         elif (text := record.text(column)) is None:
             raise record.error(f'{column!r} is null. Write "" for an empty response.')
         # A program or a call must match tests that were not composed.
-        return Response(problem, _composed(text) if problem.target is None else text)
+        return Response(problem, _composed(text) if problem.target is None else text, _token_ids(record))
 
     def _read(self, record: Record) -> Problem:
         names = record.names.keys()
@@ -68,7 +72,12 @@ class Layouts:
         if isinstance(layout, Bfcl) and not layout.fits(record):
             layout = None
         problem = self._usual(record, nested_turns=isinstance(layout, Bfcl))
-        return layout(record, problem, self._columns) if layout else problem
+        problem = layout(record, problem, self._columns) if layout else problem
+        named = record.get("verifier") if "verifier" in names else None
+        # Only built-in names count: a data file must not choose code to run.
+        if isinstance(named, str) and named.strip() in GRADERS:
+            return replace(problem, verifier=named.strip())
+        return problem
 
     def _usual(self, record: Record, *, nested_turns: bool) -> Problem:
         prompt, last_turn = self._prompt(record, nested_turns)
@@ -79,14 +88,18 @@ class Layouts:
             solution = _filled(record.text(column))
         column = record.choose(self._columns.answer, ANSWERS, "answer")
         answer = None if column is None or nested_turns else self._answer(record, column)
-        marked = solution and (after_hashes(solution) or last_boxed(solution))
-        if answer and (final := after_hashes(answer)):  # GSM8K keeps the whole solution under "answer".
+        raw = None if column is None else _raw_answer(record, column)
+        marked = solution and solution_answer(solution)
+        # GSM8K keeps the whole solution under "answer".
+        if answer and not isinstance(raw, list | dict) and (final := solution_answer(answer)):
             answer, solution, marked = final, solution or answer, final
         elif answer is None:
             answer = marked or (solution if column is None else None)
-        tools = chats.tools_of(record.structure("tools")) if "tools" in record.names else None
+        tools = chats.tools_in(record) if "tools" in record.names else None
         verifier = "math" if marked else None
-        return Problem(record.where, prompt, answer, solution, record.fields, tools=tools or (), verifier=verifier)
+        return Problem(
+            record.where, prompt, answer, solution, record.fields, tools=tools or (), verifier=verifier, raw_answer=raw
+        )
 
     def _prompt(self, record: Record, nested_turns: bool) -> tuple[str | Sequence[Message], str | None]:
         """The prompt, which is empty if there is none, and the reply with which a whole conversation ends."""
@@ -95,6 +108,7 @@ class Layouts:
             return "", None
         if not chats.is_chat(record, column):
             return _cell(record, column) or "", None
+        record.drop_padding(column)
         value = record.structure(column)
         if nested_turns and value and isinstance(value[0], list):
             if len(value) > 1:
@@ -120,6 +134,9 @@ class Layouts:
             return _filled(_cell(record, column))
         calls = value if isinstance(value, list) else [value]
         if calls and all(isinstance(call, dict) and call.keys() >= {"name", "arguments"} for call in calls):
+            record.drop_padding(column)
+            for call in calls:
+                call.setdefault("arguments", {})
             return json.dumps(value, ensure_ascii=False, default=str)  # A reply writes function calls this way too.
         if not self._warned:
             self._warned = True
@@ -129,6 +146,23 @@ class Layouts:
                 column,
             )
         return None
+
+
+def _raw_answer(record: Record, column: str) -> Any:
+    """Text is left to `answer`, as verl's scripts too reduce a solution to its answer, unless they have run already."""
+    value = record.get(column)
+    if isinstance(value, list | dict) or fold(column) == "reward_model.ground_truth":
+        return value
+    return None if isinstance(value, str | bytes) or record.text(column) is None else value
+
+
+def _token_ids(record: Record) -> Sequence[int]:
+    ids = record.structure("completion_ids")
+    if ids is None or ids == "":
+        return ()
+    if not isinstance(ids, list) or not all(type(token) is int and token >= 0 for token in ids):
+        raise record.error("'completion_ids' must be a list of token ids, such as [17, 4].")
+    return tuple(ids)
 
 
 def _cell(record: Record, column: str) -> str | None:

@@ -32,7 +32,7 @@ def read_parquet(stream: IO[bytes], name: str) -> Iterator[Record]:
                     raise limits.row_too_long(f"{name}, row {count + index + 1}")
             for values in zip(*map(_values, batch.columns), strict=True):
                 count += 1
-                record = Record(f"{name}, row {count}", dict(zip(names, values, strict=True)))
+                record = Record(f"{name}, row {count}", dict(zip(names, values, strict=True)), from_parquet=True)
                 if may_be_deep:
                     limits.check_depth(record.where, record.fields)
                 yield record

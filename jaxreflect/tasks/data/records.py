@@ -11,6 +11,7 @@ from typing import IO, Any
 from jaxreflect.errors import UserError
 from jaxreflect.options import option
 from jaxreflect.tasks.data import limits
+from jaxreflect.tasks.problem import fold
 
 # The usual names. An earlier group wins over a later one, and within a group the columns must agree.
 PROMPTS = (("prompt",), ("question", "problem"), ("messages",))
@@ -24,12 +25,6 @@ class Columns:
     prompt: str | None = option(None, "The column of prompts, if it is not prompt, question, problem or messages.")
     answer: str | None = option(None, "The column of final answers. A dotted name reaches into nested fields.")
     solution: str | None = option(None, "The column of full reference replies, if it is not solution.")
-
-
-@functools.lru_cache(maxsize=1024)
-def fold(name: str) -> str:
-    """The form in which `Ground Truth` and `ground_truth` are one name."""
-    return "_".join(name.casefold().split())
 
 
 @functools.lru_cache(maxsize=256)
@@ -67,14 +62,23 @@ class Record:
       fields: its columns.
       json_text: the JSON that it came from, which knows how its numbers were typed.
       from_table: whether it came from CSV, where every value is text.
+      from_parquet: whether it came from Parquet, where an object has the keys of all the others, as nulls.
       names: the keys of `fields` by their folded form.
     """
 
-    __slots__ = ("fields", "from_table", "json_text", "names", "where")
+    __slots__ = ("fields", "from_parquet", "from_table", "json_text", "names", "where")
 
-    def __init__(self, where: str, fields: dict[str, Any], *, json_text: str = "", from_table: bool = False) -> None:
+    def __init__(
+        self,
+        where: str,
+        fields: dict[str, Any],
+        *,
+        json_text: str = "",
+        from_table: bool = False,
+        from_parquet: bool = False,
+    ) -> None:
         self.where, self.fields, self.json_text, self.from_table = where, fields, json_text, from_table
-        self.names = _spellings(tuple(fields))
+        self.from_parquet, self.names = from_parquet, _spellings(tuple(fields))
 
     def error(self, cause: str) -> UserError:
         return UserError(f"{self.where}: {cause}")
@@ -109,7 +113,14 @@ class Record:
 
     def structure(self, name: str) -> Any:
         """A column's value, unpacked if it is a list or an object written as text, as a CSV cell has to be."""
-        value = self.get(name)
+        return self.unpacked(self.get(name))
+
+    def drop_padding(self, name: str) -> None:
+        """Removes the nulls that Parquet added to a column's objects. In place, so that saved rows lack them too."""
+        if self.from_parquet:
+            _drop_nulls(self.get(name))
+
+    def unpacked(self, value: Any) -> Any:
         if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
             return value
         for parse in (json.loads, ast.literal_eval):  # pandas writes Python's notation.
@@ -160,6 +171,15 @@ class Record:
                 return None
             value = value[key]
         return [*outer, *inner]
+
+
+def _drop_nulls(value: Any) -> None:
+    if isinstance(value, dict):
+        for key in [key for key, item in value.items() if item is None]:
+            del value[key]
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _drop_nulls(item)
 
 
 def _follow(value: Any, path: Sequence[str]) -> Any:

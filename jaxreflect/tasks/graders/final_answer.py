@@ -2,7 +2,7 @@
 
 import re
 
-from jaxreflect.tasks.graders.reply import boxed, tagged
+from jaxreflect.tasks.graders.reply import after_thinking, boxed, tagged
 
 # Markdown headings begin with #### too, so the line has to look like a value.
 _HASHES = re.compile(r"####[ \t]*(?!\**\d+[.)] +\**[A-Za-z])(\**(?:[-+$€£\\(\[.\d]|[a-z] ?=).*|\S+(?=\s*\Z))")
@@ -58,6 +58,25 @@ def final_answers(text: str, *, verbal: bool = False) -> list[str]:
         if values := (len(bold) == 1 and " or " not in sentence and _values(bold[0])) or _values(sentence):
             return values[-1:]
     return []
+
+
+def gold_answers(text: str) -> list[str]:
+    """What a gold answer stands for, be it a bare value or a worked solution."""
+    text = after_thinking(text)
+    return marked(text) or marked(text, verbal=True) or [text]
+
+
+def solution_answer(text: str) -> str | None:
+    """The gold answer of a text that is plainly worked mathematics: it has a box, or a value after a closing `####`."""
+    if "####" not in text and "box" not in text:  # This runs for every row of a file.
+        return None
+    final = after_thinking(text)
+    last_line = final.rstrip().rpartition("\n")[2]
+    if not (boxed(final) or (_HASHES.search(last_line) and marked(last_line))):
+        return None
+    answers = list(dict.fromkeys(gold_answers(text)))
+    # Several keep their boxes, since only the grader can tell whether they are one value written in two ways.
+    return answers[0] if len(answers) == 1 else ", ".join(rf"\boxed{{{answer}}}" for answer in answers)
 
 
 def count_words(text: str) -> int:

@@ -6,7 +6,7 @@ import re
 from typing import Any, NamedTuple
 
 from jaxreflect.errors import UserError
-from jaxreflect.tasks.graders.final_answer import as_word, count_words, final_answers, marked, plain
+from jaxreflect.tasks.graders.final_answer import as_word, count_words, final_answers, gold_answers, marked, plain
 from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.graders.strings import needs_answer
@@ -40,7 +40,7 @@ def check(problem: Problem, sandbox: SandboxConfig) -> None:
 
 
 def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
-    golds = _gold_answers(problem.answer or "")
+    golds = gold_answers(problem.answer or "")
     verbal = len(golds) == 1 and as_word(golds[0]) is not None
     gold, _ = _combine(golds, verbal)
     found = final_answers(after_thinking(text), verbal=verbal)
@@ -52,11 +52,6 @@ def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
     if count > 1:
         return Verdict(0.0, f"The reply marks {count} different final answers. Give only one.", _canonical(answer))
     return Verdict(0.0, f"The final answer, {found[0].strip()[:80]}, is not correct.", _canonical(answer))
-
-
-def _gold_answers(answer: str) -> list[str]:
-    answer = after_thinking(answer)
-    return marked(answer) or marked(answer, verbal=True) or [answer]
 
 
 def _combine(found: list[str], verbal: bool) -> tuple[Answer, int]:

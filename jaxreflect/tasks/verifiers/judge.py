@@ -53,7 +53,7 @@ def _fields(response: Response) -> dict[str, str]:
 
 def _fill(prompt: str, response: Response) -> str:
     """In one pass, so that a field's name inside a response stays as it is."""
-    values = {**response.problem.columns, **_fields(response)}
+    values = {**response.problem.aliased_columns, **_fields(response)}
     return _FIELD.sub(lambda match: str(values.get(match[1], match[1])), prompt)
 
 
@@ -116,7 +116,7 @@ class Judge:
         return [too_long if reply is None else reply for reply in self._ask(conversations)]
 
     def check(self, problem: Problem) -> None:
-        if missing := self._columns.difference(problem.columns):
+        if missing := self._columns.difference(problem.aliased_columns):
             name = min(missing)
             raise UserError(
                 f"grading.judge.prompt has {{{name}}}, but {problem.id} has no such column. Use {{question}}, "

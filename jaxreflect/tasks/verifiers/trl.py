@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxreflect.errors import UserError
-from jaxreflect.tasks.problem import Problem, Response
+from jaxreflect.tasks.problem import Problem, Response, fold
 from jaxreflect.tasks.verifiers import functions
 from jaxreflect.tasks.verifiers.combined import Progress
 from jaxreflect.tasks.verifiers.config import GradingConfig
@@ -26,8 +26,8 @@ _TEXT_HINT = ". The completions are text, because the prompts are. For message l
 
 def _columns(problem: Problem) -> dict[str, Any]:
     known = {"answer": problem.answer, "solution": problem.reference}
-    columns = {name: value for name, value in known.items() if value is not None} | dict(problem.columns)
-    return {name: value for name, value in columns.items() if name not in ("prompt", "completion")}
+    columns = {name: value for name, value in known.items() if value is not None} | problem.aliased_columns
+    return {name: value for name, value in columns.items() if fold(name) not in ("prompt", "completion")}
 
 
 def _prompt(problem: Problem) -> Any:
@@ -86,6 +86,12 @@ class TrlReward:
     def grade(self, responses: Sequence[Response], progress: Progress) -> list[Outcome]:
         for response in responses:
             self._known.update(_columns(response.problem))
+            if "completion_ids" in self._function.listed and response.text and not len(response.token_ids):
+                self._warn_once(
+                    "ids",
+                    f"The response to {response.problem.id} has no token ids, so {self.name} gets an empty list in "
+                    "completion_ids. Add a completion_ids column if it needs them.",
+                )
         result = self._call_whole(responses, progress, self._timeout + _LEEWAY * self._pace * len(responses))
         if not isinstance(result, Failure):
             return result

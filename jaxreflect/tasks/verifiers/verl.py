@@ -24,12 +24,11 @@ def _set_up(function: functions.UserFunction) -> Callable[[Mapping[str, Any]], O
 
 
 def _ground_truth(problem: Problem) -> Any:
-    reward_model = problem.columns.get("reward_model")
-    return reward_model.get("ground_truth", problem.answer) if isinstance(reward_model, Mapping) else problem.answer
+    return problem.answer if problem.raw_answer is None else problem.raw_answer
 
 
 def _arguments(response: Response) -> dict[str, Any]:
-    columns = response.problem.columns
+    columns = response.problem.aliased_columns
     return {
         "data_source": columns.get("data_source", ""),
         "solution_str": response.text,

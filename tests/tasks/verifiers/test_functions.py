@@ -5,6 +5,7 @@ import json
 import pytest
 
 from jaxreflect import UserError
+from jaxreflect.tasks.data import Columns, load_responses
 from jaxreflect.tasks.problem import Problem, Response
 
 ECHO = """
@@ -52,10 +53,41 @@ def test_trl_gets_the_whole_batch_with_every_column(load, write, capfd):
 
 def test_verl_gets_its_four_arguments(load, write, replies):
     columns = {"data_source": "gsm8k", "reward_model": {"ground_truth": [1, 2]}, "extra_info": {"index": 5}}
-    full, plain = load(write(ECHO))([*replies("x", prompt=CHAT, columns=columns), *replies("y")])
+    full, plain = load(write(ECHO))([*replies("x", prompt=CHAT, columns=columns, raw_answer=[1, 2]), *replies("y")])
     assert list(json.loads(full.feedback).values()) == ["gsm8k", "x", [1, 2], {"index": 5}]
     assert list(json.loads(plain.feedback).values()) == ["", "y", "42", {}]
     assert full.correct and full.answer == "7"
+
+
+def test_verl_gets_the_value_of_the_chosen_answer_column(load, write):
+    verifier = load(write(ECHO))
+    model = {"reward_model": {"ground_truth": "So \\boxed{1}"}}
+    for row, named, expected in [
+        ({"ground_truth": ["Paris", "paris"]}, None, ["Paris", "paris"]),
+        ({"answer": {"low": 1}}, None, {"low": 1}),
+        ({"answer": 0}, None, 0),
+        ({"answer": "9 + 9\n#### 18"}, None, "18"),
+        (model, None, "So \\boxed{1}"),
+        (model | {"gold": "2"}, "gold", "2"),
+        (model | {"gold": None}, "gold", None),
+    ]:
+        responses = load_responses(write(json.dumps(row | {"response": "x"}), "d.jsonl"), Columns(answer=named))
+        assert json.loads(verifier(responses)[0].feedback)["ground_truth"] == expected
+
+
+def test_case_and_spaces_in_headers_do_not_matter(load, write):
+    table = 'Prompt,Data Source,Extra Info,Task Type,Response\nq,mine,"{""n"": 1}",sum,x\n'
+    responses = load_responses(write(table, "d.csv"))
+    verl, trl = (json.loads(load(write(ECHO) + name)(responses)[0].feedback) for name in ("", ":trl"))
+    assert (verl["data_source"], verl["extra_info"]) == ("mine", {"n": 1})
+    assert trl["task_type"] == trl["Task Type"] == ["sum"]
+
+
+def test_missing_token_ids_warn_once(load, write, caplog):
+    verifier = load(write("def size(completions, completion_ids): return map(len, completion_ids)") + ":size")
+    responses = load_responses(write('answer,response,completion_ids\n1,ab,"[5, 6]"\n1,,\n1,c,\n', "d.csv"))
+    assert scores(verifier(responses[:2])) == [2, 0] and "no token ids" not in caplog.text
+    assert scores(verifier(responses[2:] * 2)) == [0, 0] and caplog.text.count("no token ids") == 1
 
 
 def test_verl_without_an_answer_warns_once(load, write, caplog):

@@ -183,3 +183,16 @@ def test_a_response_stays_delimited_text_in_a_users_prompt(load, replies):
     assert (before, inside) == ('What?|Be kind.|{"json": 1}|\\boxed{x}|42|', text) and tag not in text
     with pytest.raises(UserError, match=r"has \{rubric\}, but p has no such column"):
         verifier.check(Problem("p", "?"))
+
+
+def test_a_prompt_may_name_a_column_in_its_folded_form(load, replies):
+    asked = []
+
+    def ask(conversations):
+        asked.extend(conversations)
+        return ["Score: 1"]
+
+    verifier = load("judge", ask=ask, judge=JudgeConfig(model="m", prompt="{task_type}: {response}"))
+    [response] = replies("x", columns={"Task Type": "sum"})
+    verifier.check(response.problem)
+    assert verifier([response])[0].correct and asked[0][0]["content"].startswith("sum: ")
