@@ -14,7 +14,7 @@ quickstart smoke: $(VENV)/.installed
 	$(BIN)/jaxreflect train --config $@ --workdir runs/$@$(if $(SEED),-$(SEED) --config.seed=$(SEED))
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -30,9 +30,7 @@ class Checkpoints:
     def __init__(self, path: Path, keep: int | None = None) -> None:
         """Without `keep`, the checkpoints are only read."""
         writing = keep is not None
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=keep, create=writing, read_only=not writing, cleanup_tmp_directories=writing
-        )
+        options = ocp.CheckpointManagerOptions(max_to_keep=keep, create=writing, cleanup_tmp_directories=writing)
         self._manager = ocp.CheckpointManager(path, options=options)
 
     def __enter__(self) -> "Checkpoints":

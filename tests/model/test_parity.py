@@ -123,4 +123,6 @@ def test_published_chat_templates_render_as_in_transformers(peer):
         tokenizer = own.tokenizer()
         second = tokenizer.next_turn(tokenizer.chat(chat[1:2]), tuple(tokenizer.vocabulary.encode("4")), "Sure?")
         whole = tokenizer.render([chat[1], {"role": "assistant", "content": "4"}, chat[3]])
+        # They differ only in the first turn's thinking tags, which we keep as the model saw and wrote them.
+        whole = whole.replace("<think>\n\n</think>\n\n4", "4")
         assert tokenizer.decode(second, special=True).replace("<think>\n4", "4") == whole, name
