@@ -24,6 +24,7 @@ from jaxreflect.tasks.problem import Problem, Response, Verdict, Verifier
 class Rollout(Sampling):
     prompts: int = option(8, "Problems in each step.", low=1)
     group_size: int = option(8, "Completions of each problem.", low=1)
+    max_prompt_tokens: int | None = option(None, "Longer prompts are refused, and `plan` assumes this length.", low=1)
     cut_off: Literal["wrong", "grade"] = option(
         "wrong", "A reply that runs out of tokens is wrong, or goes to the verifier (grade)."
     )

@@ -24,6 +24,7 @@ class ModelConfig:
     name: str = option("", "A hub id, a model folder, a run directory, or the built-in tiny.")
     chat: bool = option(True, "Use the model's chat template, if it has one; otherwise prompts are raw text.")
     template_options: dict[str, Any] = option({}, "Variables for the chat template.")
+    shape: dict[str, Any] = option({}, "Fields of the model's config.json, so that `plan` needs no download.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +49,7 @@ class EvalConfig:
 class CheckpointConfig:
     every: int = option(50, "Steps between checkpoints; 0 for only the last step.", low=0)
     keep: int = option(2, "How many of the newest checkpoints are kept.", low=1)
+    keep_every: int = option(0, "Checkpoints at multiples of this step are kept for good; 0 for none.", low=0)
 
 
 @dataclasses.dataclass(frozen=True)
