@@ -82,8 +82,14 @@ class Programs:
         return lora.combine(params, self._copy(lora.trainable(params)))
 
     def put(self, tree: Any) -> Any:
-        """Moves host arrays `[B, ...]` to their shards."""
-        return jax.device_put(tree, self.batch_sharding)
+        """Moves host arrays `[B, ...]` to their shards. Every host has all of them, and sends its own part."""
+
+        def put(array: Any) -> jax.Array:
+            if isinstance(array, jax.Array):
+                return array
+            return jax.make_array_from_callback(array.shape, self.batch_sharding, array.__getitem__)
+
+        return jax.tree.map(put, tree)
 
 
 programs = functools.cache(Programs)
