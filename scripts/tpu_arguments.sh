@@ -14,7 +14,7 @@ Usage: tpu_setup.sh COMMAND (--tpu NAME --zone ZONE [--project ID] [--internal-i
              --config C --workdir DIR [--config.KEY=VALUE ...]   as for `jaxreflect train`
              --file PATH     copy a file or folder that the config needs; repeatable
              --env NAME      pass on an environment variable, as is done for HF_TOKEN; repeatable
-             --watch S       seconds to watch for an early failure; default: 20
+             --watch S       seconds to watch for an early failure; default: 30
              --timeout S     seconds to wait for the rest of a broken run to end; default: 600
   status   Say what each worker is doing.
   logs     Print the end of the logs.   [--lines N] [--follow] [--worker N]
@@ -61,7 +61,7 @@ set_option() {
 # parse CHECKOUT ARGUMENT...
 parse() {
     source=$1 action=$2 tpu='' zone='' project='' here='' route='' dry_run='' extras='' python=3.11
-    config='' workdir='' watch=20 lines=40 worker=all follow='' timeout=600 force='' type='' runtime='' replace=''
+    config='' workdir='' watch=30 lines=40 worker=all follow='' timeout=600 force='' type='' runtime='' replace=''
     requirements=() files=() variables=() overrides=() create_flags=()
     case $action in
         setup | launch | status | logs | stop | create) shift 2 ;;
