@@ -20,6 +20,7 @@ from jaxreflect.model.decoder import Decoder, output_matrix
 from jaxreflect.model.source import open_model
 from jaxreflect.run import models
 from jaxreflect.run.checkpoints import Checkpoints
+from jaxreflect.run.directory import RunDirectory
 from jaxreflect.run.settings import ModelConfig, resolve
 from jaxreflect.run.trainer import Trainer
 from jaxreflect.tasks.verifiers import load_verifier
@@ -43,7 +44,7 @@ def load_checkpoint(name):
 def trained_weights(config, workdir):
     """The architecture and weights that a run ended with, adapters unmerged."""
     trainer = Trainer(resolve(config))
-    with Checkpoints(workdir / "checkpoints") as checkpoints:
+    with Checkpoints(RunDirectory(workdir)) as checkpoints:
         state = checkpoints.restore(trainer.model.programs, models.load_base(trainer.model, trainer.source))
     return trainer.model.programs.arch, state.weights["policy"]
 

@@ -1,19 +1,37 @@
-"""Finds a model's files, in a folder or on the Hugging Face hub."""
+"""Finds a model's files, in a folder, in a bucket or on the Hugging Face hub."""
 
+import contextlib
+import fnmatch
 import re
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import huggingface_hub
 from huggingface_hub import errors, utils
 
+from jaxreflect import files
 from jaxreflect.errors import UserError
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
 
-def fetch(name: str, patterns: Sequence[str]) -> Path:
-    """The folder of model `name`, which holds those of its files that match `patterns`."""
+@contextlib.contextmanager
+def fetch(name: str, patterns: Sequence[str]) -> Iterator[Path]:
+    """A local folder that holds those files of model `name` that match `patterns`, until the block ends."""
+    if not files.in_bucket(name):
+        yield _folder(name, patterns)
+        return
+    source = files.locate(name)
+    with tempfile.TemporaryDirectory(prefix="jaxreflect-model-") as copy:
+        with files.explained("download", source):
+            for file in files.names(source):
+                if any(fnmatch.fnmatch(file, pattern) for pattern in patterns):
+                    files.download(source / file, Path(copy, file))
+        yield Path(copy)
+
+
+def _folder(name: str, patterns: Sequence[str]) -> Path:
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()
     missing = UserError(

@@ -1,9 +1,10 @@
 """Opens a model. Its small files are read at once and its weights only on request, so mistakes show early."""
 
+import contextlib
 import dataclasses
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from jaxreflect.model.config import Architecture, read_architecture, text_part
 from jaxreflect.model.decoder import Params
 from jaxreflect.model.tokenizer import Tokenizer
 from jaxreflect.model.vocabulary import JsonVocabulary, SentencePieceVocabulary, Vocabulary
-from jaxreflect.model.weights import open_tensors, read_params, text_tensors
+from jaxreflect.model.weights import Tensors, check_tensors, open_tensors, read_params, text_tensors
 
 logger = logging.getLogger(__name__)
 
@@ -77,14 +78,23 @@ def _json(files: Mapping[str, bytes], name: str) -> dict[str, Any]:
         raise UserError(f"The model's {name} is not a JSON object: {error}") from None
 
 
+@contextlib.contextmanager
+def stored_tensors(name: str, arch: Architecture, with_vision: bool = False) -> Iterator[Tensors]:
+    """A model's tensors, checked against `arch` and still on disk."""
+    with hub.fetch(name, _WEIGHT_FILES) as folder:
+        tensors = text_tensors(open_tensors(folder)) if with_vision else open_tensors(folder)
+        check_tensors(tensors, arch)
+        yield tensors
+
+
 def open_model(name: str) -> Source:
-    """Opens a hub id, a Hugging Face folder, or the built-in `tiny`."""
+    """Opens a hub id, a Hugging Face folder (local or gs://), or the built-in `tiny`."""
     built_in = name == "tiny" and not Path(name, "config.json").exists()
     if built_in:
         files = tiny.tiny_files()
     else:
-        folder = hub.fetch(name, SMALL_FILES)
-        files = {file: (folder / file).read_bytes() for file in SMALL_FILES if (folder / file).is_file()}
+        with hub.fetch(name, SMALL_FILES) as folder:
+            files = {file: (folder / file).read_bytes() for file in SMALL_FILES if (folder / file).is_file()}
     if "config.json" not in files:
         raise UserError(f"{name!r} is not a model: it has no config.json.")
     with_vision = _json(files, "config.json").get("model_type") == "gemma3"
@@ -97,7 +107,9 @@ def open_model(name: str) -> Source:
 
     def load(shardings: Params) -> Params:
         logger.info("Loading the weights of %s", name)
-        tensors = tiny.random_tensors(arch) if built_in else open_tensors(hub.fetch(name, _WEIGHT_FILES))
-        return read_params(text_tensors(tensors) if with_vision else tensors, arch, shardings)
+        if built_in:
+            return read_params(tiny.random_tensors(arch), arch, shardings)
+        with stored_tensors(name, arch, with_vision) as tensors:
+            return read_params(tensors, arch, shardings)
 
     return Source(name, files, arch, load)

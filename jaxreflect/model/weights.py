@@ -1,7 +1,7 @@
 """Safetensors files to the decoder's parameter tree and back, a part at a time."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +71,8 @@ def tensor_shapes(arch: Architecture) -> dict[str, tuple[int, ...]]:
     }
 
 
-def read_params(tensors: Tensors, arch: Architecture, shardings: Params) -> Params:
-    """Float32 parameters, placed by `shardings`. Every tensor must be used, and have the right shape."""
+def check_tensors(tensors: Tensors, arch: Architecture) -> None:
+    """Every tensor must be used, and have the right shape."""
     expected = tensor_shapes(arch)
     for name, shape in expected.items():
         if name not in tensors:
@@ -90,17 +90,22 @@ def read_params(tensors: Tensors, arch: Architecture, shardings: Params) -> Para
         elif not name.endswith("rotary_emb.inv_freq"):  # Older files store what we compute.
             raise UserError(f"The checkpoint has a tensor {name}, for which its config.json has no place.")
 
-    def read(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct, sharding: jax.sharding.Sharding) -> jax.Array:
+
+def read_params(tensors: Tensors, arch: Architecture, shardings: Params) -> Params:
+    """Float32 parameters for `shardings`, which may be a part of the tree. A host reads only its own shards."""
+    shapes = dict(jax.tree.leaves_with_path(param_shapes(arch)))
+
+    def read(path: tuple[Any, ...], sharding: jax.sharding.Sharding) -> jax.Array:
         parts = [tensors[name] for name in tensor_names(path, arch)]
 
         def shard(index: Any) -> np.ndarray:
             if path[0].key == "layers":
-                return np.stack([np.asarray(part[index[1:]], np.float32) for part in parts])
+                return np.stack([np.asarray(part[index[1:]], np.float32) for part in parts[index[0]]])
             return np.array(parts[0][index], np.float32)
 
-        return jax.make_array_from_callback(leaf.shape, sharding, shard)
+        return jax.make_array_from_callback(shapes[path].shape, sharding, shard)
 
-    return jax.tree.map_with_path(read, param_shapes(arch), shardings)
+    return jax.tree.map_with_path(read, shardings)
 
 
 def lossless_dtype(params: Params) -> str:
@@ -109,9 +114,21 @@ def lossless_dtype(params: Params) -> str:
     return "bfloat16" if exact else "float32"
 
 
-def write_tensors(folder: Path, params: Params, arch: Architecture, dtype: str, file_bytes: int = _FILE_BYTES) -> None:
-    """Writes plain parameters as transformers does. The host holds one file's tensors at a time."""
-    files: list[dict[str, tuple[jax.Array, Any]]] = [{}]
+def _on_this_host(tensor: jax.Array, dtype: str) -> np.ndarray:
+    if not tensor.is_fully_addressable:
+        assert isinstance(tensor.sharding, jax.NamedSharding)
+        tensor = jax.device_put(tensor.astype(dtype), jax.NamedSharding(tensor.sharding.mesh, jax.P()))
+    return np.asarray(tensor).astype(dtype)
+
+
+def tensor_files(
+    params: Params, arch: Architecture, dtype: str, file_bytes: int = _FILE_BYTES
+) -> Iterator[tuple[str, bytes]]:
+    """Plain parameters as the files that transformers writes. A host holds one file's tensors at a time.
+
+    A parameter needs only a `size` and indexing. If it spans hosts, every host must go through all the files.
+    """
+    files: list[dict[str, tuple[Any, Any]]] = [{}]
     sizes = [0]
     for path, leaf in jax.tree.leaves_with_path(params):
         names = tensor_names(path, arch)
@@ -125,9 +142,15 @@ def write_tensors(folder: Path, params: Params, arch: Architecture, dtype: str, 
     places: dict[str, str] = {}
     for number, parts in enumerate(files, 1):
         file = f"model-{number:05}-of-{len(files):05}.safetensors" if len(files) > 1 else "model.safetensors"
-        tensors = {name: np.asarray(leaf[index]).astype(dtype) for name, (leaf, index) in parts.items()}
-        (folder / file).write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
-        places |= dict.fromkeys(tensors, file)
+        tensors = {name: _on_this_host(leaf[index], dtype) for name, (leaf, index) in parts.items()}
+        yield file, safetensors.numpy.save(tensors, {"format": "pt"})
+        places |= dict.fromkeys(parts, file)
+        del tensors
     if len(files) > 1:
         index = {"metadata": {"total_size": sum(sizes)}, "weight_map": places}
-        (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))
+        yield "model.safetensors.index.json", json.dumps(index, indent=2).encode()
+
+
+def write_tensors(folder: Path, params: Params, arch: Architecture, dtype: str, file_bytes: int = _FILE_BYTES) -> None:
+    for name, content in tensor_files(params, arch, dtype, file_bytes):
+        (folder / name).write_bytes(content)

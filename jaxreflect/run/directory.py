@@ -1,54 +1,44 @@
-"""The run directory: its config, its copy of the model's small files, and its logs."""
+"""The run directory: its config, its copy of the model's small files, and its logs.
+
+Every host makes the same calls in the same order. Host 0 does the reading and writing, and shares the outcome.
+"""
 
 import contextlib
-import fcntl
+import functools
 import importlib.metadata
 import json
-import math
 import os
 import platform
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import Any
+import re
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
-import numpy as np
-
+from jaxreflect import files, hosts
 from jaxreflect.errors import UserError
+from jaxreflect.model.config import Architecture
+from jaxreflect.model.decoder import Params
+from jaxreflect.model.weights import lossless_dtype, tensor_files
+from jaxreflect.run.lease import Lease
+from jaxreflect.run.logs import MetricsLog, json_lines, plain, read_lines
+from jaxreflect.run.shelf import Shelf
+
+__all__ = ["RunDirectory", "flatten", "json_lines"]
+
+T = TypeVar("T")
 
 FORMAT = 1
 _PACKAGES = ("jaxreflect", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
 # These may change on a resume: they say how long and on what a run goes, not what it computes.
 _FREE_KEYS = (
-    *("steps", "checkpoint.", "mesh.", "engine.", "eval.every", "grading.workers", "grading.timeout"),
+    *("steps", "checkpoint.", "mesh.", "engine.", "hosts.", "eval.every", "grading.workers", "grading.timeout"),
+    *("model.shape.", "rollout.max_prompt_tokens"),
     *(f"grading.judge.{key}" for key in ("url", "key_variable", "timeout", "retries")),
 )
-
-
-def _plain(value: Any) -> Any:
-    """`value` as strict JSON, which has no NaN."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, str | int | None) else str(value)
-
-
-def json_lines(records: Iterable[Mapping[str, Any]]) -> bytes:
-    text = "".join(json.dumps(_plain(record), ensure_ascii=False) + "\n" for record in records)
-    return text.encode(errors="backslashreplace")
-
-
-def _write(path: Path, content: bytes) -> None:
-    """Replaces a file in one step, so that a kill leaves the old one or the new one."""
-    path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+_OWN_NAMES = {"config.json", "checkpoints", "model", "metrics.jsonl", "rollouts", "tensorboard"}
+_ROLLOUTS_NAME = re.compile(r"\w+-(\d+)\.jsonl")
+_SHARING_SECONDS = 10  # How long a network drive may take to show a new file.
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -58,22 +48,45 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def _changes(stored: Mapping[str, Any], config: Mapping[str, Any]) -> list[str]:
+    old, new = flatten(stored), flatten(plain(config))
+    old_options = {key: None for key in old if key.startswith("model.template_options.")}
+    changes = [
+        f"{key} was {old.get(key)!r} and is now {value!r}"
+        for key, value in (old_options | new).items()
+        if old.get(key) != value and not key.startswith(_FREE_KEYS)
+    ]
+    return [change for change in changes if change.startswith("method.name ")] or changes
+
+
 class RunDirectory:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if "://" in os.fspath(path):
-            raise UserError(f"{path} is a URL. A run directory or model folder must be on a mounted disk.")
-        self.path = Path(path).expanduser().absolute()
-        self.checkpoints = self.path / "checkpoints"
+        self.path = files.locate(path)
         self.model = self.path / "model"
-        self.events = self.path / "tensorboard"
+        self.shelf = Shelf(self.path / "checkpoints")
+        self.lease = Lease(self.path)
         self._metrics = self.path / "metrics.jsonl"
         self._rollouts = self.path / "rollouts"
+        self._log: MetricsLog | None = None
+
+    def read(self, function: Callable[[], T]) -> T:
+        """Runs `function` on host 0."""
+        return hosts.on_leader(files.explained("read", self.path)(function))
+
+    def change(self, function: Callable[[], T]) -> T:
+        """Runs `function` on host 0, unless another run has taken the directory over."""
+
+        def checked() -> T:
+            self.lease.check()
+            return function()
+
+        return hosts.on_leader(files.explained("write to", self.path)(checked))
 
     def stored(self) -> dict[str, Any] | None:
         """The content of `config.json`, or None if this is not a run directory."""
         try:
-            stored = json.loads((self.path / "config.json").read_bytes())
-        except (OSError, ValueError):
+            stored = json.loads(self.read(lambda: files.read(self.path / "config.json")) or b"")
+        except (json.JSONDecodeError, UnicodeDecodeError):
             return None
         if not isinstance(stored, dict) or "format_version" not in stored:
             return None
@@ -82,79 +95,118 @@ class RunDirectory:
         return stored
 
     def has_checkpoint(self) -> bool:
-        return self.checkpoints.is_dir() and any(entry.name.isdigit() for entry in self.checkpoints.iterdir())
+        return bool(self.read(self.shelf.steps))
 
     def check_usable(self, config: Mapping[str, Any]) -> None:
         """Refuses to write over anything but the same run, or a run that never took a step."""
-        stored = self.stored()
+        stored, names = self.stored(), self.read(lambda: files.names(self.path))
         if stored is None:
-            taken = [self.path / "config.json", self.checkpoints, self.model, self._metrics, self._rollouts]
-            if self.path.is_file() or any(path.exists() for path in taken):
+            is_file = self.read(lambda: files.is_file(self.path))
+            if is_file or _OWN_NAMES & set(names):
                 raise UserError(f"{self.path} holds files that are not a jaxreflect run. Choose another workdir.")
-            return
-        if not self.has_checkpoint() and not any(line["step"] for line in self.metrics()):
-            return
-        if not self.checkpoints.is_dir():
+        elif self.has_checkpoint() or any(line["step"] for line in self.metrics()):
+            if "checkpoints" not in names:
+                raise UserError(
+                    f"The run in {self.path} has lost its checkpoints, so it cannot go on. Choose another workdir."
+                )
+            if changes := _changes(stored, config):
+                raise UserError(
+                    f"{self.path} holds a run with another config: {'; '.join(changes)}. "
+                    "Use the same values to resume it, or choose another workdir."
+                )
+        if hosts.count() > 1:
+            self._check_shared()
+
+    def _check_shared(self) -> None:
+        """Each host writes its own part of a checkpoint, so all must see the same files."""
+        probe = self.path / hosts.on_leader(lambda: f".probe-{uuid.uuid4().hex}")
+        writing = files.explained("write to", self.path)
+        hosts.on_leader(writing(lambda: files.write(probe, b"")))
+        deadline = time.monotonic() + _SHARING_SECONDS
+        with files.explained("read", self.path):
+            while not (seen := files.read(probe) is not None) and time.monotonic() < deadline:
+                time.sleep(0.5)
+        blind = [str(host) for host, own in enumerate(hosts.gather(seen)) if not own]
+        hosts.on_leader(writing(lambda: files.remove(probe)))
+        if blind:
             raise UserError(
-                f"The run in {self.path} has lost its checkpoints, so it cannot go on. Choose another workdir."
-            )
-        old, new = flatten(stored), flatten(_plain(config))
-        old_options = {key: None for key in old if key.startswith("model.template_options.")}
-        changes = [
-            f"{key} was {old.get(key)!r} and is now {value!r}"
-            for key, value in (old_options | new).items()
-            if old.get(key) != value and not key.startswith(_FREE_KEYS)
-        ]
-        if changes:
-            shown = [change for change in changes if change.startswith("method.name ")] or changes
-            raise UserError(
-                f"{self.path} holds a run with another config: {'; '.join(shown)}. "
-                "Use the same values to resume it, or choose another workdir."
+                f"The hosts do not share the run directory: host {', '.join(blind)} cannot see what host 0 writes "
+                "there. Use --workdir gs://BUCKET/PATH, or a drive that is mounted on every host."
             )
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Creates the directory and keeps other runs out. The system frees the lock if this process dies."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / ".lock").open("w")
-        except OSError as error:
-            raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another workdir.") from None
-        with lock:
+        """Creates the directory and keeps other runs out."""
+        with contextlib.ExitStack() as stack:
+            hosts.on_leader(lambda: stack.enter_context(self.lease.held()))
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UserError(f"Another run is using {self.path}. Wait for it, or choose another workdir.") from None
-            yield
+                yield
+            finally:  # Each checkpoint has flushed the lines that count. These are for reading after a failure.
+                with contextlib.suppress(OSError, UserError):
+                    self.flush_here()
+                self._log = None
 
     def begin(self, config: Mapping[str, Any], model_files: Mapping[str, bytes], step: int | None) -> None:
         """Records the config, and drops whatever was logged after the checkpoint at `step`."""
+        self.change(lambda: self._begin(config, model_files, step))
+
+    def _begin(self, config: Mapping[str, Any], model_files: Mapping[str, bytes], step: int | None) -> None:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
         record = {"format_version": FORMAT, **config, "versions": {"python": platform.python_version(), **versions}}
-        _write(self.path / "config.json", json.dumps(_plain(record), indent=2).encode() + b"\n")
+        files.write(self.path / "config.json", json.dumps(plain(record), indent=2).encode() + b"\n")
         if step is None:
-            shutil.rmtree(self.model, ignore_errors=True)
+            files.write(self.shelf.path / ".keep", b"")  # A bucket has no empty folders.
+            files.remove(self.model)
             for name, content in model_files.items():
-                _write(self.model / name, content)
+                files.write(self.model / name, content)
         last = -1 if step is None else step
-        _write(self._metrics, json_lines(line for line in self.metrics() if line["step"] <= last))
-        for file in self._rollouts.glob("*-[0-9]*[0-9].jsonl"):
-            if int(file.stem.rpartition("-")[2]) > last:
-                file.unlink()
+        self._restart_log([line for line in read_lines(self._metrics) if line["step"] <= last])
+        for name in files.names(self._rollouts):
+            match = _ROLLOUTS_NAME.fullmatch(name)
+            if name.endswith(".partial") or (match and int(match[1]) > last):
+                files.remove(self._rollouts / name)
+
+    def _restart_log(self, lines: list[dict[str, Any]]) -> None:
+        self._log = MetricsLog(self._metrics, self.path / "tensorboard", lines)
+
+    def write_base(self, base: Params, arch: Architecture) -> None:
+        """Checkpoints hold only adapters, so the weights that they belong to are stored once."""
+        for name, content in tensor_files(base, arch, lossless_dtype(base)):
+            self.change(functools.partial(files.write, self.model / name, content))
 
     def metrics(self) -> list[dict[str, Any]]:
-        if not self._metrics.exists():
-            return []
-        # What follows the last newline is a line that a kill cut short.
-        return [json.loads(line) for line in self._metrics.read_bytes().split(b"\n")[:-1]]
+        return self.read(lambda: read_lines(self._metrics))
 
     def log(self, metrics: Mapping[str, Any]) -> None:
-        with self._metrics.open("ab") as file:
-            file.write(json_lines([metrics]))
+        """Adds a step to `metrics.jsonl` and to TensorBoard. `begin` comes first."""
+
+        def add() -> None:
+            assert self._log is not None
+            self._log.add(metrics)
+
+        self.change(add)
+
+    def amend(self, metrics: Mapping[str, Any]) -> None:
+        """Adds values to the step that was logged last."""
+
+        def rewrite() -> None:
+            self.flush_here()
+            *earlier, last = read_lines(self._metrics)
+            self._restart_log([*earlier, last | plain(metrics)])
+
+        self.change(rewrite)
+
+    def flush_here(self) -> None:
+        """Makes the steps logged so far durable. It involves no other host."""
+        if self._log is not None:
+            self.lease.check()
+            self._log.flush()
+
+    def _rollouts_file(self, kind: str, step: int) -> files.Location:
+        return self._rollouts / f"{kind}-{step:06}.jsonl"
 
     def write_rollouts(self, kind: str, step: int, records: Iterable[Mapping[str, Any]]) -> None:
-        _write(self._rollouts / f"{kind}-{step:06}.jsonl", json_lines(records))
+        self.change(lambda: files.write(self._rollouts_file(kind, step), json_lines(records)))
 
     def read_rollouts(self, kind: str, step: int) -> list[dict[str, Any]]:
-        file = self._rollouts / f"{kind}-{step:06}.jsonl"
-        return [json.loads(line) for line in file.read_bytes().splitlines()] if file.exists() else []
+        return self.read(lambda: read_lines(self._rollouts_file(kind, step)))

@@ -1,8 +1,7 @@
 """Opens a model or a run directory, and puts it on the devices."""
 
 import dataclasses
-import os
-from pathlib import Path
+import logging
 
 import jax
 
@@ -12,13 +11,18 @@ from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.methods.actor import Model
 from jaxreflect.model import lora
-from jaxreflect.model.config import Architecture
-from jaxreflect.model.decoder import Params
+from jaxreflect.model.config import Architecture, read_architecture
+from jaxreflect.model.decoder import Params, param_shapes
 from jaxreflect.model.lora import Lora
 from jaxreflect.model.source import Source, open_model
 from jaxreflect.options import build
+from jaxreflect.run.compile_cache import enable_compilation_cache as enable_compilation_cache
 from jaxreflect.run.directory import RunDirectory
 from jaxreflect.run.settings import ModelConfig
+
+logger = logging.getLogger(__name__)
+
+_SIZES = ("vocab_size", "width", "mlp_width", "layers", "heads", "kv_heads", "head_size", "tied")
 
 
 def open_source(name: str) -> Source:
@@ -36,8 +40,9 @@ def open_source(name: str) -> Source:
     def load(shardings: Params) -> Params:
         from jaxreflect.run.checkpoints import Checkpoints  # Orbax takes seconds to import.
 
-        with Checkpoints(run.checkpoints) as checkpoints:
-            trained = checkpoints.restore_policy(arch, param_shardings(jax.tree.leaves(shardings)[0].mesh, arch))
+        places = param_shardings(jax.tree.leaves(shardings)[0].mesh, arch)
+        with Checkpoints(run) as checkpoints:
+            trained = checkpoints.restore_policy(lora.trainable(param_shapes(arch)), lora.trainable(places))
         if arch.lora is None:
             return trained
         return jax.device_put(lora.merge(lora.combine(source.load(shardings), trained), arch.lora), shardings)
@@ -49,10 +54,26 @@ def adapted(arch: Architecture, config: Lora | None) -> Architecture:
     return dataclasses.replace(arch, lora=config if config and config.rank else None)
 
 
+def _compare_shape(source: Source, config: ModelConfig) -> None:
+    try:
+        planned = read_architecture(config.shape)
+    except UserError as error:
+        raise UserError(f"Cannot use model.shape: {error}") from None
+    sizes = ((name, getattr(planned, name), getattr(source.arch, name)) for name in _SIZES)
+    if differences := [f"{name} is {real}, not {given}" for name, given, real in sizes if given != real]:
+        logger.warning(
+            "model.shape does not match %s, so `plan` described another model: %s. Correct model.shape, or empty it",
+            source.name,
+            "; ".join(differences),
+        )
+
+
 def place(
     source: Source, config: ModelConfig, mesh: MeshConfig, engine: EngineConfig, adapters: Lora | None = None
 ) -> Model:
     """The model's tokenizer and programs, still without weights."""
+    if config.shape:
+        _compare_shape(source, config)
     tokenizer = source.tokenizer(chat=config.chat, template_options=config.template_options)
     return Model(tokenizer, programs(adapted(source.arch, adapters), make_mesh(mesh, source.arch), engine))
 
@@ -64,10 +85,3 @@ def load_base(model: Model, source: Source) -> Params:
 
 def with_weights(model: Model, source: Source) -> Model:
     return dataclasses.replace(model, weights={POLICY: load_base(model, source)})
-
-
-def enable_compilation_cache() -> None:
-    """Keeps compiled programs between launches, unless the user has chosen a place of their own."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        jax.config.update("jax_compilation_cache_dir", str(Path(home, "jaxreflect", "compiled")))

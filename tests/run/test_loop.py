@@ -11,28 +11,11 @@ from jaxreflect import UserError
 from jaxreflect.engine.mesh import MeshConfig
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.run import method_state
-from jaxreflect.run.checkpoints import Checkpoints
 from jaxreflect.run.directory import RunDirectory
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.trainer import Trainer
 from tests.helpers import assert_trees_close, read_jsonl, smoke, tiny_model, write_jsonl
-
-
-def final_state(workdir, model=None):
-    with Checkpoints(workdir / "checkpoints") as checkpoints:
-        return checkpoints.restore((model or tiny_model()).programs)
-
-
-def untimed(result):
-    return [{key: value for key, value in line.items() if not key.startswith("time/")} for line in result.metrics]
-
-
-def assert_same_run(first, second):
-    assert untimed(first) == untimed(second)
-    one, other = final_state(first.workdir), final_state(second.workdir)
-    assert_trees_close((one.weights, one.optimizer), (other.weights, other.optimizer), 0)
-    logs = [{file.name: file.read_bytes() for file in (r.workdir / "rollouts").iterdir()} for r in (first, second)]
-    assert logs[0] == logs[1]
+from tests.run.runs import assert_same_run, final_state, untimed
 
 
 def test_smoke_learns_and_leaves_the_promised_files(smoke_run):
@@ -79,7 +62,8 @@ def test_a_crash_resumes_at_an_epochs_end_with_no_doubled_step(smoke_run, tmp_pa
         jaxreflect.train(config, tmp_path)
     with (tmp_path / "metrics.jsonl").open("a") as file:
         file.write('{"step": 19, "rew')
-    (tmp_path / "checkpoints" / "19.orbax-checkpoint-tmp").mkdir()
+    (tmp_path / "checkpoints" / "18").mkdir()
+    (tmp_path / "checkpoints" / "18.unfinished").touch()
     assert_same_run(jaxreflect.train(config, tmp_path), smoke_run)
 
 
@@ -158,18 +142,6 @@ def test_a_folder_of_other_files_is_not_overwritten(tmp_path):
     with pytest.raises(UserError, match="not a jaxreflect run"):
         jaxreflect.train(smoke(), tmp_path)
     assert [file.name for file in tmp_path.iterdir()] == ["config.json"]
-
-
-def test_a_failed_background_save_is_not_silent(tmp_path, monkeypatch):
-    from orbax.checkpoint import JsonCheckpointHandler
-
-    async def full_disk(*arguments, **options):
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr(JsonCheckpointHandler, "_save_fn", full_disk)
-    with pytest.raises(Exception, match="No space left"):
-        jaxreflect.train(smoke(steps=1), tmp_path)
-    assert not RunDirectory(tmp_path).has_checkpoint()
 
 
 def test_a_run_warm_starts_another(smoke_run, tmp_path):
