@@ -1,28 +1,43 @@
 """The `jaxreflect` command. Results go to standard output and progress to standard error."""
 
+import contextlib
+import io
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
+from jaxreflect.cli import actions
 from jaxreflect.cli.arguments import parse
 from jaxreflect.errors import UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        arguments = parse(sys.argv[1:] if argv is None else argv)
-        from jaxreflect.run.console import messages
-
-        with messages():
-            arguments.run(arguments)
+        _run(parse(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("Interrupted. A training run resumes from its last checkpoint.", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        if not interrupt.args:  # Otherwise the run has said what it saved.
+            print("Interrupted. A training run resumes from its last checkpoint.", file=sys.stderr)
         return 130
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return 0
+
+
+def _run(arguments: Namespace) -> None:
+    if arguments.run is actions.export:  # On one worker of a pod, starting the TPU would wait for the others.
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    from jaxreflect import hosts
+    from jaxreflect.run.console import messages
+
+    with messages(), contextlib.ExitStack() as stack:
+        if arguments.run in (actions.train, actions.generate, actions.evaluate):
+            stack.enter_context(hosts.together())  # Before the config is read, which may fail on one host only.
+            if not hosts.is_leader():
+                stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        arguments.run(arguments)

@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 link: Link | None = None  # Set once, by `together`, if there are several hosts.
 _thread = threading.local()
+_joint: "weakref.WeakValueDictionary[int, Joint[Any]]" = weakref.WeakValueDictionary()
+_numbers = itertools.count()
 
 _SAME_CODE = (
     "Every host must run the same code on the same values: take random numbers from actor.rng(), put outside "
@@ -83,6 +85,16 @@ def require_same(what: str, values: Mapping[str, Any], fix: str = _SAME_CODE) ->
             raise UserError(f"Hosts 0 and {host} differ in {what}: {changes}. {fix}")
 
 
+def require_all_devices(mesh: Any) -> None:
+    """A host without a part of the mesh could neither run a program nor read its result."""
+    used = len({device.process_index for device in mesh.devices.flat})
+    if used < count():
+        raise UserError(
+            f"The mesh covers only {used} of the {count()} hosts. Set one of mesh.data, mesh.fsdp and mesh.tensor "
+            "to -1, so that it uses all devices."
+        )
+
+
 def on_leader(function: Callable[[], T]) -> T:
     """Runs `function` on host 0. Every host gets its result, or its exception. Calls may be nested."""
     if link is None or is_alone():
@@ -110,7 +122,7 @@ def _follow() -> Any:
             raise content
         number, arguments = content
         with contextlib.suppress(Exception, Stop), watch():  # Host 0 has met it too, and says what follows.
-            Joint.known[number].function(*arguments)
+            _joint[number].function(*arguments)
 
 
 def _portable(error: BaseException) -> BaseException:
@@ -123,12 +135,9 @@ def _portable(error: BaseException) -> BaseException:
 class Joint(Generic[T]):
     """A function that uses the devices. Calling it inside `on_leader` has the waiting hosts run it too."""
 
-    known: "weakref.WeakValueDictionary[int, Joint[Any]]" = weakref.WeakValueDictionary()
-    _numbers = itertools.count()
-
     def __init__(self, function: Callable[..., T]) -> None:
-        self.function, self._number = function, next(self._numbers)
-        self.known[self._number] = self
+        self.function, self._number = function, next(_numbers)
+        _joint[self._number] = self
 
     def __call__(self, *arguments: Any) -> T:
         summon = is_alone()

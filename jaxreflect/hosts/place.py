@@ -58,6 +58,8 @@ def from_tpu_pod(seconds: int) -> Place | None:
     if not wanted or kept_apart or not hardware_utils.num_available_tpu_chips_and_device_id()[0]:
         return None
     try:
+        if "," not in os.environ.get("TPU_WORKER_HOSTNAMES", ",") and "MEGASCALE_NUM_SLICES" not in os.environ:
+            return None  # Colab and Kaggle name their one worker, and have no metadata to ask.
         pod = next((own for own in (clusters.GkeTpuCluster, clusters.GceTpuCluster) if own.is_env_present()), None)
         if pod is None or (count := pod.get_process_count()) == 1:
             return None

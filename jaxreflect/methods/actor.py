@@ -2,11 +2,12 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from jaxreflect import hosts
 from jaxreflect.engine import inference
 from jaxreflect.engine.inference import Completion
 from jaxreflect.engine.programs import Programs
@@ -18,6 +19,8 @@ from jaxreflect.model.decoder import Params
 from jaxreflect.model.tokenizer import Messages, Tokenizer, Tokens
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem, Response, Verdict, Verifier
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +83,14 @@ class Model:
         return inference.sample(self.programs, self.weights[weights], contexts, n, settings, stops, seed)
 
 
+def _require_all_hosts(call: str, *tokens: Sequence[Tokens], **settings: Any) -> None:
+    """Hosts that entered different device programs would hang."""
+    if hosts.is_alone():
+        raise UserError(f"actor.{call} needs every host, so it cannot be called inside actor.once. Move it out.")
+    if hosts.count() > 1:  # The hash of whole numbers is the same in every process.
+        hosts.require_same(f"a call to actor.{call}", {"the tokens' hash": hash(tuple(map(tuple, tokens))), **settings})
+
+
 @dataclasses.dataclass(frozen=True)
 class Actor:
     """A method's view of one step. Its randomness comes from `seed`, `step` and the number of the call.
@@ -110,6 +121,14 @@ class Actor:
     def rng(self) -> np.random.Generator:
         """Fresh random numbers that a resumed run will draw again."""
         return np.random.default_rng(self._next_seed())
+
+    def once(self, function: Callable[[], T]) -> T:
+        """Runs an outside effect, such as a tool or a web request, on one host. Every host gets its result.
+
+        The result must be picklable. Whatever else `function` changes, it changes on that host alone. A request to
+        stop the run interrupts it.
+        """
+        return hosts.interruptibly(function)
 
     def other(self, name: str) -> "Actor":
         """An actor for one of the models that the method lists in `other_models`."""
@@ -146,7 +165,9 @@ class Actor:
         contexts = [tuple(context) for context in contexts]
         for context in contexts:
             self.require_room(f"Step {self.step + 1}", context, sampling.max_new_tokens)
-        completions = self.model.sample(weights, contexts, n, sampling, self._next_seed())
+        seed = self._next_seed()
+        _require_all_hosts("sample", contexts, n=n, weights=weights, settings=sampling, seed=seed)
+        completions = self.model.sample(weights, contexts, n, sampling, seed)
 
         def as_sample(context: Tokens, own: Completion) -> Sample:
             # Other special tokens stay visible, so that none can hide inside a "right" answer.
@@ -165,6 +186,7 @@ class Actor:
         """The log-probabilities `[T]` of each continuation, at the rollout's temperature."""
         params, temperature = self.model.weights[weights], self.rollout.scoring_temperature
         contexts, continuations = [tuple(own) for own in contexts], [tuple(own) for own in continuations]
+        _require_all_hosts("score", contexts, continuations, weights=weights)
         return inference.score(self.model.programs, params, contexts, continuations, temperature)
 
     def verify(self, problems: Sequence[Problem], samples: Sequence[Sequence[Sample]]) -> list[Group]:

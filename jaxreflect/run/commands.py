@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxreflect import hosts
 from jaxreflect.engine.packing import chunks
 from jaxreflect.errors import UserError
 from jaxreflect.methods.actor import Actor, Group
@@ -20,7 +21,7 @@ from jaxreflect.run.settings import Settings
 from jaxreflect.tasks import data
 from jaxreflect.tasks.graders import GRADERS
 from jaxreflect.tasks.problem import Problem, Verifier
-from jaxreflect.tasks.verifiers import describe_verifier, load_verifier
+from jaxreflect.tasks.verifiers import describe_verifier, load_verifier, needs_local_judge
 
 logger = logging.getLogger(__name__)
 
@@ -49,12 +50,14 @@ class _Opened:
         models.enable_compilation_cache()
         self._source = models.open_source(settings.model.name)
         model = models.place(self._source, settings.model, settings.mesh, settings.engine)
+        hosts.require_all_devices(model.programs.mesh)
         self.checker = Actor(model, verifier, settings.rollout, (settings.seed,))
 
     def load(self) -> Actor:
         return dataclasses.replace(self.checker, model=models.with_weights(self.checker.model, self._source))
 
 
+@hosts.together()
 def generate(model: str, prompt: str, overrides: Mapping[str, Any]) -> str:
     settings = _settings(model, {"rollout.temperature": 0.0, **overrides})
     if not prompt.strip():
@@ -68,9 +71,11 @@ def generate(model: str, prompt: str, overrides: Mapping[str, Any]) -> str:
     return sample.text
 
 
+@hosts.together()
 def evaluate(model: str, spec: str, overrides: Mapping[str, Any], replies: str | None = None) -> dict[str, Any]:
     """The measures of a model on all problems of `spec`, or on `eval.problems` of them if that is given."""
     settings = _settings(model, overrides, spec)
+    hosts.require_same("their command", {"--data": spec, **overrides}, "Run the same command on every host.")
     config = settings.eval
     if config.samples > 1 and "eval.temperature" not in overrides:
         config = dataclasses.replace(config, temperature=1.0)  # Greedy samples would all be the same.
@@ -84,7 +89,7 @@ def evaluate(model: str, spec: str, overrides: Mapping[str, Any], replies: str |
         opened = _Opened(settings, own.verifier)
         own.check(opened.checker)
         groups: list[Group] = []
-        with _new_file(replies) as file:
+        with _new_file(replies if hosts.is_leader() else None) as file:
             for done in own.attempt(opened.load(), config):
                 groups += done
                 logger.info("Evaluated %d of %d problems", len(groups), len(problems))
@@ -122,6 +127,13 @@ def _new_file(path: str | None) -> Any:
 def grade(spec: str, response: str, overrides: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """A verdict for each row of a file, in order."""
     settings = build(Settings, with_overrides({}, overrides))
+    # Only a local judge uses the devices. Any other verifier works on one host of a pod, without the rest.
+    on_devices = settings.verifier and needs_local_judge(settings.verifier, settings.grading)
+    with hosts.together() if on_devices else contextlib.nullcontext():
+        yield from (record for record in _grade(spec, response, settings) if hosts.is_leader())
+
+
+def _grade(spec: str, response: str, settings: Settings) -> Iterator[dict[str, Any]]:
     responses = data.load_responses(spec, settings.data.columns, response)
     right = unscored = 0
     with contextlib.closing(Verifiers(settings)) as verifiers:

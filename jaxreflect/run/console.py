@@ -12,6 +12,7 @@ from typing import Any
 import rich.console
 import rich.progress
 
+from jaxreflect import hosts
 from jaxreflect.run.symptoms import Watch
 
 logger = logging.getLogger(__name__)
@@ -19,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        if not hosts.is_leader() and not record.name.startswith(hosts.__name__):
+            return
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         # Looked up each time: while the bar is drawn, rich stands in for the stream.
         print(prefix + record.getMessage(), file=sys.stderr, flush=True)
@@ -49,7 +52,7 @@ class Progress:
     def __init__(self, step: int, steps: int) -> None:
         console = rich.console.Console(stderr=True)
         self._steps = steps
-        self._live = console.is_terminal or console.is_jupyter
+        self._live = hosts.is_leader() and (console.is_terminal or console.is_jupyter)
         self._bar = rich.progress.Progress(
             rich.progress.MofNCompleteColumn(),
             rich.progress.BarColumn(bar_width=20),
@@ -75,6 +78,8 @@ class Progress:
         self._bar.update(self._task, description=text)
 
     def update(self, step: int, metrics: Mapping[str, Any]) -> None:
+        if not hosts.is_leader():
+            return
         text = "compiling"
         if "time/step" in metrics:
             self._durations.append(metrics["time/step"])

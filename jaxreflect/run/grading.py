@@ -1,17 +1,22 @@
-"""Chooses the verifier for a set of problems, and gives a local judge its model."""
+"""Chooses the verifier for a set of problems, runs it on one host, and gives a local judge its model."""
 
 import functools
+import time
 from collections.abc import Sequence
 from typing import Any
 
+from jaxreflect import hosts
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.methods.actor import Model
 from jaxreflect.run import models
 from jaxreflect.run.settings import ModelConfig, Settings
-from jaxreflect.tasks.problem import Message, Problem, Verifier
+from jaxreflect.tasks.problem import Message, Problem, Response, Verdict, Verifier
 from jaxreflect.tasks.verifiers import describe_verifier, load_verifier, needs_local_judge
+
+_CRASHED = "Its process crashed"
+_SIGNAL_SECONDS = 1.0
 
 
 class _LocalJudge:
@@ -22,6 +27,7 @@ class _LocalJudge:
         self._sampling = Sampling(judge.max_tokens, temperature=0.0)
         self._source = models.open_source(judge.model or "")
         self._placed = models.place(self._source, ModelConfig(), settings.mesh, settings.engine)
+        hosts.require_all_devices(self._placed.programs.mesh)
 
     @functools.cached_property
     def _model(self) -> Model:
@@ -32,6 +38,44 @@ class _LocalJudge:
         contexts = [tokenizer.chat(conversation) for conversation in conversations]
         replies = iter(self._model.sample(POLICY, [c for c in contexts if len(c) <= room], 1, self._sampling, (0,)))
         return [tokenizer.decode(next(replies)[0].tokens) if len(c) <= room else None for c in contexts]
+
+
+class _OnOneHost:
+    """Host 0 grades the whole batch, as a single host would, and every host gets the verdicts."""
+
+    def __init__(self, verifier: Verifier) -> None:
+        self._verifier = verifier
+
+    def __call__(self, responses: Sequence[Response]) -> list[Verdict]:
+        if not hosts.is_alone():
+            hosts.require_same("a call to the verifier", {"the number of replies": len(responses)})
+        verdicts = hosts.interruptibly(lambda: self._grade(responses))
+        hosts.pause()  # The signal that asks for a stop may have spoilt these verdicts.
+        return verdicts
+
+    def _grade(self, responses: Sequence[Response]) -> list[Verdict]:
+        """A shutdown signals the workers too, perhaps first. So after a crash, our own signal gets time to arrive."""
+        try:
+            verdicts = self._verifier(responses)
+        except UserError as error:
+            _wait_if_crashed([str(error)])
+            raise
+        _wait_if_crashed([verdict.error or "" for verdict in verdicts])
+        return verdicts
+
+    def check(self, problem: Problem) -> None:
+        self._verifier.check(problem)
+
+    def set_progress(self, finished: int, steps: int) -> None:
+        self._verifier.set_progress(finished, steps)
+
+    def close(self) -> None:
+        self._verifier.close()
+
+
+def _wait_if_crashed(errors: Sequence[str]) -> None:
+    if any(_CRASHED in error for error in errors):
+        time.sleep(_SIGNAL_SECONDS)
 
 
 class Verifiers:
@@ -54,8 +98,8 @@ class Verifiers:
         spec, config = self.spec(problems, fallback), self._settings.grading
         name = describe_verifier(spec)
         if name not in self._open:
-            ask = _LocalJudge(self._settings) if needs_local_judge(spec, config) else None
-            self._open[name] = load_verifier(spec, config, ask=ask)
+            ask = hosts.Joint(_LocalJudge(self._settings)) if needs_local_judge(spec, config) else None
+            self._open[name] = _OnOneHost(load_verifier(spec, config, ask=ask))
         return self._open[name]
 
     def close(self) -> None:

@@ -1,24 +1,26 @@
 """The training loop."""
 
 import contextlib
+import importlib.metadata
 import logging
 import os
-from typing import Any
+import signal
+import sys
+from typing import Any, NoReturn
 
 import jax
-from tensorboardX import SummaryWriter
 
+from jaxreflect import hosts
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model import lora
 from jaxreflect.model.source import open_model
-from jaxreflect.model.weights import lossless_dtype, write_tensors
 from jaxreflect.run import console, models
 from jaxreflect.run.checkpoints import Checkpoints
 from jaxreflect.run.config import load_config
-from jaxreflect.run.directory import RunDirectory
+from jaxreflect.run.directory import RunDirectory, flatten
 from jaxreflect.run.metrics import row_record
-from jaxreflect.run.settings import resolve
+from jaxreflect.run.settings import Resolved, resolve
 from jaxreflect.run.state import TrainState
 from jaxreflect.run.summary import Result, read_result
 from jaxreflect.run.trainer import Trainer
@@ -27,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 
 def train(config: Any, workdir: str | os.PathLike[str]) -> Result:
-    """Trains, or resumes the run that `workdir` holds.
+    """Trains, or resumes the run that `workdir` holds. On several hosts, call it on each.
 
     Args:
       config: a ConfigDict or dict, which may leave keys out, or what `load_config` takes.
@@ -35,12 +37,15 @@ def train(config: Any, workdir: str | os.PathLike[str]) -> Result:
 
     Raises:
       UserError: for a mistake in the config, the data or the model.
+      KeyboardInterrupt: after Ctrl-C, once the last finished step is saved.
+      SystemExit: likewise after SIGTERM.
     """
-    resolved = resolve(load_config(os.fspath(config)) if isinstance(config, str | os.PathLike) else config)
-    settings, run = resolved.settings, RunDirectory(workdir)
-    run.check_usable(resolved.record())
-    models.enable_compilation_cache()
-    with console.messages():
+    with console.messages(), hosts.together():
+        resolved = resolve(load_config(os.fspath(config)) if isinstance(config, str | os.PathLike) else config)
+        run = RunDirectory(workdir)
+        _require_same_command(resolved, run)
+        run.check_usable(resolved.record())
+        models.enable_compilation_cache()
         # A run that has a checkpoint no longer needs the model it started from, nor a network.
         trainer = Trainer(resolved, open_model(str(run.model)) if run.has_checkpoint() else None)
         mesh = trainer.model.programs.mesh
@@ -48,25 +53,42 @@ def train(config: Any, workdir: str | os.PathLike[str]) -> Result:
         with (
             contextlib.closing(trainer),
             run.locked(),
-            Checkpoints(run.checkpoints, settings.checkpoint.keep) as checkpoints,
+            Checkpoints(run, resolved.settings.checkpoint) as checkpoints,
+            hosts.watch(),
         ):
-            saved, stored = checkpoints.latest, run.stored() or {}
-            if saved is not None and stored["data_fingerprint"] != trainer.data_fingerprint:
-                raise UserError(
-                    f"The data has changed since the run in {run.path} began. Restore it to resume, or train "
-                    f"further in another workdir with model.name={run.path}."
-                )
-            if saved == settings.steps == stored.get("steps"):
-                logger.info("This run has finished. Raise `steps` to extend it")
-            elif saved is not None and saved >= settings.steps:
-                raise UserError(f"The run in {run.path} is at step {saved}. Set steps above that.")
-            else:
-                if stored and saved is None:
-                    logger.info("The run in %s has no checkpoint, so it starts again", run.path)
-                record = resolved.record() | {"data_fingerprint": trainer.data_fingerprint}
-                run.begin(record, trainer.source.files, saved)
-                _run_steps(trainer, run, checkpoints)
-    return read_result(run)
+            stop = _run_steps(trainer, run, checkpoints) if _begin(resolved, trainer, run, checkpoints) else None
+            saved = checkpoints.latest
+        if stop:
+            hosts.gather(None, "the stop")  # Host 0 may take longer to close, and all must raise together.
+            _leave(stop, saved, run)
+        return read_result(run)
+
+
+def _require_same_command(resolved: Resolved, run: RunDirectory) -> None:
+    versions = {f"the version of {name}": importlib.metadata.version(name) for name in ("jaxreflect", "jax")}
+    values = {"workdir": str(run.path), **flatten(resolved.record()), **versions}
+    hosts.require_same("their config", values, "Run the same command and software on every host.")
+
+
+def _begin(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) -> bool:
+    """Prepares the directory. False if there is nothing left to do."""
+    run.check_usable(resolved.record())  # Again, since another run may have held the lock meanwhile.
+    saved, stored, steps = checkpoints.latest, run.stored() or {}, resolved.settings.steps
+    if saved is not None and stored["data_fingerprint"] != trainer.data_fingerprint:
+        raise UserError(
+            f"The data has changed since the run in {run.path} began. Restore it to resume, or train "
+            f"further in another workdir with model.name={run.path}."
+        )
+    if saved == steps == stored.get("steps"):
+        if not _lacks_evaluation(trainer, run, steps):
+            logger.info("This run has finished. Raise `steps` to extend it")
+            return False
+    elif saved is not None and saved >= steps:
+        raise UserError(f"The run in {run.path} is at step {saved}. Set steps above that.")
+    if stored and saved is None:
+        logger.info("The run in %s has no checkpoint, so it starts again", run.path)
+    run.begin(resolved.record() | {"data_fingerprint": trainer.data_fingerprint}, trainer.source.files, saved)
+    return True
 
 
 def _starting_state(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) -> TrainState:
@@ -74,8 +96,7 @@ def _starting_state(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoint
     if checkpoints.latest is None:
         state = trainer.initial_state()
         if programs.arch.lora:  # Checkpoints hold only adapters, so the base that they belong to is stored once.
-            base = lora.frozen(state.weights[POLICY])
-            write_tensors(run.model, base, trainer.source.arch, lossless_dtype(base))
+            run.write_base(lora.frozen(state.weights[POLICY]), trainer.source.arch)
         return state
     logger.info("Resuming from step %d", checkpoints.latest)
     return checkpoints.restore(
@@ -83,34 +104,71 @@ def _starting_state(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoint
     )
 
 
-def _run_steps(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) -> None:
+def _due(step: int, every: int, steps: int) -> bool:
+    return step == steps or (every > 0 and step % every == 0)
+
+
+def _evaluates(trainer: Trainer, step: int) -> bool:
+    return bool(trainer.eval_sets) and (step == 0 or _due(step, trainer.settings.eval.every, trainer.settings.steps))
+
+
+def _lacks_evaluation(trainer: Trainer, run: RunDirectory, step: int) -> bool:
+    """Whether the run was stopped while it evaluated this step."""
+    return _evaluates(trainer, step) and any(own["step"] == step and "time/eval" not in own for own in run.metrics())
+
+
+def _run_steps(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) -> hosts.Stop | None:
+    """Trains to the last step, or until a signal asks for a stop. Either way the last finished step is saved."""
     settings, state = trainer.settings, _starting_state(trainer, run, checkpoints)
     trainer.load_other_models()
+    with hosts.stoppable(), console.Progress(state.step, settings.steps) as progress:
 
-    def due(every: int) -> bool:
-        return state.step == settings.steps or (every > 0 and state.step % every == 0)
+        def evaluate() -> dict[str, float]:
+            progress.status("evaluating")
+            measured, records = trainer.evaluate(state)
+            run.write_rollouts("eval", state.step, records)
+            return measured
 
-    # purge_step hides the events that an interrupted run wrote after its checkpoint.
-    events = SummaryWriter(str(run.events), purge_step=state.step + 1 if state.step else 0)
-    with contextlib.closing(events), console.Progress(state.step, settings.steps) as progress:
-
-        def log(state: TrainState, metrics: dict[str, Any], evaluating: bool) -> None:
-            if evaluating:
-                progress.status("evaluating")
-                measured, records = trainer.evaluate(state)
-                run.write_rollouts("eval", state.step, records)
-                metrics = metrics | measured
+        def log(metrics: dict[str, Any]) -> None:
+            try:
+                metrics = metrics | (evaluate() if _evaluates(trainer, state.step) else {})
+            except hosts.Stop:
+                if state.step:  # The step stands. A resume adds its evaluation.
+                    run.log({"step": state.step, **metrics})
+                raise
             run.log({"step": state.step, **metrics})
-            for name, value in metrics.items():
-                if value is not None:
-                    events.add_scalar(name, value, state.step)
             progress.update(state.step, metrics)
 
-        if state.step == 0 and trainer.eval_sets:
-            log(state, {}, evaluating=True)
-        while state.step < settings.steps:
-            state, rows, metrics = trainer.step(state)
-            run.write_rollouts("train", state.step, (row_record(row, trainer.model.tokenizer) for row in rows))
-            log(state, metrics, evaluating=bool(trainer.eval_sets) and due(settings.eval.every))
-            if due(settings.checkpoint.every):
-                checkpoints.save(state)
+        try:
+            if state.step == 0 and trainer.eval_sets:
+                log({})
+            elif _lacks_evaluation(trainer, run, state.step):
+                run.amend(measured := evaluate())
+                progress.update(state.step, measured)
+            while state.step < settings.steps:
+                hosts.pause()
+                state, rows, metrics = trainer.step(state)
+                run.write_rollouts("train", state.step, (row_record(row, trainer.model.tokenizer) for row in rows))
+                log(metrics)
+                checkpoints.check()
+                if _due(state.step, settings.checkpoint.every, settings.steps):
+                    checkpoints.save(state)
+            checkpoints.wait()
+            hosts.pause()  # A signal during the last save must not be swallowed.
+            return None
+        except hosts.Stop as error:
+            # Without its traceback, which would keep the abandoned step's arrays on the devices.
+            stop = hosts.Stop(error.signal, error.host)
+        progress.status("saving")
+        checkpoints.save(state)
+        checkpoints.wait()
+        return stop
+
+
+def _leave(stop: hosts.Stop, saved: int | None, run: RunDirectory) -> NoReturn:
+    cause = "Ctrl-C" if stop.signal == signal.SIGINT else "SIGTERM"
+    where = f" on host {stop.host}" if hosts.count() > 1 else ""
+    outcome = f"Step {saved} is saved in {run.path}" if saved else "No step had finished, so nothing was saved"
+    message = f"Stopped by {cause}{where}. {outcome}. Run the same command again to resume."
+    print(message, file=sys.stderr, flush=True)  # On every host, since the user may be watching any.
+    raise KeyboardInterrupt(message) if stop.signal == signal.SIGINT else SystemExit(128 + stop.signal)

@@ -1,12 +1,16 @@
 """One run's parts, checked and put together, and the step that advances its state."""
 
+import copy
 import dataclasses
 import functools
+import hashlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxreflect import plugins
+import numpy as np
+
+from jaxreflect import hosts, plugins
 from jaxreflect.engine import learner
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import POLICY, Term
@@ -38,6 +42,7 @@ class Trainer:
 
         self.problems, sets = load_sets(settings.data, settings.eval)
         self.data_fingerprint = fingerprint([self.problems, *sets.values()])
+        hosts.require_same("their data", {"its hash": self.data_fingerprint}, "Give every host the same files.")
         self._verifiers = Verifiers(settings)
         self.verifier = self._verifiers.for_problems(self.problems)
         self.eval_sets = {
@@ -46,6 +51,9 @@ class Trainer:
 
         self.source = source or models.open_source(settings.model.name)
         self.model = models.place(self.source, settings.model, settings.mesh, settings.engine, settings.lora)
+        hosts.require_all_devices(self.model.programs.mesh)
+        files = {f"the hash of {name}": _digest([own]) for name, own in self.source.files.items()}
+        hosts.require_same("their model", files, "Give every host the same files.")
         self._other_sources = {name: models.open_source(name) for name in method.other_models()}
         self._others: Mapping[str, Model] = {
             name: models.place(own, ModelConfig(name), settings.mesh, settings.engine)
@@ -83,16 +91,21 @@ class Trainer:
         self._others = {name: models.with_weights(own, self._other_sources[name]) for name, own in self._others.items()}
 
     def step(self, state: TrainState) -> tuple[TrainState, Sequence[Row], dict[str, Any]]:
-        """Collects rows and learns from them. `state` is used up."""
+        """Collects rows and learns from them. `state` is used up, unless the step ends in `hosts.Stop`."""
         settings, programs, started = self.settings, self.model.programs, time.perf_counter()
         state = with_snapshots(state, self.method.snapshots(), programs)
         actor = self._actor(state, _TRAINING)
         problems = step_problems(self.problems, settings.seed, state.step, settings.rollout.prompts)
         with self._blame():
-            collected = self.method.collect(actor, problems, state.method)
+            # A copy, since a method may change its state in place and the step may yet be abandoned.
+            collected = self.method.collect(actor, problems, copy.deepcopy(state.method))
             _check_names(collected.rows, self.terms)
         if state.method is None:
             method_state.encode(collected.state)  # Fails now, and not at the first checkpoint.
+        if hosts.count() > 1:
+            summary = {"their number": len(collected.rows), "their hash": _digest(_contents(collected.rows))}
+            hosts.require_same(f"the rows of step {state.step + 1}", summary)
+        hosts.pause()
         sampled = time.perf_counter()
 
         params, optimizer, learned = learner.update(
@@ -111,6 +124,25 @@ class Trainer:
         started = time.perf_counter()
         metrics, records = evaluate(self._actor(state, _EVALUATION), self.eval_sets, self.settings.eval)
         return metrics | {"time/eval": time.perf_counter() - started}, records
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:16]
+
+
+def _contents(rows: Sequence[Row]) -> Iterator[bytes]:
+    """All that the learner reads, in a form that does not depend on the process."""
+    groups: dict[Any, int] = {}
+    for row in rows:
+        contexts, weights = sorted(row.contexts.items()), sorted(row.weights.items(), key=lambda pair: pair[0])
+        names = [name for name, _ in (*contexts, *weights)]
+        yield repr((row.role, groups.setdefault(row.group, len(groups)), names, len(row.tokens))).encode()
+        numbers = (row.context, row.tokens, row.advantages, row.mask, row.sampler_logprobs, row.temperature)
+        for value in (*numbers, *(own for _, own in (*contexts, *weights))):
+            yield np.asarray(() if value is None else value, np.float64).tobytes()
 
 
 def _checked(terms: Sequence[Term], weights: Sequence[str]) -> Sequence[Term]:
