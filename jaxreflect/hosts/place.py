@@ -1,7 +1,7 @@
 """Finds out whether this process is one of several. JAX's private modules are used only here."""
 
+import dataclasses
 import os
-from typing import NamedTuple
 
 from jaxreflect.errors import UserError
 
@@ -9,7 +9,8 @@ COORDINATOR, COUNT, INDEX = "JAXREFLECT_COORDINATOR", "JAXREFLECT_HOSTS", "JAXRE
 JOIN_SECONDS, LOST_SECONDS = "JAXREFLECT_JOIN_SECONDS", "JAXREFLECT_LOST_SECONDS"
 
 
-class Place(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Place:
     address: str  # Of host 0.
     port: int
     count: int

@@ -110,6 +110,18 @@ def test_a_lost_host_ends_one_that_sits_in_a_collective(tmp_path, host, number, 
         assert_all([hosts.end(1 - host)], 1, f"Error: Host {host} is lost: {text}")
 
 
+def test_of_three_hosts_each_hears_which_one_is_lost(tmp_path):
+    body = """
+    assert hosts.gather(hosts.index()) == [0, 1, 2]
+    hosts.gather(None)
+    if hosts.index() == 2:
+        signal.raise_signal(signal.SIGKILL)
+    hosts.gather(None)
+    """
+    ends = run(tmp_path, *program(body), only=range(3), JAXREFLECT_HOSTS="3")
+    assert_all(ends[:2], 1, "Error: Host 2 is lost")
+
+
 def test_an_error_ends_a_host_that_is_starting_its_devices(tmp_path):
     body = """
     if hosts.index():

@@ -32,7 +32,7 @@ def machine(monkeypatch):
 def test_a_pod_is_found_and_a_single_tpu_vm_is_none(machine):
     metadata, _ = machine
     metadata["worker-network-endpoints"] = "w0:id:127.0.0.1,w1:id:127.0.0.2"
-    assert place.from_tpu_pod(1) == ("127.0.0.1", 8482, 2, 1)
+    assert place.from_tpu_pod(1) == place.Place("127.0.0.1", 8482, 2, 1)
     metadata["worker-network-endpoints"] = "w0:id:127.0.0.1"
     assert place.from_tpu_pod(1) is None
 
