@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 
 from jaxreflect.engine.batches import Batch
-from jaxreflect.engine.head import hidden_states, map_chunks, token_logprobs
+from jaxreflect.engine.head import forward, map_chunks, token_logprobs
 from jaxreflect.engine.terms import Teacher, Term, TokenValues
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import Decoder, Params, logits, output_matrix
 
 
-class TeacherStates(NamedTuple):
-    """A teacher's view of a batch. Its logits exist only inside a chunk."""
+class HeadInput(NamedTuple):
+    """The student's or a teacher's view of a batch. Its logits exist only inside a chunk."""
 
     hidden: Any  # [B, N, T, D]
     matrix: Any  # [V, D]
@@ -31,13 +31,16 @@ def teachers_of(terms: tuple[Term, ...]) -> list[Teacher]:
 
 
 def batch_loss(
-    decoder: Decoder, chunk: int, terms: tuple[Term, ...], params: Params, batch: Batch, teachers: list[TeacherStates]
+    decoder: Decoder,
+    chunk: int,
+    terms: tuple[Term, ...],
+    student: HeadInput,
+    batch: Batch,
+    teachers: list[HeadInput],
 ) -> tuple[jax.Array, Report]:
     """This batch's share of the loss. `teachers` is in the order of `teachers_of(terms)`."""
     slots = [teachers_of(terms).index(term.teacher) + 1 if term.teacher else 0 for term in terms]
-    teachers = jax.lax.stop_gradient(teachers)
-    matrices = [output_matrix(params), *(teacher.matrix for teacher in teachers)]
-    hiddens = [hidden_states(decoder, params, batch.tree), *(teacher.hidden for teacher in teachers)]
+    hiddens, matrices = zip(student, *jax.lax.stop_gradient(teachers), strict=True)
 
     def head(piece: Any) -> tuple[list[jax.Array], list[Mapping[str, jax.Array]]]:
         states, targets, temperature = piece
@@ -74,12 +77,18 @@ def accumulate(
     total: Params,
     params: Params,
     batch: Batch,
-    teachers: list[TeacherStates],
+    teachers: list[HeadInput],
 ) -> tuple[Params, Report]:
     """Adds this batch's gradient with respect to the trainable parameters to `total`."""
 
-    def loss(trained: Params) -> tuple[jax.Array, Report]:
-        return batch_loss(decoder, chunk, terms, lora.combine(params, trained), batch, teachers)
+    def loss(trained: Params) -> tuple[tuple[jax.Array, Params | None], Report]:
+        whole = lora.combine(params, trained) | {"layers": params["layers"]}
+        result = forward(decoder, whole, batch.tree, sink=trained["layers"])
+        student = HeadInput(result.hidden, output_matrix(whole))
+        value, report = batch_loss(decoder, chunk, terms, student, batch, teachers)
+        return (value, result.sink), report
 
-    gradient, report = jax.grad(loss, has_aux=True)(lora.trainable(params))
-    return jax.tree.map(jnp.add, total, gradient), report
+    _, backward, report = jax.vjp(loss, lora.trainable(params), has_aux=True)
+    [gradient] = backward((jnp.float32(1), total["layers"]))
+    # The layers' gradient has been added to their total already.
+    return jax.tree.map(jnp.add, total, gradient) | {"layers": gradient["layers"]}, report

@@ -8,20 +8,25 @@ import jax.numpy as jnp
 
 from jaxreflect.model import attention
 from jaxreflect.model.attention import Tree
-from jaxreflect.model.decoder import Decoder, Params, logits, output_matrix, window_of
+from jaxreflect.model.decoder import Decoder, Params, Pass, logits, output_matrix, window_of
 
 
-def hidden_states(decoder: Decoder, params: Params, tree: Tree) -> jax.Array:
-    """Final hidden states `[B, N, T, D]` of the tree's last level."""
+def forward(decoder: Decoder, params: Params, tree: Tree, sink: Params | None = None) -> Pass:
+    """Runs the tree. Its `hidden` states `[B, N, T, D]` are those of the last level."""
     placements = attention.place(tree)
 
     def attend(q: jax.Array, k: jax.Array, v: jax.Array, cache: None, layer: Any) -> tuple[jax.Array, None]:
-        return attention.tree_attention(tree, placements, q, k, v, window_of(decoder.arch, layer))[0], None
+        window = window_of(decoder.arch, layer)
+        return attention.tree_attention(decoder.execution, tree, placements, q, k, v, window)[0], None
 
     tokens = attention.flatten([level.tokens for level in tree])
     positions = attention.flatten([placement.positions for placement in placements])
-    hidden: Any = decoder.apply({"params": params}, tokens, positions, attend)[0]
-    return attention.unflatten(hidden, tree)[-1]
+    result = decoder(params, tokens, positions, attend, sink=sink)
+    return result._replace(hidden=attention.unflatten(result.hidden, tree)[-1])
+
+
+def hidden_states(decoder: Decoder, params: Params, tree: Tree) -> jax.Array:
+    return forward(decoder, params, tree).hidden
 
 
 def token_logprobs(logits: jax.Array, tokens: jax.Array) -> jax.Array:
@@ -44,7 +49,9 @@ def map_chunks(function: Callable[[Any], Any], inputs: Any, mask: jax.Array, chu
         take = jax.vmap(lambda array, index: array[index])
         size = -(-total // count)
         # Masked-in positions go first, so that the last chunks are often empty and can be skipped.
-        order = jnp.argsort(~flat_mask, axis=1, stable=True)
+        chosen, others = jnp.cumsum(flat_mask, 1), jnp.cumsum(~flat_mask, 1)
+        back = jnp.where(flat_mask, chosen, chosen[:, -1:] + others) - 1
+        order = jax.vmap(lambda places: jnp.zeros_like(places).at[places].set(jnp.arange(total)))(back)
         indices = jnp.pad(order, ((0, 0), (0, count * size - total))).reshape(shards, count, size)
         pieces = jax.tree.map(lambda array: take(array, indices).swapaxes(0, 1), flat)
         needed = jnp.arange(count) * size < flat_mask.sum(1).max()
@@ -54,7 +61,6 @@ def map_chunks(function: Callable[[Any], Any], inputs: Any, mask: jax.Array, chu
 
         run = jax.checkpoint(lambda pair: jax.lax.cond(pair[0], function, skip, pair[1]), prevent_cse=False)
         outputs = jax.lax.map(run, (needed, pieces))
-        back = jnp.argsort(order, axis=1)
         outputs = jax.tree.map(lambda array: take(array.swapaxes(0, 1).reshape(shards, -1), back), outputs)
     return jax.tree.map(lambda array: jnp.where(mask, array.reshape(mask.shape), 0), outputs)
 

@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreflect import hosts
 from jaxreflect.engine.batches import Work, plan_work
-from jaxreflect.engine.gradient import Report, TeacherStates, teachers_of
+from jaxreflect.engine.gradient import HeadInput, Report, teachers_of
 from jaxreflect.engine.optimizer import OptimizerConfig
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.rows import Row
@@ -17,15 +18,19 @@ from jaxreflect.model import lora
 from jaxreflect.model.decoder import Params, output_matrix
 
 
-def total_gradient(programs: Programs, weights: Mapping[str, Params], work: Work) -> tuple[Params, list[Report]]:
+def total_gradient(
+    programs: Programs, weights: Mapping[str, Params], work: Work, interruptible: bool = True
+) -> tuple[Params, list[Report]]:
     """The gradient of the whole loss with respect to `weights[POLICY]`, and a report on each micro-batch."""
     total = programs.zeros_like(lora.trainable(weights[POLICY]))
     reports: list[Report] = []
     for index, batch in enumerate(work.batches):
+        if interruptible:
+            hosts.pause()
         teachers = []
         for teacher in teachers_of(work.terms):
             params, tree = weights[teacher.weights], programs.put(work.teacher_trees[teacher][index])
-            teachers.append(TeacherStates(programs.hidden_states(params, tree), output_matrix(params)))
+            teachers.append(HeadInput(programs.hidden_states(params, tree), output_matrix(params)))
         total, report = programs.accumulate(work.terms, total, weights[POLICY], programs.put(batch), teachers)
         # Waiting for the previous batch keeps the device busy without queueing every batch's memory.
         jax.block_until_ready(reports[-1:])
@@ -51,7 +56,8 @@ def update(
     reports: list[Report] = []
     norms = []
     for repeat in range(config.updates_per_step if work.batches else 0):
-        total, latest = total_gradient(programs, {**weights, POLICY: params}, work)
+        # After the first update the old state is gone, so the step can no longer be abandoned.
+        total, latest = total_gradient(programs, {**weights, POLICY: params}, work, interruptible=repeat == 0)
         norms.append(float(programs.norm(total)))
         if math.isfinite(norms[-1]):
             scalars = np.float32(norms[-1]), np.float32(rate)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -13,9 +13,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxreflect.errors import UserError
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.decoder import Params, logical_axes, param_shapes
+from jaxreflect.model.execution import BATCH
 from jaxreflect.options import option
 
-BATCH = ("data", "fsdp")
+_AXES = ("data", "fsdp", "tensor")
+_SAMPLER_BYTES = 2**30  # The most weights that a device should have to read for each token.
 _MESH_AXIS = {"embed": "fsdp", "heads": "tensor", "mlp": "tensor", "vocab": "tensor"}
 
 
@@ -24,12 +26,20 @@ class MeshConfig:
     data: int = option(1, "Devices that split the batch and copy the weights; -1 for all that remain.", low=-1)
     fsdp: int = option(-1, "Devices that split the batch and the weights; -1 for all that remain.", low=-1)
     tensor: int = option(1, "Devices that split each layer; -1 for all that remain.", low=-1)
+    sampler_tensor: int = option(0, "As tensor, while sampling; 0 chooses it from the model's size.", low=0)
+    platform: Literal["any", "tpu", "gpu", "cpu"] = option("any", "Refuse to run on other devices: tpu, gpu or cpu.")
 
 
 def make_mesh(config: MeshConfig, arch: Architecture, devices: Sequence[Any] | None = None) -> Mesh:
     """Lays the mesh over the first devices, or over all of them if an axis is -1."""
     devices = list(devices or jax.devices())
-    sizes = dataclasses.asdict(config)
+    if config.platform not in ("any", found := devices[0].platform):
+        extra = " On a TPU, install the extra: pip install '.[tpu]'." if config.platform == "tpu" else ""
+        raise UserError(
+            f"This config is for a {config.platform.upper()}, but JAX found only {found.upper()} devices.{extra} "
+            "To run here all the same, set mesh.platform=any."
+        )
+    sizes = {axis: getattr(config, axis) for axis in _AXES}
     wanted = ", ".join(f"mesh.{axis}={size}" for axis, size in sizes.items())
     fixed = math.prod(size for size in sizes.values() if size != -1)
     free = [axis for axis, size in sizes.items() if size == -1]
@@ -46,9 +56,54 @@ def make_mesh(config: MeshConfig, arch: Architecture, devices: Sequence[Any] | N
             f"Choose one of {good}."
         )
     shape = tuple(sizes.values())
+    if config.sampler_tensor not in (0, *(good := _tensor_sizes(arch, math.prod(shape)))):
+        raise UserError(
+            f"mesh.sampler_tensor={config.sampler_tensor} must divide both the model's {arch.kv_heads} key-value "
+            f"heads and the {math.prod(shape)} device(s). Choose one of {good}."
+        )
     if math.prod(shape) < len(devices):
+        if jax.process_count() > 1:
+            raise UserError(f"The mesh ({wanted}) must use all {len(devices)} devices of the hosts. Set one to -1.")
         return Mesh(np.reshape(devices[: math.prod(shape)], shape), tuple(sizes))
     return Mesh(mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True), tuple(sizes))
+
+
+def _tensor_sizes(arch: Architecture, devices: int) -> list[int]:
+    return [size for size in range(1, devices + 1) if arch.kv_heads % size == devices % size == 0]
+
+
+def parameter_count(arch: Architecture) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(param_shapes(arch)))
+
+
+def sampling_mesh(mesh: Mesh, arch: Architecture, tensor: int = 0) -> Mesh:
+    """The same devices without an `fsdp` axis, which would gather every weight for each token."""
+    sizes = [size for size in _tensor_sizes(arch, mesh.size) if size >= mesh.shape["tensor"]]
+    tensor = tensor or next((size for size in sizes if 2 * parameter_count(arch) <= size * _SAMPLER_BYTES), sizes[-1])
+    return Mesh(mesh.devices.reshape(-1, 1, tensor), _AXES)
+
+
+def inefficiencies(mesh: Mesh, arch: Architecture, completions: int) -> list[str]:
+    """What the mesh does not divide. The run is still correct, but wastes devices or memory."""
+    found, shards = [], data_shards(mesh)
+    if completions % shards:
+        found.append(
+            f"mesh.data x mesh.fsdp = {shards} does not divide the {completions} completions of a step, so some "
+            f"devices will compute padding. Make rollout.prompts x rollout.group_size a multiple of {shards}."
+        )
+    sizes = [
+        ("fsdp", "width", arch.width),
+        ("tensor", "MLP", arch.mlp_width),
+        ("tensor", "vocabulary", arch.vocab_size),
+    ]
+    for axis, name, size in sizes:
+        if size % mesh.shape[axis]:
+            found.append(
+                f"mesh.{axis}={mesh.shape[axis]} does not divide the model's {name} of {size}, so those weights are "
+                f"copied and not split. Choose a size that does, such as {math.gcd(size, mesh.shape[axis])}, and "
+                "give the other devices to mesh.data."
+            )
+    return found
 
 
 def data_shards(mesh: Mesh) -> int:

@@ -7,13 +7,17 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import optax
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxreflect.engine import cache as kv
 from jaxreflect.engine import gradient, head, optimizer, sampler
-from jaxreflect.engine.mesh import batch_sharding, data_shards, param_shardings, replicated
+from jaxreflect.engine.chips import device_memory
+from jaxreflect.engine.mesh import batch_sharding, data_shards, param_shardings, replicated, sampling_mesh
+from jaxreflect.engine.packing import PromptLayout
 from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture
-from jaxreflect.model.decoder import Decoder, Execution, Params
+from jaxreflect.model.decoder import Decoder, Params, is_matrix
+from jaxreflect.model.execution import Execution
 from jaxreflect.options import option
 
 
@@ -24,41 +28,101 @@ class EngineConfig:
     dtype: Literal["auto", "float32", "bfloat16"] = option(
         "auto", "Type of the activations: auto is float32 on a CPU, else bfloat16. Weights stay in float32."
     )
+    attention: Literal["auto", "xla", "splash"] = option(
+        "auto", "The kernel for training and prefill: auto is splash on a TPU, else xla."
+    )
     micro_batch: int = option(8, "Completions that one data shard trains on at a time.", low=1)
-    wave: int = option(64, "Completions that one data shard samples at a time.", low=1)
+    wave: int = option(64, "The most completions that one data shard samples at a time.", low=1)
+    wave_memory: float = option(0.4, "The share of an accelerator's memory that a wave may take.", low=0.01, high=1)
     head_chunk: int = option(512, "Tokens whose logits one data shard holds at a time.", low=1)
     remat: bool = option(False, "Recompute each layer in the backward pass, to save memory.")
 
 
-class Programs:
-    """Get one from `programs`, which lets equal set-ups share their compiled code."""
-
+class _OnMesh:
     def __init__(self, arch: Architecture, mesh: Mesh, config: EngineConfig) -> None:
         self.arch, self.mesh, self.config = arch, mesh, config
         self.shards = data_shards(mesh)
         self.param_shardings = param_shardings(mesh, arch)
-        params = lora.trainable(self.param_shardings)
-        self.batch_sharding = batch = batch_sharding(mesh)
-        everywhere = replicated(mesh)
+        self.batch_sharding = batch_sharding(mesh)
+        platform = mesh.devices.flat[0].platform
+        dtype = config.dtype if config.dtype != "auto" else "float32" if platform == "cpu" else "bfloat16"
+        kernel = config.attention if config.attention != "auto" else "splash" if platform == "tpu" else "xla"
+        self.decoder = Decoder(arch, Execution(dtype, config.remat, mesh, kernel))
+
+    def _jit(self, function: Any, *bound: Any, **options: Any) -> Any:
+        @functools.wraps(function, assigned=["__name__"])
+        def program(*arguments: Any) -> Any:
+            # Accelerators round the inputs of a float32 product unless told otherwise.
+            with jax.default_matmul_precision("highest" if self.decoder.execution.dtype == "float32" else None):
+                return function(*bound, *arguments)
+
+        del program.__wrapped__  # jit must see this signature, not the longer one.
+        return jax.jit(program, **options)
+
+    def put(self, tree: Any) -> Any:
+        """Moves host arrays `[B, ...]` to their shards. Every host has all of them, and sends its own part."""
+
+        def put(array: Any) -> jax.Array:
+            if isinstance(array, jax.Array):
+                return array
+            return jax.make_array_from_callback(array.shape, self.batch_sharding, array.__getitem__)
+
+        return jax.tree.map(put, tree)
+
+
+class SamplingPrograms(_OnMesh):
+    """The sampler, on a layout of the devices in which no weight has to be gathered."""
+
+    def __init__(self, arch: Architecture, mesh: Mesh, config: EngineConfig) -> None:
+        super().__init__(arch, mesh, config)
+        decoder, batch = self.decoder, self.batch_sharding
+        self.cache_sharding = cache = NamedSharding(mesh, PartitionSpec(*kv.AXES))
+        self.cast = self._jit(_cast, decoder.execution.dtype, out_shardings=self.param_shardings)
+        self.prompt_shardings = kv.Prompts(cache, batch, batch)  # type: ignore[arg-type]
+        self.prefill = self._jit(sampler.prefill, decoder, out_shardings=self.prompt_shardings)
+        self.empty_cache = self._jit(kv.empty, decoder, static_argnums=(0, 1, 2), out_shardings=cache)
+        self.compact = self._jit(kv.compact, donate_argnums=0, out_shardings=cache)
+        self.decode = self._jit(
+            sampler.decode, decoder, static_argnums=(0, 1), donate_argnums=2, out_shardings=(cache, replicated(mesh))
+        )
+
+    def needs_copy(self, params: Params) -> bool:
+        pairs = zip(jax.tree.leaves(params), jax.tree.leaves(self.param_shardings), strict=True)
+        placed = all(leaf.sharding.is_equivalent_to(sharding, leaf.ndim) for leaf, sharding in pairs)
+        return not placed or self.decoder.execution.dtype != "float32"
+
+    def lay_out(self, params: Params) -> Params:
+        """The learner's weights as the sampler reads them."""
+        return self.cast(params) if self.needs_copy(params) else params
+
+    def prompts_that_fit(self, layout: PromptLayout, group: int, length: int) -> int:
+        """How many prompts, each with `group` samples of `length` tokens, one shard's wave has room for."""
+        arch, memory = self.arch, device_memory(list(self.mesh.devices.flat))
+        if memory is None:
+            return self.config.wave // group
+        share = jnp.dtype(self.decoder.execution.dtype).itemsize / self.mesh.shape["tensor"]
+        cached = 2 * arch.layers * arch.kv_heads * arch.head_size * share
+        # Roughly what one layer holds for each token while the prompts are prefilled.
+        working = (3 * arch.mlp_width + 4 * arch.heads * arch.head_size) * share + 12 * arch.width
+        needed = layout.length * cached + max(group * kv.capacity(length) * cached, layout.length * working)
+        free = memory * self.config.wave_memory - len(layout.prefix) * (cached + working)
+        return min(self.config.wave // group, max(int(free // needed), 0))
+
+
+def _cast(dtype: str, params: Params) -> Params:
+    return jax.tree.map_with_path(lambda path, leaf: leaf.astype(dtype) if is_matrix(path) else leaf, params)
+
+
+class Programs(_OnMesh):
+    """Get one from `programs`, which lets equal set-ups share their compiled code."""
+
+    def __init__(self, arch: Architecture, mesh: Mesh, config: EngineConfig, sampler_tensor: int = 0) -> None:
+        super().__init__(arch, mesh, config)
+        self.sampling = SamplingPrograms(arch, sampling_mesh(mesh, arch, sampler_tensor), config)
+        params, batch, everywhere = lora.trainable(self.param_shardings), self.batch_sharding, replicated(mesh)
         self.state_shardings = state = optax.ScaleByAdamState(everywhere, params, params)
-
-        # The mesh's devices decide, not this host's: a CPU can then compile the program of a TPU.
-        on_cpu = mesh.devices.flat[0].platform == "cpu"
-        dtype = config.dtype if config.dtype != "auto" else "float32" if on_cpu else "bfloat16"
-        decoder = Decoder(arch, Execution(dtype, config.remat, batch))
-
-        def jit(function: Any, *bound: Any, **options: Any) -> Any:
-            @functools.wraps(function, assigned=["__name__"])
-            def program(*arguments: Any) -> Any:
-                # Accelerators round the inputs of a float32 product unless told otherwise.
-                with jax.default_matmul_precision("highest" if dtype == "float32" else None):
-                    return function(*bound, *arguments)
-
-            del program.__wrapped__  # jit must see this signature, not the longer one.
-            return jax.jit(program, **options)
-
+        jit, decoder = self._jit, self.decoder
         chunk = config.head_chunk
-        self.sample = jit(sampler.sample, decoder, on_cpu, static_argnums=(0, 1), out_shardings=everywhere)
         self.score = jit(head.score, decoder, chunk, out_shardings=everywhere)
         self.hidden_states = jit(head.hidden_states, decoder, out_shardings=batch)
         self.accumulate = jit(
@@ -80,16 +144,6 @@ class Programs:
     def copy(self, params: Params) -> Params:
         """Weights that later updates leave alone. What is frozen is shared, not copied."""
         return lora.combine(params, self._copy(lora.trainable(params)))
-
-    def put(self, tree: Any) -> Any:
-        """Moves host arrays `[B, ...]` to their shards. Every host has all of them, and sends its own part."""
-
-        def put(array: Any) -> jax.Array:
-            if isinstance(array, jax.Array):
-                return array
-            return jax.make_array_from_callback(array.shape, self.batch_sharding, array.__getitem__)
-
-        return jax.tree.map(put, tree)
 
 
 programs = functools.cache(Programs)

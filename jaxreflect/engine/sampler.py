@@ -1,19 +1,23 @@
-"""The sampler: one prefill for each prompt, then one loop over tokens for all its samples."""
+"""The sampler's programs: one prefill for each prompt, then a loop over tokens for all its samples.
+
+A wave's `P * G` sequences stand in `W` slots. It is decoded in stretches, between which the host can move the
+unfinished sequences into fewer slots, or stop the run.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import NamedSharding, PartitionSpec
 
+from jaxreflect.engine import cache as kv
 from jaxreflect.engine import draw
 from jaxreflect.engine.head import token_logprobs
-from jaxreflect.engine.mesh import BATCH
 from jaxreflect.errors import UserError
 from jaxreflect.model import attention
-from jaxreflect.model.attention import Memory, Placement, Tree
-from jaxreflect.model.decoder import Decoder, Params, logits, output_matrix, unstack, window_of
+from jaxreflect.model.attention import Tree
+from jaxreflect.model.decoder import Decoder, Params, logits, output_matrix, window_of
+from jaxreflect.model.kernels import Memory
 from jaxreflect.options import option
 
 
@@ -37,67 +41,44 @@ class Sampling:
         return self.temperature or 1.0
 
 
-class Wave(NamedTuple):
+class Slots(NamedTuple):
     """The sequences that are decoded together."""
 
-    prompts: Tree
-    last_tokens: Any  # [B, P]: each context's last token, which `prompts` leaves out.
-    live: Any  # [B, P, G]: false for padding.
-    uniforms: Any  # [B, P, G, T]: the random numbers.
+    previous: Any  # [B, W]: the token to feed next.
+    live: Any  # [B, W]: false for padding and for finished sequences.
+    seats: kv.Seats
+    uniforms: Any  # [B, W, T]: the random numbers of this stretch.
 
 
-class Decoded(NamedTuple):
-    tokens: Any  # [B, P, G, T]
-    logprobs: Any  # [B, P, G, T]: tempered, and before top-k, top-p and the ban on stopping.
-    entropies: Any  # [B, P, G, T], of the same distribution.
-    lengths: Any  # [B, P, G]
+class Stretch(NamedTuple):
+    tokens: Any  # [B, W, T]
+    logprobs: Any  # [B, W, T]: tempered, and before top-k, top-p and the ban on stopping.
+    entropies: Any  # [B, W, T], of the same distribution.
+    lengths: Any  # [B, W]
 
 
 class _State(NamedTuple):
-    step: jax.Array
-    previous: jax.Array  # [B, P, G]
-    live: jax.Array  # [B, P, G]
-    cache: Any  # A Memory of [L, B, P, K, G, T, E], or a tuple with one for each layer.
-    decoded: Decoded
+    taken: jax.Array
+    previous: jax.Array  # [B, W]
+    live: jax.Array  # [B, W]
+    cache: Memory
+    stretch: Stretch
 
 
-def _empty_cache(decoder: Decoder, batch: tuple[int, ...], tail: tuple[int, ...]) -> Memory:
-    arch, execution = decoder.arch, decoder.execution
-    zeros = jnp.zeros((arch.layers, *batch, arch.kv_heads, *tail, arch.head_size), execution.dtype)
-    if execution.activations is not None:
-        sharding = NamedSharding(execution.activations.mesh, PartitionSpec(None, BATCH, None, "tensor"))
-        zeros = jax.lax.with_sharding_constraint(zeros, sharding)
-    return Memory(zeros, zeros)
-
-
-def _prefill(decoder: Decoder, params: Params, tree: Tree) -> tuple[Memory, Placement]:
-    """Keys and values `[L, B, P, K, S, E]` of the prompts."""
+def prefill(decoder: Decoder, params: Params, tree: Tree) -> kv.Prompts:
     placements = attention.place(tree)
 
-    def attend(q: jax.Array, k: jax.Array, v: jax.Array, cache: Memory, layer: Any) -> tuple[jax.Array, Memory]:
-        outputs, memory = attention.tree_attention(tree, placements, q, k, v, window_of(decoder.arch, layer))
-        return outputs, jax.tree.map(lambda whole, part: whole.at[layer].set(part), cache, memory)
+    def attend(q: jax.Array, k: jax.Array, v: jax.Array, cache: Any, layer: Any) -> tuple[jax.Array, Any]:
+        window = window_of(decoder.arch, layer)
+        outputs, memories = attention.tree_attention(decoder.execution, tree, placements, q, k, v, window)
+        return outputs, jax.tree.map(lambda whole, part: whole.at[layer].set(part), cache, memories)
 
-    shape = placements[-1].key_positions.shape
     tokens = attention.flatten([level.tokens for level in tree])
     positions = attention.flatten([placement.positions for placement in placements])
-    cache: Any = _empty_cache(decoder, shape[:2], shape[2:])
-    return decoder.apply({"params": params}, tokens, positions, attend, cache)[1], placements[-1]  # type: ignore[return-value]
-
-
-def _layer(cache: Any, layer: Any) -> Memory:
-    return Memory(cache.keys[layer], cache.values[layer]) if isinstance(cache, Memory) else cache[layer]
-
-
-def _write(cache: Any, layer: Any, step: jax.Array, new: Memory) -> Any:
-    """Stores one token's keys and values `[B, P, K, G, 1, E]` in place."""
-    start = (0, 0, 0, 0, step, 0)
-    if isinstance(cache, Memory):
-        return jax.tree.map(
-            lambda old, part: jax.lax.dynamic_update_slice(old, part[None], (layer, *start)), cache, new
-        )
-    own = jax.tree.map(lambda old, part: jax.lax.dynamic_update_slice(old, part, start), cache[layer], new)
-    return (*cache[:layer], own, *cache[layer + 1 :])
+    empty = [kv.empty(decoder, *level.tokens.shape) for level in tree]
+    pairs = zip(placements, tree, strict=True)
+    own = [placement.key_positions[..., -level.tokens.shape[-1] :] for placement, level in pairs]
+    return kv.Prompts(decoder(params, tokens, positions, attend, empty).cache, own, placements[-1].ends)
 
 
 def _choose(tempered: jax.Array, banned: jax.Array, uniform: jax.Array, settings: Sampling) -> jax.Array:
@@ -112,43 +93,44 @@ def _choose(tempered: jax.Array, banned: jax.Array, uniform: jax.Array, settings
     return draw.draw(weights, uniform)
 
 
-def sample(
-    decoder: Decoder, unroll: bool, settings: Sampling, stop_ids: tuple[int, ...], params: Params, wave: Wave
-) -> Decoded:
-    """Decodes until every sequence has written a stop token or `max_new_tokens`."""
-    shards, count, group, length = wave.uniforms.shape
-    prompts: Any
-    prompts, placement = _prefill(decoder, params, wave.prompts)
-    cache: Any = _empty_cache(decoder, (shards, count), (group, length))
-    if unroll:
-        decoder = decoder.clone(execution=dataclasses.replace(decoder.execution, unrolled=True))
-        prompts, cache = (tuple(_layer(c, i) for i in range(decoder.arch.layers)) for c in (prompts, cache))
-        # The barrier keeps the slicing outside the loop.
-        params, prompts = jax.lax.optimization_barrier((unstack(params), prompts))
-    is_stop = jnp.isin(jnp.arange(decoder.arch.vocab_size), jnp.asarray(stop_ids))
+def decode(
+    decoder: Decoder,
+    settings: Sampling,
+    stop_ids: tuple[int, ...],
+    cache: Memory,
+    params: Params,
+    prompts: kv.Prompts,
+    slots: Slots,
+    start: jax.Array,
+    fewest: jax.Array,
+) -> tuple[Memory, Stretch]:
+    """Decodes from token `start`, until the random numbers run out or no shard has over `fewest` live sequences."""
+    arch, length = decoder.arch, slots.uniforms.shape[-1]
+    is_stop = jnp.isin(jnp.arange(arch.vocab_size), jnp.asarray(stop_ids))
+    ends = kv.prompt_ends(prompts, slots.seats)
 
     def advance(state: _State) -> _State:
-        def attend(q: jax.Array, k: jax.Array, v: jax.Array, cache: Any, layer: Any) -> tuple[jax.Array, Any]:
-            new = (x.reshape(shards, count, group, -1, 1, x.shape[-1]).swapaxes(2, 3) for x in (k, v))
-            cache = _write(cache, layer, state.step, Memory(*new))
-            own, window = _layer(cache, layer), window_of(decoder.arch, layer)
-            return attention.decode_attention(q, _layer(prompts, layer), placement, own, state.step, window), cache
+        step = start + state.taken
 
-        positions = jnp.repeat(placement.ends + state.step, group, axis=1)
-        inputs = state.previous.reshape(shards, -1)
-        hidden, cache = decoder.apply({"params": params}, inputs, positions, attend, state.cache)
+        def attend(q: jax.Array, k: jax.Array, v: jax.Array, cache: Memory, layer: Any) -> tuple[jax.Array, Memory]:
+            cache = kv.write(cache, layer, step, Memory(k, v))
+            return kv.attend(q, prompts, slots.seats, cache, layer, step, window_of(arch, layer)), cache
+
+        hidden, cache, _ = decoder(params, state.previous, ends + step, attend, state.cache)
         tempered = logits(hidden, output_matrix(params), decoder.execution) / settings.scoring_temperature
-        tempered = tempered.reshape(shards, count, group, -1)
-        banned = is_stop & (state.step < settings.min_new_tokens)
-        token = _choose(tempered, banned, wave.uniforms[..., state.step], settings)
+        banned = is_stop & (step < settings.min_new_tokens)
+        token = _choose(tempered, banned, slots.uniforms[..., state.taken], settings)
         entropy = jax.nn.logsumexp(tempered, -1) - (jax.nn.softmax(tempered) * tempered).sum(-1)
-        values = zip(state.decoded[:3], (token, token_logprobs(tempered, token), entropy), strict=True)
-        tokens, logprobs, entropies = (whole.at[..., state.step].set(value) for whole, value in values)
-        decoded = Decoded(tokens, logprobs, entropies, state.decoded.lengths + state.live)
-        return _State(state.step + 1, token, state.live & ~is_stop[token], cache, decoded)
+        values = zip(state.stretch[:3], (token, token_logprobs(tempered, token), entropy), strict=True)
+        tokens, logprobs, entropies = (whole.at[..., state.taken].set(value) for whole, value in values)
+        stretch = Stretch(tokens, logprobs, entropies, state.stretch.lengths + state.live)
+        return _State(state.taken + 1, token, state.live & ~is_stop[token], cache, stretch)
 
-    zeros = jnp.zeros(wave.uniforms.shape, jnp.float32)
-    empty = Decoded(zeros.astype(jnp.int32), zeros, zeros, jnp.zeros(wave.live.shape, jnp.int32))
-    previous = jnp.broadcast_to(wave.last_tokens[..., None], wave.live.shape)
-    start = _State(jnp.int32(0), previous, wave.live, cache, empty)
-    return jax.lax.while_loop(lambda state: (state.step < length) & state.live.any(), advance, start).decoded
+    def goes_on(state: _State) -> jax.Array:
+        room = jnp.minimum(length, settings.max_new_tokens - start)
+        return (state.taken < room) & (state.live.sum(1).max() > fewest)
+
+    zeros = jnp.zeros(slots.uniforms.shape, jnp.float32)
+    empty = Stretch(zeros.astype(jnp.int32), zeros, zeros, jnp.zeros(slots.live.shape, jnp.int32))
+    end = jax.lax.while_loop(goes_on, advance, _State(jnp.int32(0), slots.previous, slots.live, cache, empty))
+    return end.cache, end.stretch

@@ -11,17 +11,18 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax.sharding import NamedSharding
 
+from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture
+from jaxreflect.model.execution import BATCH, Execution
+from jaxreflect.model.kernels import Window
+from jaxreflect.model.lora import Params
 from jaxreflect.model.rope import rotate
-
-Params = dict[str, Any]
 
 # (queries [B, X, H, E], keys [B, X, K, E], values, cache, layer) -> (outputs [B, X, H, E], cache)
 Attend = Callable[[jax.Array, jax.Array, jax.Array, Any, Any], tuple[jax.Array, Any]]
@@ -42,21 +43,10 @@ _INIT = nn.initializers.normal(0.02)
 _FEW_TOKENS = 48
 
 
-@dataclasses.dataclass(frozen=True)
-class Execution:
-    """How the decoder runs. Apart from rounding, none of this changes its result."""
-
-    dtype: str = "float32"
-    remat: bool = False
-    activations: NamedSharding | None = None
-    # For decoding on a CPU, where a scan copies each layer's weights at every token. Takes `unstack(params)`.
-    unrolled: bool = False
-
-
 def project(x: jax.Array, weight: jax.Array, execution: Execution, dtype: Any = None) -> jax.Array:
     """`x [..., in]` times `weight [out, in]`, with the result in `dtype`."""
     weight = weight.astype(x.dtype)
-    if execution.unrolled and math.prod(x.shape[:-1]) <= _FEW_TOKENS:
+    if execution.platform == "cpu" and math.prod(x.shape[:-1]) <= _FEW_TOKENS:
         # XLA's CPU kernel repacks its right operand, which for a few tokens costs as much as the product.
         # The barrier stops the compiler from swapping the operands back.
         product = jnp.einsum("oi,ni->on", weight, x.reshape(-1, x.shape[-1]), preferred_element_type=dtype)
@@ -75,19 +65,11 @@ class Linear(nn.Module):
         y = project(x, self.param("weight", _INIT, (self.features, x.shape[-1])), self.execution)
         if self.bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(y.dtype)
-        if (lora := self.arch.lora) and self.name in lora.targets:
-            down = project(x, self.param("lora_a", _INIT, (lora.rank, x.shape[-1])), self.execution)
-            up = self.param("lora_b", nn.initializers.zeros, (self.features, lora.rank))
-            y += project(down * lora.scale, up, self.execution)
+        if (adapter := self.arch.lora) and self.name in adapter.targets:
+            down = project(x, self.param("lora_a", _INIT, (adapter.rank, x.shape[-1])), self.execution)
+            up = self.param("lora_b", nn.initializers.zeros, (self.features, adapter.rank))
+            y += project(down * adapter.scale, up, self.execution)
         return y
-
-
-class Table(nn.Module):
-    arch: Architecture
-
-    @nn.compact
-    def __call__(self) -> jax.Array:
-        return self.param("weight", _INIT, (self.arch.vocab_size, self.arch.width))
 
 
 class Norm(nn.Module):
@@ -138,12 +120,8 @@ class Block(nn.Module):
     attend: Attend
 
     @nn.compact
-    def __call__(
-        self, carry: tuple[jax.Array, Any], layer: Any, ropes: tuple[jax.Array, ...]
-    ) -> tuple[tuple[jax.Array, Any], None]:
-        arch, (x, cache) = self.arch, carry
-        if self.execution.activations is not None:
-            x = jax.lax.with_sharding_constraint(x, self.execution.activations)
+    def __call__(self, x: jax.Array, cache: Any, layer: Any, ropes: tuple[jax.Array, ...]) -> tuple[jax.Array, Any]:
+        arch, x = self.arch, self.execution.constrain(x, BATCH)
         rope = jnp.where(jnp.asarray(arch.windowed)[layer], ropes[1], ropes[0]) if arch.window_rope else ropes[0]
 
         def norm(name: str, value: jax.Array) -> jax.Array:
@@ -157,44 +135,73 @@ class Block(nn.Module):
         else:
             x += mixed
             x += mlp(norm("post_attention", x))
-        return (x, cache), None
+        return x, cache
 
 
-class Decoder(nn.Module):
-    """Maps tokens and positions `[B, X]` to final hidden states `[B, X, D]` and the updated cache."""
+class Pass(NamedTuple):
+    hidden: jax.Array  # [B, X, D]
+    cache: Any
+    sink: Params | None
 
+
+@dataclasses.dataclass(frozen=True)
+class Decoder:
     arch: Architecture
     execution: Execution = Execution()
 
-    @nn.compact
     def __call__(
-        self, tokens: jax.Array, positions: jax.Array, attend: Attend, cache: Any = None
-    ) -> tuple[jax.Array, Any]:
+        self,
+        params: Params,
+        tokens: jax.Array,
+        positions: jax.Array,
+        attend: Attend,
+        cache: Any = None,
+        sink: Params | None = None,
+    ) -> Pass:
+        """Maps tokens and positions `[B, X]` to final hidden states. Layers are scanned, so each is compiled once.
+
+        `sink` has the shape of the trainable part of `params["layers"]`, and comes back unchanged. In the backward
+        pass each layer adds its gradient to the sink's cotangent in place, so that a sum over micro-batches needs no
+        second copy of the gradient.
+        """
         arch, execution = self.arch, self.execution
-        if self.is_initializing() and not arch.tied:
-            Table(arch, name="lm_head")()  # Only `logits` uses it.
-        embedded = Table(arch, name="embed_tokens")()[tokens] * arch.embedding_scale
-        carry = (embedded.astype(execution.dtype), cache)
+        embedded = params["embed_tokens"]["weight"][tokens].astype(jnp.float32) * arch.embedding_scale
         ropes = tuple(rope.table(positions) for rope in (arch.rope, arch.window_rope) if rope)
-        if execution.unrolled:
-            for layer in range(arch.layers):
-                carry, _ = Block(arch, execution, attend, name=f"layers_{layer}")(carry, layer, ropes)
-        else:
-            stack = nn.scan(
-                nn.remat(Block, prevent_cse=False) if execution.remat else Block,
-                variable_axes={"params": 0},
-                split_rngs={"params": True},
-                in_axes=(0, nn.broadcast),
-            )
-            carry, _ = stack(arch, execution, attend, name="layers")(carry, jnp.arange(arch.layers), ropes)
-        return Norm(arch, name="norm")(carry[0]), carry[1]
+
+        def step(carry: Pass, inputs: tuple[Params, jax.Array]) -> tuple[Pass, None]:
+            (x, cache, sink), (weights, layer) = carry, inputs
+            if sink is not None:
+                sink, tapped = _tap(sink, lora.trainable(weights), layer)
+                weights = lora.combine(weights, tapped)
+            x, cache = Block(arch, execution, attend).apply({"params": weights}, x, cache, layer, ropes)  # type: ignore[assignment]
+            return Pass(x, cache, sink), None
+
+        # Even without `remat`, all but the weights' products is cheaper to recompute than to keep.
+        kept = None if execution.remat else jax.checkpoint_policies.dots_with_no_batch_dims_saveable
+        start = Pass(embedded.astype(execution.dtype), cache, sink)
+        layers = params["layers"], jnp.arange(arch.layers)
+        end = jax.lax.scan(jax.checkpoint(step, prevent_cse=False, policy=kept), start, layers)[0]
+        return end._replace(hidden=Norm(arch).apply({"params": params["norm"]}, end.hidden))  # type: ignore[arg-type]
 
 
-def window_of(arch: Architecture, layer: Any) -> jax.Array | None:
-    """How many tokens `layer` sees, or None if no layer of this model has a window."""
-    if arch.window is None:
-        return None
-    return jnp.where(jnp.asarray(arch.windowed)[layer], arch.window, jnp.iinfo(jnp.int32).max)
+@jax.custom_vjp
+def _tap(sink: Params, weights: Params, layer: jax.Array) -> tuple[Params, Params]:
+    return sink, weights
+
+
+def _add_to_sink(layer: jax.Array, cotangents: tuple[Params, Params]) -> tuple[Params, None, None]:
+    def add(total: jax.Array, own: jax.Array) -> jax.Array:
+        return jax.lax.dynamic_update_index_in_dim(total, total[layer] + own, layer, 0)
+
+    return jax.tree.map(add, *cotangents), None, None
+
+
+_tap.defvjp(lambda sink, weights, layer: ((sink, weights), layer), _add_to_sink)
+
+
+def window_of(arch: Architecture, layer: Any) -> Window | None:
+    """None if no layer of this model has a window."""
+    return Window(arch.window, jnp.asarray(arch.windowed)[layer]) if arch.window else None
 
 
 def output_matrix(params: Params) -> jax.Array:
@@ -207,23 +214,28 @@ def logits(hidden: jax.Array, matrix: jax.Array, execution: Execution) -> jax.Ar
     return project(hidden, matrix, execution, jnp.float32)
 
 
-def unstack(params: Params) -> Params:
-    """The parameters with one entry for each layer, for `Execution.unrolled`."""
-    leaves, structure = jax.tree.flatten(params["layers"])
-    layers = zip(*map(jnp.unstack, leaves), strict=True)
-    others = {name: value for name, value in params.items() if name != "layers"}
-    return others | {f"layers_{index}": jax.tree.unflatten(structure, layer) for index, layer in enumerate(layers)}
-
-
 @functools.cache
 def param_shapes(arch: Architecture) -> Params:
     """The parameter tree, with a `ShapeDtypeStruct` for each array."""
 
     def init() -> Params:
-        tokens = jnp.zeros((1, 1), jnp.int32)
-        return dict(Decoder(arch).init(jax.random.key(0), tokens, tokens, lambda q, *_: (q, None))["params"])
+        x, key = jnp.zeros((1, 1, arch.width)), jax.random.key(0)
+        ropes = (arch.rope.table(jnp.zeros((1, 1))),) * 2
+        block = Block(arch, Execution(), lambda q, *_: (q, None)).init(key, x, None, 0, ropes)["params"]
+        table = {"weight": jnp.zeros((arch.vocab_size, arch.width))}
+        return {
+            "embed_tokens": table,
+            "layers": jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (arch.layers, *leaf.shape)), block),
+            "norm": Norm(arch).init(key, x)["params"],
+            **({} if arch.tied else {"lm_head": table}),
+        }
 
     return jax.eval_shape(init)
+
+
+def is_matrix(path: tuple[Any, ...]) -> bool:
+    """Whether the parameter at this key path is one of the large ones, which are used in the activations' type."""
+    return path[-1].key == "weight" and path[-2].key in _AXES
 
 
 def logical_axes(path: tuple[str, ...]) -> tuple[str | None, ...]:

@@ -75,7 +75,9 @@ def place(
     if config.shape:
         _compare_shape(source, config)
     tokenizer = source.tokenizer(chat=config.chat, template_options=config.template_options)
-    return Model(tokenizer, programs(adapted(source.arch, adapters), make_mesh(mesh, source.arch), engine))
+    return Model(
+        tokenizer, programs(adapted(source.arch, adapters), make_mesh(mesh, source.arch), engine, mesh.sampler_tensor)
+    )
 
 
 def load_base(model: Model, source: Source) -> Params:

@@ -1,16 +1,12 @@
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxreflect.engine import draw, head, inference, sampler
+from jaxreflect.engine import draw, head, inference, waves
 from jaxreflect.engine.mesh import MeshConfig
-from jaxreflect.engine.packing import PromptLayout
-from jaxreflect.engine.sampler import Sampling, Wave
-from jaxreflect.model.decoder import Decoder
+from jaxreflect.engine.sampler import Sampling
 from tests import dense
 from tests.helpers import tiny_model
 
@@ -82,16 +78,40 @@ def test_min_new_tokens_and_truncation_act_inside_the_loop(tiny):
     assert set(ranks.flat) == {0, 1}  # Of three nearly even tokens, two hold 60%.
 
 
-def test_the_scanned_loop_of_accelerators_equals_the_unrolled_one_and_exits_early(tiny):
-    uniforms = np.random.default_rng(0).random((1, 3, 2, 64), np.float32)
-    last = np.array([[context[-1] for context in CONTEXTS]])
-    wave = Wave(PromptLayout.of(CONTEXTS).tree([CONTEXTS], 3), last, np.ones((1, 3, 2), bool), uniforms)
-    unrolled = tiny.programs.sample(Sampling(64), STOPS, tiny.weights["policy"], wave)
-    scan = functools.partial(sampler.sample, Decoder(tiny.programs.arch), False, Sampling(64), STOPS)
-    scanned = jax.jit(scan)(tiny.weights["policy"], wave)
-    jax.tree.map(functools.partial(assert_allclose, atol=1e-4), scanned, unrolled)
-    longest = int(scanned.lengths.max())
-    assert longest < 64 and not scanned.logprobs[..., longest:].any()
+def test_sequences_that_move_into_fewer_slots_go_on_as_before(tiny, monkeypatch):
+    settings, stops, widths = Sampling(69), STOPS[:8], []
+    decode = tiny.programs.sampling.decode
+    monkeypatch.setattr(tiny.programs.sampling, "decode", lambda *a: widths.append(a[5].live.shape[1]) or decode(*a))
+    completions = [c for group in sample(tiny, CONTEXTS[:2], 4, settings, stops) for c in group]
+    assert sorted(set(widths)) == [4, 8]
+    lengths = sorted(len(c.tokens) for c in completions)
+    assert lengths[0] < 32 and lengths[-1] > 64  # Over several blocks of the cache, and stretches.
+    contexts, tokens = [c for c in CONTEXTS[:2] for _ in range(4)], [c.tokens for c in completions]
+    naive = dense.pick(dense.distributions(tiny.programs.arch, tiny.weights["policy"], contexts, tokens), tokens)
+    for completion, expected in zip(completions, np.asarray(naive), strict=True):
+        assert_allclose(completion.logprobs, expected[: len(completion.tokens)], atol=1e-5)
+    sharded = tiny_model(MeshConfig(1, 2, 1), wave=8)
+    assert tokens_of(sample(sharded, CONTEXTS, 4, settings, stops))[:2] == [tokens[:4], tokens[4:]]
+
+
+def test_the_sampler_has_a_layout_that_gathers_no_weights(tiny):
+    model = tiny_model(MeshConfig(1, 4, 1, sampler_tensor=2))
+    weight = model.programs.sampling.lay_out(model.weights["policy"])["layers"]["mlp"]["up_proj"]["weight"]
+    assert weight.shape == (2, 128, 64) and weight.addressable_shards[0].data.shape == (2, 64, 64)
+    assert tokens_of(sample(model, CONTEXTS, 4, WARM)) == tokens_of(sample(tiny, CONTEXTS, 4, WARM))
+    assert tiny.programs.sampling.lay_out(tiny.weights["policy"]) is tiny.weights["policy"]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "shape"), [(10**6, (1, 4, 8)), (10_000, (1, 1, 8)), (3_000, (1, 1, 2)), (9, (1, 1, 1))]
+)
+def test_waves_shrink_until_their_cache_fits(tiny, monkeypatch, tokens, shape):
+    memory = tokens * 512 / tiny.programs.config.wave_memory  # A token's keys and values take 512 bytes.
+    monkeypatch.setattr("jaxreflect.engine.programs.device_memory", lambda devices: memory)
+    planned = waves.plan_waves(tiny.programs.sampling, CONTEXTS, 8, 1024)
+    assert {wave.members.shape[:3] for wave in planned} == {shape}
+    members = np.concatenate([wave.members.reshape(-1, 2) for wave in planned]).tolist()
+    assert sorted(m for m in members if m[0] >= 0) == [[i, j] for i in range(3) for j in range(8)]
 
 
 def test_draws_follow_the_weights_and_never_take_a_token_without_weight():

@@ -1,0 +1,119 @@
+"""Samples ragged contexts in waves that fit the devices' memory."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxreflect import hosts
+from jaxreflect.engine import cache as kv
+from jaxreflect.engine import packing
+from jaxreflect.engine.programs import SamplingPrograms
+from jaxreflect.engine.sampler import Sampling, Slots
+from jaxreflect.model.attention import Tree
+from jaxreflect.model.decoder import Params
+from jaxreflect.model.tokenizer import Tokens
+
+STRETCH = 64  # The most tokens between two looks by the host.
+_FEWEST_SLOTS = 4  # Fewer are no faster, since the weights must be read all the same.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Completion:
+    tokens: Tokens  # With the stop token, if there is one.
+    logprobs: np.ndarray  # [T]
+    entropies: np.ndarray  # [T]
+    stopped: bool  # False if it ran out of tokens.
+
+
+class Wave(NamedTuple):
+    prompts: Tree  # Without each context's last token.
+    last_tokens: np.ndarray  # [B, P]
+    members: np.ndarray  # [B, P, G, 2]: the index of the context and of its sample; -1 for padding.
+
+
+def plan_waves(programs: SamplingPrograms, contexts: Sequence[Tokens], n: int, length: int) -> list[Wave]:
+    """Waves of one shape. A group is split only if it overflows a wave, or if shards would otherwise stand idle."""
+    layout, shards = packing.PromptLayout.of(contexts), programs.shards
+    parts = min(n, max(1, shards // len(contexts)))
+    while not (room := programs.prompts_that_fit(layout, -(-n // parts), length)) and parts < n:
+        parts += 1
+    group = -(-n // parts)
+    units = [[(i, j) for j in own] for i in range(len(contexts)) for own in packing.chunks(range(n), group)]
+    count = packing.pack_size(len(units), max(room, 1), shards)
+
+    waves = []
+    for packs in packing.deal(range(len(units)), count, shards):
+        members = np.full((shards, count, group, 2), -1)
+        for shard, pack in enumerate(packs):
+            for prompt, unit in enumerate(pack):
+                members[shard, prompt, : len(units[unit])] = units[unit]
+        own = [[contexts[units[unit][0][0]] for unit in pack] for pack in packs]
+        last = packing.stack([[context[-1] for context in pack] for pack in own], (count,), np.int32)
+        waves.append(Wave(layout.tree(own, count), last, members))
+    return waves
+
+
+def widths(slots: int, settings: Sampling) -> list[int]:
+    """The numbers of slots that a wave passes through as its sequences finish. Each is a program of its own."""
+    if settings.max_new_tokens - settings.min_new_tokens < STRETCH:
+        return [slots]
+    return [slots, *(slots >> halvings for halvings in (1, 2, 3) if slots >> halvings >= _FEWEST_SLOTS)]
+
+
+def seat(wave: Wave, sequence: np.ndarray, previous: np.ndarray, live: np.ndarray, uniforms: np.ndarray) -> Slots:
+    """The slots that hold `sequence [B, W]`. The other arrays are `[B, P * G, ...]`, by sequence."""
+    shard = np.arange(len(sequence))[:, None]
+    slot = np.zeros(live.shape, np.int32)
+    slot[shard, sequence] = np.arange(sequence.shape[1])
+    seats = kv.Seats(sequence, slot.reshape(wave.members.shape[:3]))
+    return Slots(previous[shard, sequence], live[shard, sequence], seats, uniforms[shard, sequence])
+
+
+def run_wave(
+    programs: SamplingPrograms, params: Params, wave: Wave, settings: Sampling, stop_ids: Tokens, seed: Sequence[int]
+) -> dict[tuple[int, ...], Completion]:
+    """The completions, by the index of their context and their own."""
+    members = wave.members.reshape(programs.shards, -1, 2)
+    live, longest = members[..., 0] >= 0, settings.max_new_tokens
+    stretch, occupied = min(STRETCH, longest), list(zip(*np.nonzero(live), strict=True))
+    shape = (*live.shape, longest + stretch)
+    uniforms, tokens, logprobs, entropies = (np.zeros(shape, dtype) for dtype in ("f4", "i4", "f4", "f4"))
+    for place in occupied:
+        uniforms[place][:longest] = np.random.default_rng([*seed, *members[place]]).random(longest, np.float32)
+    previous = np.repeat(wave.last_tokens, wave.members.shape[2], axis=1)
+    lengths, shard = np.zeros(live.shape, int), np.arange(programs.shards)[:, None]
+
+    prompts = programs.prefill(params, programs.put(wave.prompts))
+    cache = programs.empty_cache(*live.shape, kv.capacity(longest))
+    sequence, step = np.broadcast_to(np.arange(live.shape[1], dtype=np.int32), live.shape), 0
+    ladder = widths(live.shape[1], settings)
+    for width, fewest in zip(ladder, [*ladder[1:], 0], strict=True):
+        if width < sequence.shape[1]:
+            kept = np.argsort(~live[shard, sequence], axis=1, stable=True)[:, :width].astype(np.int32)
+            cache, sequence = programs.compact(cache, programs.put(kept)), sequence[shard, kept]
+        # Every width is entered, even with nothing left to do, so that the first wave compiles them all.
+        while True:
+            hosts.pause()
+            ahead = slice(step, step + stretch)
+            slots = programs.put(seat(wave, sequence, previous, live, uniforms[..., ahead]))
+            limits = np.int32(step), np.int32(fewest)
+            cache, new = programs.decode(settings, stop_ids, cache, params, prompts, slots, *limits)
+            *values, added = jax.device_get(new)
+            for whole, part in zip((tokens, logprobs, entropies), values, strict=True):
+                whole[shard, sequence, ahead] = part
+            lengths[shard, sequence] += added
+            if added.any():
+                step += added.max()
+                previous = tokens[..., step - 1]
+                live = (lengths == step) & ~np.isin(previous, stop_ids) & (step < longest)
+            if live.sum(1).max() <= fewest:
+                break
+
+    def completion(place: tuple[int, ...]) -> Completion:
+        ids, *values = (whole[place][: lengths[place]].copy() for whole in (tokens, logprobs, entropies))
+        return Completion(tuple(ids.tolist()), values[0], values[1], int(ids[-1]) in stop_ids)
+
+    return {tuple(members[place]): completion(place) for place in occupied}
