@@ -11,6 +11,18 @@ def train(arguments: Namespace) -> None:
     print(loop.train(config.load_config(arguments.config, arguments.overrides), arguments.workdir))
 
 
+def plan(arguments: Namespace) -> None:
+    from jaxreflect.plan import budget, report, slices
+    from jaxreflect.run import config, settings
+
+    tpu = slices.find_slice(arguments.tpu)
+    resolved = settings.resolve(config.load_config(arguments.config, arguments.overrides))
+    record = report.record(budget.make_plan(resolved, tpu))
+    print(json.dumps(record, indent=2) if arguments.json else report.text(record), flush=True)
+    if not record["fits"]:
+        raise SystemExit(1)
+
+
 def generate(arguments: Namespace) -> None:
     from jaxreflect.run import commands
 

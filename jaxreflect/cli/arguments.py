@@ -55,6 +55,12 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--config", required=True, help="a shipped config or a Python file; C:METHOD picks the method")
     train.add_argument("--workdir", required=True, help="the run directory")
 
+    summary = "Compile a run for a TPU slice, without one, and say whether it fits. Exit status 1 if not."
+    plan = command("plan", actions.plan, summary, sections=("",))
+    plan.add_argument("--config", required=True, help="as for train")
+    plan.add_argument("--tpu", required=True, help="a slice of v4, v5e, v5p or v6e, such as v5e-16")
+    plan.add_argument("--json", action="store_true")
+
     flags = _PROMPTING | _sampling("rollout", "0")
     generate = command("generate", actions.generate, "Print a model's reply to a prompt.", flags, _RUNNING)
     generate.add_argument("--model", required=True, help=_MODEL)

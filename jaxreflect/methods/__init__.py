@@ -3,7 +3,7 @@
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Teacher, Term, TokenValues
 from jaxreflect.methods.actor import Actor, Group, Rollout, Sample
-from jaxreflect.methods.base import Collected, Method, Snapshot
+from jaxreflect.methods.base import Collected, Load, Method, Snapshot
 from jaxreflect.methods.grpo import GRPO
 from jaxreflect.methods.spans import Span
 from jaxreflect.methods.terms import Distillation, Likelihood, PolicyGradient, ReferenceKL
@@ -17,6 +17,7 @@ __all__ = [
     "Distillation",
     "Group",
     "Likelihood",
+    "Load",
     "Method",
     "PolicyGradient",
     "Problem",

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.methods.actor import Actor, Sample
-from jaxreflect.methods.hints import check_fields, fill, reference_of
+from jaxreflect.methods.actor import Actor, Rollout, Sample
+from jaxreflect.methods.base import Load
+from jaxreflect.methods.hints import check_fields, fill, reference_of, size
 from jaxreflect.methods.spans import Span, segments
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem, Verdict
@@ -71,6 +72,14 @@ class Annotating:
     def other_models(self) -> Sequence[str]:
         return [self.annotator_model] if self.annotator_model else []
 
+    def annotation_loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
+        """Allows as many tokens for the reference and the segments' numbers together as for a response."""
+        if self.annotator not in ("self", "model"):
+            return []
+        context = size(self.annotator_prompt, problem=prompt_tokens, segments=2 * rollout.max_new_tokens)
+        count = rollout.prompts * rollout.group_size
+        return [Load("annotation", count, 1, context, self.annotator_tokens, trained=False, model=self.annotator_model)]
+
     def annotate(self, actor: Actor, responses: Sequence[Graded]) -> Annotations:
         with plugins.blame_plugin(self.annotator):
             found = self._annotator()(actor, responses) if responses else []
@@ -120,9 +129,9 @@ class Annotating:
         rng, found = actor.rng(), Annotations()
         for response in responses:
             length = len(response.sample.tokens)
-            size = math.ceil(self.coverage * length)
-            start = int(rng.integers(length - size + 1))
-            found.append([Span(start, start + size, response.labels[0])])
+            marked = math.ceil(self.coverage * length)
+            start = int(rng.integers(length - marked + 1))
+            found.append([Span(start, start + marked, response.labels[0])])
         return found
 
 

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
@@ -22,6 +22,20 @@ class Snapshot:
 
     every: int = 0
     until: int | None = None
+
+
+class Load(NamedTuple):
+    """The most that a step samples or trains on in one call, for `jaxreflect plan`."""
+
+    name: str  # For trained rows, their role.
+    contexts: int
+    samples: int  # Of each context.
+    context_tokens: int
+    new_tokens: int
+    sampled: bool = True
+    trained: bool = True
+    teacher_tokens: int | None = None  # The longest of the rows' further contexts.
+    model: str | None = None  # One of `other_models`, if not the policy.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +76,10 @@ class Method(abc.ABC):
     def other_models(self) -> Sequence[str]:
         """Models to load beside the policy, for `actor.other`."""
         return ()
+
+    def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
+        """What `collect` asks of the devices. Override it if that is more than one group of answers to each problem."""
+        return [Load("attempt", rollout.prompts, rollout.group_size, prompt_tokens, rollout.max_new_tokens)]
 
     def check(self, actor: Actor, problem: Problem) -> None:
         """Raises a UserError if the method cannot train on `problem`. It runs before any weights load."""

@@ -15,6 +15,11 @@ def fill(template: str, **values: str) -> str:
     return _FIELD.sub(lambda match: values.get(match[1], match[0]), template)
 
 
+def size(template: str, **tokens: int) -> int:
+    """A bound on the tokens of `template`, if its fields have this many. No token is shorter than a byte."""
+    return len(template.encode()) + sum(tokens.get(name, 0) for name in _FIELD.findall(template))
+
+
 def check_fields(key: str, template: str, *, needed: Sequence[str] = (), optional: Sequence[str] = ()) -> None:
     """Refuses a prompt with a misspelt field, or without the very thing that it is there to show."""
     found = _FIELD.findall(template)

@@ -14,7 +14,7 @@ import numpy as np
 from jaxreflect.losses import retry_reward
 from jaxreflect.methods import hints
 from jaxreflect.methods.actor import Actor, Group, Rollout
-from jaxreflect.methods.base import Collected
+from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.grpo import GRPO
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem, Verdict
@@ -89,6 +89,19 @@ class ReflectRetryReward(GRPO):
 
     def normaliser(self, rollout: Rollout) -> dict[str, Any]:
         return super().normaliser(rollout) | {"max_length": self.reflection_tokens}
+
+    def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
+        def size(prompt: str) -> int:
+            return hints.size(prompt, problem=prompt_tokens, feedback=_FEEDBACK_CHARACTERS)
+
+        prompts, group, answer = rollout.prompts, rollout.group_size, rollout.max_new_tokens
+        reflecting = prompt_tokens + answer + size(self.reflect_prompt)
+        retrying = reflecting + self.reflection_tokens + size(self.retry_prompt)
+        return [
+            Load("attempt", prompts, self.first_attempts, prompt_tokens, answer, trained=False),
+            Load("reflection", prompts, group, reflecting, self.reflection_tokens),
+            Load("retry", prompts * group, 1, retrying, answer, trained=False),
+        ]
 
     def check(self, actor: Actor, problem: Problem) -> None:
         super().check(actor, problem)

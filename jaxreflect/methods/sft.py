@@ -13,7 +13,7 @@ from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.methods.actor import Actor, Rollout
-from jaxreflect.methods.base import Collected, Method
+from jaxreflect.methods.base import Collected, Load, Method
 from jaxreflect.methods.hints import reference_of
 from jaxreflect.methods.terms import Likelihood
 from jaxreflect.options import option
@@ -35,6 +35,9 @@ class SFT(Method):
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         return [Likelihood(aggregation=self.aggregation, max_length=rollout.max_new_tokens)]
+
+    def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
+        return [Load("reference", rollout.prompts, 1, prompt_tokens, rollout.max_new_tokens, sampled=False)]
 
     def check(self, actor: Actor, problem: Problem) -> None:
         row = self._row(actor, problem)

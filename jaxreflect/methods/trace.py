@@ -20,7 +20,7 @@ from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.methods import hints
 from jaxreflect.methods.actor import Actor, Rollout
 from jaxreflect.methods.annotators import ERROR_LABELS, KEY_LABELS, Annotating, Graded
-from jaxreflect.methods.base import Collected, Snapshot
+from jaxreflect.methods.base import Collected, Load, Snapshot
 from jaxreflect.methods.grpo import GRPO
 from jaxreflect.methods.spans import Span, span_mask
 from jaxreflect.methods.terms import Distillation
@@ -119,6 +119,14 @@ class TRACE(Annotating, GRPO):
     def snapshots(self) -> Mapping[str, Snapshot]:
         teacher = Snapshot(every=self.teacher_refresh, until=self.hold_steps + self.decay_steps)
         return {**super().snapshots(), **({"teacher": teacher} if self.routes else {})}
+
+    def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
+        note = hints.size(self.teacher_prompt, labels=len(", ".join(ERROR_LABELS)))
+        hint = note if self.teacher_sees == "labels" else prompt_tokens + rollout.max_new_tokens
+        attempts = [
+            load._replace(teacher_tokens=prompt_tokens + hint) for load in super().loads(rollout, prompt_tokens)
+        ]
+        return [*attempts, *(self.annotation_loads(rollout, prompt_tokens) if self.routes else ())]
 
     def check(self, actor: Actor, problem: Problem) -> None:
         super().check(actor, problem)

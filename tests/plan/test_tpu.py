@@ -1,0 +1,70 @@
+"""The real TPU compiler builds the shipped configs. Nothing runs on a TPU."""
+
+import json
+import math
+import re
+import subprocess
+import sys
+
+import pytest
+
+import jaxreflect
+from jaxreflect.plan import budget, report, slices
+from jaxreflect.run.settings import resolve
+from tests.helpers import REFERENCES
+
+pytestmark = pytest.mark.tpu
+
+
+def shapes(text):
+    return {tuple(map(int, sizes.split(","))) for sizes in re.findall(r"\b(?:bf16|f32)\[([\d,]+)\]", text)}
+
+
+@pytest.mark.parametrize(
+    ("name", "tpu"), [("colab_qwen3_0_6b", "v5e-1"), ("trace_qwen3_1_7b", "v5e-8"), ("trace_qwen3_8b", "v5p-32")]
+)
+def test_a_shipped_config_fits_with_splash_and_without_all_logits(name, tpu):
+    config = resolve(jaxreflect.load_config(name))
+    plan = budget.make_plan(config, slices.find_slice(tpu))
+    print(f"\n{name}\n{report.text(report.record(plan))}")
+    assert plan.fits
+    texts = {own.phase.name: own.compiled.as_text() for own in plan.phases}
+    assert all("splash_mha_fwd" in texts[f"attempt: {part}"] for part in ("prefill", "teacher pass", "gradient"))
+    assert "splash_mha_dkv" in texts["attempt: gradient"]
+
+    # Beside the vocabulary stands the width of a matrix or one chunk of tokens, and never more.
+    arch, engine = plan.programs.arch, config.settings.engine
+    tokens = engine.micro_batch * config.settings.rollout.max_new_tokens
+    beside = {math.prod(s) // arch.vocab_size for s in shapes(texts["attempt: gradient"]) if arch.vocab_size in s}
+    assert engine.head_chunk in beside and max(beside) <= max(arch.width, engine.head_chunk) < tokens
+
+    # While decoding, chips exchange activations and logits, but nothing with a weight's or the cache's shape.
+    lines = texts["attempt: decode"].splitlines()
+    exchanged = [line.partition("(%")[0] for line in lines if re.search(r" all-(gather|to-all)[\w-]*\(", line)]
+    wide = arch.width, arch.mlp_width, arch.vocab_size
+    assert not [s for s in shapes("\n".join(exchanged)) if len(s) > 4 or sum(size in wide for size in s) > 1]
+
+
+def run_plan(*arguments):
+    result = subprocess.run([sys.executable, "-m", "jaxreflect", "plan", "--json", *arguments], capture_output=True)
+    return result.returncode, json.loads(result.stdout)
+
+
+def test_the_largest_config_does_not_fit_one_chip():
+    status, plan = run_plan("--config=trace_qwen3_8b", "--tpu=v5e-1")
+    assert status == 1 and not plan["fits"] and plan["advice"]
+
+
+def test_a_program_that_overflows_is_reported_with_its_size():
+    huge = "--config.rollout.prompts=16384", "--config.engine.micro_batch=16384", "--config.eval.problems=0"
+    status, plan = run_plan("--config=smoke:sft", "--tpu=v5e-1", *huge)
+    gradient, optimizer = plan["phases"]
+    assert status == 1 and gradient["peak_bytes"] > plan["capacity_bytes"] and optimizer["fits"]
+    assert "Lower engine.micro_batch from 16384." in plan["advice"]
+
+
+@pytest.mark.parametrize(("tpu", "chips"), [("v4-8", 4), ("v6e-4", 4)])
+def test_windows_adapters_and_a_tensor_axis_compile_on_other_generations(tpu, chips):
+    model = f"--config.model.name={REFERENCES / 'gemma3'}", "--config.lora.rank=4", "--config.mesh.tensor=2"
+    status, plan = run_plan("--config=smoke", f"--tpu={tpu}", "--config.eval.problems=0", *model)
+    assert status == 0 and plan["chips"] == chips and plan["mesh"]["tensor"] == 2
