@@ -107,7 +107,8 @@ class Checkpoints:
             self._run.lease.check()
             files.write(self._shelf.folder(step) / _INDEX, index)
             self._shelf.finish(step)
-        with files.explained("delete an old checkpoint in", self._shelf.path):
+        with files.explained("tidy", self._shelf.path):
+            self._shelf.note(used=True)
             self._shelf.prune(self._config.keep, self._config.keep_every)
 
     @contextlib.contextmanager

@@ -105,7 +105,7 @@ class RunDirectory:
             if is_file or _OWN_NAMES & set(names):
                 raise UserError(f"{self.path} holds files that are not a jaxreflect run. Choose another workdir.")
         elif self.has_checkpoint() or any(line["step"] for line in self.metrics()):
-            if "checkpoints" not in names:
+            if not self.read(lambda: self.shelf.steps() or self.shelf.is_new()):
                 raise UserError(
                     f"The run in {self.path} has lost its checkpoints, so it cannot go on. Choose another workdir."
                 )
@@ -155,7 +155,7 @@ class RunDirectory:
         record = {"format_version": FORMAT, **config, "versions": {"python": platform.python_version(), **versions}}
         files.write(self.path / "config.json", json.dumps(plain(record), indent=2).encode() + b"\n")
         if step is None:
-            files.write(self.shelf.path / ".keep", b"")  # A bucket has no empty folders.
+            self.shelf.note(used=False)
             files.remove(self.model)
             for name, content in model_files.items():
                 files.write(self.model / name, content)

@@ -13,7 +13,7 @@ from jaxreflect.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-_MARK, _MANIFEST = ".unfinished", "manifest.json"
+_MARK, _MANIFEST, _HISTORY = ".unfinished", "manifest.json", ".keep"
 
 
 class Shelf:
@@ -30,6 +30,13 @@ class Shelf:
         """Those whose save was completed, oldest first."""
         names = files.names(self.path)
         return sorted(int(name) for name in names if name.isdecimal() and name + _MARK not in names)
+
+    def note(self, used: bool) -> None:
+        """Records whether a save was ever completed, to tell deleted checkpoints from an early kill."""
+        files.write(self.path / _HISTORY, b"used\n" if used else b"")
+
+    def is_new(self) -> bool:
+        return files.read(self.path / _HISTORY) == b""
 
     def start(self, step: int) -> None:
         files.write(self._mark(step), b"")

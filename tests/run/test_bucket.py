@@ -35,6 +35,8 @@ def test_a_run_in_a_bucket_resumes_past_damage_and_equals_one_on_disk(bucket, sm
 
     replies = [commands.generate(str(own), "Digits like 12?", {"mesh.fsdp": 1}) for own in (workdir, smoke_run.workdir)]
     assert replies[0] == replies[1]
+    measured = commands.evaluate(workdir, "digits", {"mesh.fsdp": 1, "eval.problems": 16})
+    assert measured["accuracy"] == smoke_run.metrics[-1]["eval/accuracy"]
     for name, (content, _) in bucket.objects.items():  # A copy on disk is the same run.
         files.write(tmp_path / name, content)
     assert final_state(tmp_path / "runs" / "one").step == 20

@@ -84,6 +84,18 @@ def test_readers_and_a_resume_fall_back_and_the_damaged_checkpoint_is_set_aside(
     assert files.checksums(aside) == damaged
 
 
+def test_a_run_whose_first_save_failed_starts_again(tmp_path, monkeypatch, capsys):
+    def fail(shelf, step):
+        raise OSError(errno.EIO, "Input/output error")
+
+    config = smoke(steps=1, eval__problems=0)
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="same command to start again"):
+        patch.setattr(Shelf, "finish", fail)
+        jaxreflect.train(config, tmp_path)
+    assert [line["step"] for line in jaxreflect.train(config, tmp_path).metrics] == [1]
+    assert "has no checkpoint, so it starts again" in capsys.readouterr().err
+
+
 def test_with_no_intact_checkpoint_nothing_is_touched(run):
     (run.shelf.folder(10) / "manifest.json").unlink()
     truncate(run.shelf.folder(20) / "index.json")

@@ -70,7 +70,7 @@ def kill_once(run, steps, aim, rng):
             wait_for(process, lambda: trained(more))
             time.sleep(rng.uniform(0, 0.1))
         else:
-            more = rng.choice([1, 4, 4])
+            more = 5 if aim == "second save" else rng.choice([1, 4, 4])
             wait_for(process, lambda: trained(more))
             while True:  # The run is held still for the look, so that the save cannot end before the kill.
                 wait_for(process, lambda: saving(run))
@@ -101,7 +101,7 @@ def kill_and_compare(aims, steps, tmp_path, run_to_the_end):
 
 
 def test_two_kills_change_nothing(tmp_path):
-    places, saved = kill_and_compare(["save", "step"], 20, tmp_path, lambda *run: main(arguments(*run)))
+    places, saved = kill_and_compare(["second save", "step"], 20, tmp_path, lambda *run: main(arguments(*run)))
     assert places["save"] >= 1 and not places["start-up"] and saved[-1] > 0
 
 

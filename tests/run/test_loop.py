@@ -180,9 +180,10 @@ def test_changed_data_and_lost_checkpoints_are_refused_with_the_logs_kept(tmp_pa
     write_jsonl(tmp_path / "d.jsonl", records[1:])
     with pytest.raises(UserError, match="data has changed"):
         jaxreflect.train(smoke(steps=2, **options), result.workdir)
-    shutil.rmtree(result.workdir / "checkpoints")
-    with pytest.raises(UserError, match="lost its checkpoints"):
-        jaxreflect.train(smoke(steps=2, **options), result.workdir)
+    for folder in ("checkpoints/1", "checkpoints"):
+        shutil.rmtree(result.workdir / folder)
+        with pytest.raises(UserError, match="lost its checkpoints"):
+            jaxreflect.train(smoke(steps=2, **options), result.workdir)
     assert RunDirectory(result.workdir).metrics() == result.metrics
 
 
