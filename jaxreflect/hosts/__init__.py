@@ -1,17 +1,6 @@
 """Several processes that run the same code in step. In a single process all of this is trivial."""
 
-from jaxreflect.hosts.group import (
-    Joint,
-    count,
-    gather,
-    index,
-    is_alone,
-    is_leader,
-    on_leader,
-    require_all_devices,
-    require_same,
-    watch,
-)
+from jaxreflect.hosts.group import Joint, count, gather, index, is_alone, is_leader, on_leader, require_same, watch
 from jaxreflect.hosts.joining import together
 from jaxreflect.hosts.stopping import Stop, interruptibly, pause, stoppable
 
@@ -26,7 +15,6 @@ __all__ = [
     "is_leader",
     "on_leader",
     "pause",
-    "require_all_devices",
     "require_same",
     "stoppable",
     "together",

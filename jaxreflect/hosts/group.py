@@ -85,16 +85,6 @@ def require_same(what: str, values: Mapping[str, Any], fix: str = _SAME_CODE) ->
             raise UserError(f"Hosts 0 and {host} differ in {what}: {changes}. {fix}")
 
 
-def require_all_devices(mesh: Any) -> None:
-    """A host without a part of the mesh could neither run a program nor read its result."""
-    used = len({device.process_index for device in mesh.devices.flat})
-    if used < count():
-        raise UserError(
-            f"The mesh covers only {used} of the {count()} hosts. Set one of mesh.data, mesh.fsdp and mesh.tensor "
-            "to -1, so that it uses all devices."
-        )
-
-
 def on_leader(function: Callable[[], T]) -> T:
     """Runs `function` on host 0. Every host gets its result, or its exception. Calls may be nested."""
     if link is None or is_alone():

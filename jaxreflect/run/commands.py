@@ -50,7 +50,6 @@ class _Opened:
         models.enable_compilation_cache()
         self._source = models.open_source(settings.model.name)
         model = models.place(self._source, settings.model, settings.mesh, settings.engine)
-        hosts.require_all_devices(model.programs.mesh)
         self.checker = Actor(model, verifier, settings.rollout, (settings.seed,))
 
     def load(self) -> Actor:

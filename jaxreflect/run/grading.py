@@ -27,7 +27,6 @@ class _LocalJudge:
         self._sampling = Sampling(judge.max_tokens, temperature=0.0)
         self._source = models.open_source(judge.model or "")
         self._placed = models.place(self._source, ModelConfig(), settings.mesh, settings.engine)
-        hosts.require_all_devices(self._placed.programs.mesh)
 
     @functools.cached_property
     def _model(self) -> Model:

@@ -51,7 +51,6 @@ class Trainer:
 
         self.source = source or models.open_source(settings.model.name)
         self.model = models.place(self.source, settings.model, settings.mesh, settings.engine, settings.lora)
-        hosts.require_all_devices(self.model.programs.mesh)
         files = {f"the hash of {name}": _digest([own]) for name, own in self.source.files.items()}
         hosts.require_same("their model", files, "Give every host the same files.")
         self._other_sources = {name: models.open_source(name) for name in method.other_models()}

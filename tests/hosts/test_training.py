@@ -88,7 +88,7 @@ def test_a_signal_to_one_host_saves_on_all_and_the_resumed_run_is_the_same(tmp_p
     [
         (train(), train(seed=1), "Hosts 0 and 1 differ in their config: seed is 0 and 1."),
         (train(), train(stepz=1), "Host 1 failed: Unknown config key"),
-        (train(mesh__fsdp=2), None, "The mesh covers only 1 of the 2 hosts"),
+        (train(mesh__fsdp=2), None, "must use all 8 devices of the hosts"),
         (train(f"{METHODS}:OtherRows", eval__problems=0), None, "differ in the rows of step 1: their hash"),
         (train(f"{METHODS}:OtherPrompts", eval__problems=0), None, "differ in a call to actor.sample"),
         (train(f"{METHODS}:FailsOnOne", eval__problems=0), None, "Host 1 failed: "),
