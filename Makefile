@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 export TPU_SKIP_MDS_QUERY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: quickstart smoke test lint format keys test-slow test-parity test-tpu test-install references benchmark quickstart-table
+.PHONY: quickstart smoke test lint format keys test-slow test-parity test-tpu test-hosts test-kills test-install references benchmark quickstart-table
 
 quickstart smoke: $(VENV)/.installed
 	$(BIN)/jaxreflect train --config $@ --workdir runs/$@$(if $(SEED),-$(SEED) --config.seed=$(SEED))
@@ -37,6 +37,9 @@ test-parity: $(VENV)/.installed-dev $(PEERS)/.installed
 
 test-tpu: $(VENV)/.installed-dev $(VENV)/.installed-tpu
 	$(BIN)/pytest -m tpu -s
+
+test-hosts test-kills: test-%: $(VENV)/.installed-dev
+	$(BIN)/pytest -m $* -s
 
 test-install: $(VENV)/.installed-dev
 	$(BIN)/pytest -m install

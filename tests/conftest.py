@@ -9,12 +9,14 @@ if not os.environ.get("REAL_MODELS"):
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-_CACHE = tempfile.TemporaryDirectory(prefix="jaxreflect-tests-")
-os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
+if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers, and the commands that tests start, inherit it.
+    _CACHE = tempfile.TemporaryDirectory(prefix="jaxreflect-tests-")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 
-import pytest  # noqa: E402
+import pytest
 
-from tests import helpers  # noqa: E402
+from tests import helpers
 
 
 @pytest.fixture(scope="session")
