@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxreflect.engine import packing
 from jaxreflect.engine.rows import Row
+from jaxreflect.engine.sizes import NO_RUN, Sizes
 from jaxreflect.engine.terms import Teacher, Term, token_weights
 from jaxreflect.model.attention import Tree
 
@@ -31,15 +32,18 @@ class Work(NamedTuple):
     batches: list[Batch]
     teacher_trees: dict[Teacher, list[Tree]]  # One tree for each batch.
     rows_run: int
+    sizes: Sizes = NO_RUN
 
 
-def plan_work(rows: Sequence[Row], terms: Sequence[Term], step: int, micro_batch: int, shards: int) -> Work:
+def plan_work(
+    rows: Sequence[Row], terms: Sequence[Term], step: int, micro_batch: int, shards: int, sizes: Sizes = NO_RUN
+) -> Work:
     """Packs the rows that have any weight, for the terms that have any weight."""
     weights = {term: token_weights(term, rows, step) for term in terms}
     # A term without a teacher costs little, so it stays even when idle: dropping it would mean a compile.
     weights = {term: own for term, own in weights.items() if not term.teacher or any(w.any() for w in own)}
     contexts, tokens = [row.context for row in rows], [row.tokens for row in rows]
-    live = packing.by_context((i for i in range(len(rows)) if any(w[i].any() for w in weights.values())), contexts)
+    live = [i for i in range(len(rows)) if any(w[i].any() for w in weights.values())]
     if not live:
         return Work((), [], {}, 0)
 
@@ -47,17 +51,18 @@ def plan_work(rows: Sequence[Row], terms: Sequence[Term], step: int, micro_batch
     masks = [row.spread(row.mask) != 0 for row in rows]
     trainable = [i for i, mask in enumerate(masks) if mask.any()]
     size = packing.pack_size(len(trainable), micro_batch, shards)
-    dealt = packing.deal(live, size, shards)
-    unskipped = packing.deal(packing.by_context(trainable, contexts), size, shards)
+    keys = [(row.group, row.context) for row in rows]
+    prompts = packing.prompts_per_pack([keys[i] for i in trainable], size)
+    dealt = packing.deal(packing.fill(live, keys, list(map(len, tokens)), size, prompts), shards)
 
     def trees(name: str | None) -> list[Tree]:
-        # A row that lacks a teacher's context has no weight there, so any other row's will do.
         having = [i for i in trainable if name is None or name in rows[i].contexts]
         chosen = {i: contexts[i] if name is None else rows[i].contexts[name] for i in having}
-        filled = [chosen.get(i, chosen[having[0]]) for i in range(len(rows))]
-        layout = packing.PromptLayout.of(chosen.values())
-        prompts = packing.most_prompts(filled, dealt + unskipped)
-        return [packing.completion_tree(filled, tokens, packs, layout, prompts, size) for packs in dealt]
+        # A row that lacks a teacher's context has no weight there, so a sibling's will do, or any other.
+        of_sibling = {keys[i]: context for i, context in chosen.items()}
+        filled = [chosen.get(i) or of_sibling.get(keys[i], chosen[having[0]]) for i in range(len(rows))]
+        layout = packing.PromptLayout.of(chosen.values(), sizes)
+        return packing.completion_trees(filled, tokens, keys, dealt, layout, (prompts, size))
 
     advantages = [row.spread(row.advantages) for row in rows]
     temperatures = [row.spread(row.temperature) for row in rows]
@@ -77,4 +82,4 @@ def plan_work(rows: Sequence[Row], terms: Sequence[Term], step: int, micro_batch
         )
         batches.append(batch)
     teachers = dict.fromkeys(term.teacher for term in weights if term.teacher)
-    return Work(tuple(weights), batches, {teacher: trees(teacher.context) for teacher in teachers}, len(live))
+    return Work(tuple(weights), batches, {teacher: trees(teacher.context) for teacher in teachers}, len(live), sizes)

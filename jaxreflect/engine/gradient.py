@@ -10,7 +10,7 @@ from jaxreflect.engine.batches import Batch
 from jaxreflect.engine.head import forward, map_chunks, token_logprobs
 from jaxreflect.engine.terms import Teacher, Term, TokenValues
 from jaxreflect.model import lora
-from jaxreflect.model.decoder import Decoder, Params, logits, output_matrix
+from jaxreflect.model.decoder import Decoder, Params, by_vocabulary, logits, output_matrix
 
 
 class HeadInput(NamedTuple):
@@ -41,6 +41,7 @@ def batch_loss(
     """This batch's share of the loss. `teachers` is in the order of `teachers_of(terms)`."""
     slots = [teachers_of(terms).index(term.teacher) + 1 if term.teacher else 0 for term in terms]
     hiddens, matrices = zip(student, *jax.lax.stop_gradient(teachers), strict=True)
+    matrices = tuple(by_vocabulary(matrix, decoder.execution) for matrix in matrices)
 
     def head(piece: Any) -> tuple[list[jax.Array], list[Mapping[str, jax.Array]]]:
         states, targets, temperature = piece
@@ -50,7 +51,18 @@ def batch_loss(
         reduced = [dict(term.reduce(tempered[0], other)) for term, other in zip(terms, seen, strict=True)]
         return [token_logprobs(side, targets) for side in tempered], list(reduced)
 
-    outputs = map_chunks(head, (hiddens, batch.targets, batch.temperature), batch.mask, chunk)
+    def untaught(piece: Any) -> tuple[list[jax.Array], list[Mapping[str, jax.Array]]]:
+        """The compiler drops the teachers' logits, since nothing reads them."""
+        (student, *others), reduced = head(piece)
+        kept = [jax.tree.map(jnp.zeros_like, own) if slot else own for slot, own in zip(slots, reduced, strict=True)]
+        return [student, *map(jnp.zeros_like, others)], kept
+
+    inputs = hiddens, batch.targets, batch.temperature
+    if teachers:
+        taught = jnp.stack([own != 0 for own, slot in zip(batch.weights, slots, strict=True) if slot]).any(0)
+        outputs = map_chunks(untaught, inputs, batch.mask, chunk, dearer=(head, taught))
+    else:
+        outputs = map_chunks(head, inputs, batch.mask, chunk)
     # Terms need not know of shards: they see all rows as one [N, T].
     (logprobs, reduced), rows = jax.tree.map(
         lambda array: array.reshape(-1, array.shape[-1]), (outputs, batch._replace(tree=()))
@@ -61,9 +73,11 @@ def batch_loss(
 
     losses, means = {}, {"sampler_gap": (jnp.abs(sampler - old).sum(), sampled.sum())}
     for term, slot, own, weights in zip(terms, slots, reduced, rows.weights, strict=True):
-        teacher = logprobs[slot] if slot else old
-        values = TokenValues(logprobs[0], old, sampler, teacher, rows.advantages, rows.mask, own)
         active = weights != 0
+        # Elsewhere the teacher may not have been asked, and the result must not depend on whether it was.
+        teacher = jnp.where(active, logprobs[slot], old) if slot else old
+        own = {name: jnp.where(active, value, 0) for name, value in own.items()} if slot else own
+        values = TokenValues(logprobs[0], old, sampler, teacher, rows.advantages, rows.mask, own)
         losses[f"loss/{term.name}"] = (weights * jnp.where(active, term.loss(values), 0)).sum()
         for name, value in {**own, **term.statistics(values)}.items():
             means[f"{term.name}/{name}"] = (jnp.where(active, value, 0).sum(), active.sum())

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxreflect.model import attention
 from jaxreflect.model.attention import Tree
-from jaxreflect.model.decoder import Decoder, Params, Pass, logits, output_matrix, window_of
+from jaxreflect.model.decoder import Decoder, Params, Pass, by_vocabulary, logits, output_matrix, window_of
 
 
 def forward(decoder: Decoder, params: Params, tree: Tree, sink: Params | None = None) -> Pass:
@@ -34,33 +34,42 @@ def token_logprobs(logits: jax.Array, tokens: jax.Array) -> jax.Array:
     return jnp.take_along_axis(logits, tokens[..., None], -1)[..., 0] - jax.nn.logsumexp(logits, -1)
 
 
-def map_chunks(function: Callable[[Any], Any], inputs: Any, mask: jax.Array, chunk: int) -> Any:
+def map_chunks(
+    function: Callable[[Any], Any],
+    inputs: Any,
+    mask: jax.Array,
+    chunk: int,
+    dearer: tuple[Callable[[Any], Any], jax.Array] | None = None,
+) -> Any:
     """Applies `function` to the positions under `mask [B, N, T]`, at most `chunk` in a shard at a time.
 
     It maps a tree of `[B, C, ...]` to a tree of `[B, C]`. The result is a tree of `[B, N, T]` that is 0 outside
     the mask. The backward pass recomputes each chunk, so its logits are never kept.
+
+    `dearer` is a function with outputs of the same form, and the part of the mask on which it must be used instead.
     """
     shards, total = len(mask), mask[0].size
     count = -(-total // chunk)
-    flat_mask, flat = jax.tree.map(lambda array: array.reshape(shards, total, *array.shape[3:]), (mask, inputs))
+    functions, masks = ([function, dearer[0]], [mask, dearer[1]]) if dearer else ([function], [mask])
+    need = sum(own.reshape(shards, total).astype(jnp.int32) for own in masks)
+    flat = jax.tree.map(lambda array: array.reshape(shards, total, *array.shape[3:]), inputs)
     if count == 1:
-        outputs = function(flat)
+        outputs = functions[-1](flat)
     else:
         take = jax.vmap(lambda array, index: array[index])
         size = -(-total // count)
-        # Masked-in positions go first, so that the last chunks are often empty and can be skipped.
-        chosen, others = jnp.cumsum(flat_mask, 1), jnp.cumsum(~flat_mask, 1)
-        back = jnp.where(flat_mask, chosen, chosen[:, -1:] + others) - 1
+        # The neediest positions go first, so that later chunks are cheaper, and the last often empty.
+        ranks = jnp.cumsum(jnp.concatenate([need == level for level in range(len(masks), -1, -1)], 1), 1) - 1
+        back = take(ranks, (len(masks) - need) * total + jnp.arange(total))
         order = jax.vmap(lambda places: jnp.zeros_like(places).at[places].set(jnp.arange(total)))(back)
         indices = jnp.pad(order, ((0, 0), (0, count * size - total))).reshape(shards, count, size)
         pieces = jax.tree.map(lambda array: take(array, indices).swapaxes(0, 1), flat)
-        needed = jnp.arange(count) * size < flat_mask.sum(1).max()
 
         def skip(piece: Any) -> Any:
             return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, piece))
 
-        run = jax.checkpoint(lambda pair: jax.lax.cond(pair[0], function, skip, pair[1]), prevent_cse=False)
-        outputs = jax.lax.map(run, (needed, pieces))
+        run = jax.checkpoint(lambda pair: jax.lax.switch(pair[0], [skip, *functions], pair[1]), prevent_cse=False)
+        outputs = jax.lax.map(run, (take(need, indices[..., 0]).max(0), pieces))
         outputs = jax.tree.map(lambda array: take(array.swapaxes(0, 1).reshape(shards, -1), back), outputs)
     return jax.tree.map(lambda array: jnp.where(mask, array.reshape(mask.shape), 0), outputs)
 
@@ -69,9 +78,10 @@ def score(
     decoder: Decoder, chunk: int, params: Params, tree: Tree, targets: jax.Array, temperature: jax.Array
 ) -> jax.Array:
     """Log-probabilities `[B, N, T]` of `targets` after the tree's last level."""
+    matrix = by_vocabulary(output_matrix(params), decoder.execution)
 
     def head(piece: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return token_logprobs(logits(piece[0], output_matrix(params), decoder.execution) / temperature, piece[1])
+        return token_logprobs(logits(piece[0], matrix, decoder.execution) / temperature, piece[1])
 
     mask = jnp.arange(targets.shape[-1]) < tree[-1].lengths[..., None]
     return map_chunks(head, (hidden_states(decoder, params, tree), targets), mask, chunk)

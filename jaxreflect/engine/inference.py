@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxreflect import hosts
-from jaxreflect.engine import packing, waves
+from jaxreflect.engine import packing, warmup, waves
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.sampler import Sampling
+from jaxreflect.engine.sizes import NO_RUN, Sizes
 from jaxreflect.engine.waves import Completion
 from jaxreflect.model.decoder import Params
 from jaxreflect.model.tokenizer import Tokens
@@ -21,6 +22,7 @@ def sample(
     settings: Sampling,
     stop_ids: Tokens,
     seed: Sequence[int],
+    sizes: Sizes = NO_RUN,
 ) -> list[list[Completion]]:
     """`n` completions of each context.
 
@@ -29,8 +31,10 @@ def sample(
     """
     if not contexts or n < 1:
         return [[] for _ in contexts]
-    params, found = programs.sampling.lay_out(params), {}
-    for wave in waves.plan_waves(programs.sampling, contexts, n, settings.max_new_tokens):
+    params = programs.sampling.lay_out(params)
+    found: dict[tuple[int, ...], Completion] = {}
+    for wave in waves.plan_waves(programs.sampling, contexts, n, settings.max_new_tokens, sizes):
+        warmup.sampler(programs.sampling, params, wave, settings, stop_ids, sizes)
         found |= waves.run_wave(programs.sampling, params, wave, settings, stop_ids, seed)
     return [[found[i, j] for j in range(n)] for i in range(len(contexts))]
 
@@ -41,6 +45,7 @@ def score(
     contexts: Sequence[Tokens],
     continuations: Sequence[Tokens],
     temperature: float = 1.0,
+    sizes: Sizes = NO_RUN,
 ) -> list[np.ndarray]:
     """The log-probabilities `[T]` of each continuation after its context."""
     if len(contexts) != len(continuations):
@@ -48,12 +53,13 @@ def score(
     if not contexts:
         return []
     size = packing.pack_size(len(contexts), programs.config.micro_batch, programs.shards)
-    dealt = packing.deal(packing.by_context(range(len(contexts)), contexts), size, programs.shards)
-    layout, prompts = packing.PromptLayout.of(contexts), packing.most_prompts(contexts, dealt)
+    prompts = packing.prompts_per_pack(contexts, size)
+    filled = packing.fill(range(len(contexts)), contexts, list(map(len, continuations)), size, prompts)
+    dealt, layout = packing.deal(filled, programs.shards), packing.PromptLayout.of(contexts, sizes)
+    trees = packing.completion_trees(contexts, continuations, contexts, dealt, layout, (prompts, size))
     results: dict[int, np.ndarray] = {}
-    for packs in dealt:
+    for packs, tree in zip(dealt, trees, strict=True):
         hosts.pause()
-        tree = packing.completion_tree(contexts, continuations, packs, layout, prompts, size)
         targets = packing.gather(continuations, packs, tree[-1].tokens.shape[1:], np.int32)
         logprobs = np.asarray(programs.score(params, *programs.put((tree, targets)), np.float32(temperature)))
         for shard, pack in enumerate(packs):

@@ -8,11 +8,13 @@ import jax
 import numpy as np
 
 from jaxreflect import hosts
+from jaxreflect.engine import warmup
 from jaxreflect.engine.batches import Work, plan_work
 from jaxreflect.engine.gradient import HeadInput, Report, teachers_of
 from jaxreflect.engine.optimizer import OptimizerConfig
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.rows import Row
+from jaxreflect.engine.sizes import NO_RUN, Sizes
 from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import Params, output_matrix
@@ -46,12 +48,14 @@ def update(
     rows: Sequence[Row],
     terms: Sequence[Term],
     step: int,
+    sizes: Sizes = NO_RUN,
 ) -> tuple[Params, Any, dict[str, float]]:
     """The new policy weights, optimiser state and metrics. The old weights and state are used up.
 
     A step with nothing to learn from changes nothing: Adam's momentum does not move the weights either.
     """
-    work = plan_work(rows, terms, step, programs.config.micro_batch, programs.shards)
+    work = plan_work(rows, terms, step, programs.config.micro_batch, programs.shards, sizes)
+    warmup.learner(programs, work)
     params, rate = weights[POLICY], config.rate(step)
     reports: list[Report] = []
     norms = []
@@ -83,6 +87,7 @@ def update(
         "grad_norm": sum(norms) / updates,
         "learning_rate": rate,
         "rows/trained": work.rows_run,
+        "tokens/trained": sum(int(batch.mask.sum()) for batch in work.batches),
         "updates/non_finite": sum(not math.isfinite(norm) for norm in norms),
     }
     return params, state, metrics

@@ -30,15 +30,20 @@ class MeshConfig:
     platform: Literal["any", "tpu", "gpu", "cpu"] = option("any", "Refuse to run on other devices: tpu, gpu or cpu.")
 
 
-def make_mesh(config: MeshConfig, arch: Architecture, devices: Sequence[Any] | None = None) -> Mesh:
-    """Lays the mesh over the first devices, or over all of them if an axis is -1."""
-    devices = list(devices or jax.devices())
-    if config.platform not in ("any", found := devices[0].platform):
+def require_platform(config: MeshConfig, devices: Sequence[Any] | None = None) -> None:
+    found = (devices or jax.devices())[0].platform
+    if config.platform not in ("any", found):
         extra = " On a TPU, install the extra: pip install '.[tpu]'." if config.platform == "tpu" else ""
         raise UserError(
             f"This config is for a {config.platform.upper()}, but JAX found only {found.upper()} devices.{extra} "
             "To run here all the same, set mesh.platform=any."
         )
+
+
+def make_mesh(config: MeshConfig, arch: Architecture, devices: Sequence[Any] | None = None) -> Mesh:
+    """Lays the mesh over the first devices, or over all of them if an axis is -1."""
+    devices = list(devices or jax.devices())
+    require_platform(config, devices)
     sizes = {axis: getattr(config, axis) for axis in _AXES}
     wanted = ", ".join(f"mesh.{axis}={size}" for axis, size in sizes.items())
     fixed = math.prod(size for size in sizes.values() if size != -1)

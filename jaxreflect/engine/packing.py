@@ -6,38 +6,28 @@ own. The last token of a context is fed with the completion: all logits then com
 """
 
 import dataclasses
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from jaxreflect.engine.sizes import Sizes, common_prefix, power_of_two
 from jaxreflect.model.attention import Level, Tree
 from jaxreflect.model.tokenizer import Tokens
 
 T = TypeVar("T")
 Packs = Sequence[Sequence[int]]  # For each shard, the indices of its rows.
 
-_MIN_SHARED_PREFIX = 16  # A shorter one saves less than its padding costs.
-
-
-def power_of_two(count: int) -> int:
-    return 1 << (max(count, 1) - 1).bit_length()
-
-
-def length_bucket(length: int) -> int:
-    """The next of 8, 16, 24, 32, 48, 64, 96, 128, 192..."""
-    whole = max(power_of_two(length), 8)
-    return whole * 3 // 4 if 16 < length <= whole * 3 // 4 else whole
+_SHORTEST_TAIL = 16
 
 
 def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def deal(indices: Sequence[int], size: int, shards: int) -> list[Packs]:
-    """Splits `indices` into batches of `shards` packs, each of at most `size`."""
-    return [[*packs, *[()] * (shards - len(packs))] for packs in chunks(chunks(indices, size), shards)]
+def deal(packs: Packs, shards: int) -> list[Packs]:
+    """Splits `packs` into batches with one for each shard."""
+    return [[*own, *[()] * (shards - len(own))] for own in chunks(packs, shards)]
 
 
 def pack_size(count: int, limit: int, shards: int) -> int:
@@ -45,12 +35,24 @@ def pack_size(count: int, limit: int, shards: int) -> int:
     return min(limit, power_of_two(-(-count // shards)))
 
 
-def by_context(indices: Iterable[int], contexts: Sequence[Tokens]) -> list[int]:
-    """`indices` with equal contexts side by side, otherwise in order."""
-    groups: dict[Tokens, list[int]] = {}
-    for index in indices:
-        groups.setdefault(contexts[index], []).append(index)
-    return [index for group in groups.values() for index in group]
+def prompts_per_pack(keys: Sequence[Hashable], size: int) -> int:
+    """How many prompts a pack of `size` needs room for, if rows with equal `keys` share one."""
+    distinct = len(set(keys))
+    return power_of_two(min(-(-size * distinct // len(keys)), distinct))
+
+
+def fill(indices: Iterable[int], keys: Sequence[Hashable], lengths: Sequence[int], size: int, prompts: int) -> Packs:
+    """Packs of up to `size` rows with up to `prompts` different keys. Rows of like length come together."""
+    groups: dict[Hashable, list[int]] = {}
+    for index in sorted(indices, key=lambda index: -lengths[index]):
+        groups.setdefault(keys[index], []).append(index)
+    pieces = [piece for group in groups.values() for piece in chunks(group, size)]
+    packs: list[list[int]] = [[]]
+    for index in (index for piece in sorted(pieces, key=lambda piece: -lengths[piece[0]]) for index in piece):
+        if len(packs[-1]) == size or len({keys[i] for i in (*packs[-1], index)}) > prompts:
+            packs.append([])
+        packs[-1].append(index)
+    return packs
 
 
 def stack(packs: Sequence[Sequence[Any]], shape: tuple[int, ...], dtype: Any, fill: float = 0) -> np.ndarray:
@@ -75,39 +77,65 @@ def _level(packs: Sequence[Sequence[Tokens]], shape: tuple[int, int], parent: An
 
 @dataclasses.dataclass(frozen=True)
 class PromptLayout:
-    """How the contexts of one call are split and padded. All its batches share it, and so one compile."""
+    """How the contexts of one call are split and padded."""
 
+    sizes: Sizes
     prefix: Tokens
-    length: int
+    prefix_length: int  # Padded.
 
     @classmethod
-    def of(cls, contexts: Iterable[Tokens]) -> "PromptLayout":
-        bodies = list({context[:-1] for context in contexts})
-        prefix: Any = os.path.commonprefix(bodies)  # type: ignore[arg-type]  # noqa: RUF071
-        if len(bodies) == 1 or len(prefix) < _MIN_SHARED_PREFIX:
-            prefix = ()
-        return cls(prefix, length_bucket(max(map(len, bodies)) - len(prefix)))
+    def of(cls, contexts: Iterable[Tokens], sizes: Sizes) -> "PromptLayout":
+        return cls(sizes, *sizes.shared(contexts))
 
-    def tree(self, packs: Sequence[Sequence[Tokens]], count: int) -> Tree:
-        """The levels that hold up to `count` contexts in each pack, without their last tokens."""
-        rest = [[context[len(self.prefix) : -1] for context in pack] for pack in packs]
-        prompts = _level(rest, (count, self.length))
+    def length(self, bodies: Iterable[Tokens]) -> int:
+        """The padded length of what follows the prefix."""
+        return self.sizes.prompt(max(map(len, bodies)) - len(self.prefix))
+
+    def tree(self, packs: Sequence[Sequence[Tokens]], count: int, length: int | None = None) -> Tree:
+        """The levels that hold up to `count` bodies in each pack. A body is a context without its last token."""
+        length = length or self.length(body for pack in packs for body in pack)
+        prompts = _level([[body[len(self.prefix) :] for body in pack] for pack in packs], (count, length))
         if not self.prefix:
             return (prompts,)
-        return _level([[self.prefix]] * len(packs), (1, length_bucket(len(self.prefix)))), prompts
+        return _level([[self.prefix]] * len(packs), (1, self.prefix_length)), prompts
 
 
-def most_prompts(contexts: Sequence[Tokens], batches: Sequence[Packs]) -> int:
-    """How many different contexts a pack must have room for."""
-    return power_of_two(max(len({contexts[i] for i in pack}) for packs in batches for pack in packs))
+def completion_trees(
+    contexts: Sequence[Tokens],
+    tokens: Sequence[Tokens],
+    keys: Sequence[Hashable],
+    batches: Sequence[Packs],
+    layout: PromptLayout,
+    shape: tuple[int, int],
+) -> list[Tree]:
+    """For each batch, the tree whose last level predicts the `tokens` of its rows.
 
+    `shape` is the number of keys and of rows in a pack. Rows with equal keys may differ in their contexts, as when a
+    teacher gets a note on each. They then share what they can, and each has a tail of its own, if that is shorter.
+    """
+    prompts, size = shape
+    members: dict[Hashable, set[Tokens]] = {}
+    bodies = {i: contexts[i][:-1] for packs in batches for pack in packs for i in pack}
+    for index, body in bodies.items():
+        members.setdefault(keys[index], set()).add(body)
+    shared = {key: common_prefix(own) for key, own in members.items()}
+    heads = {index: shared[keys[index]] for index in bodies}
+    tail = max(len(bodies[index]) - len(head) for index, head in heads.items())
+    if tail:
+        tail = power_of_two(max(tail, _SHORTEST_TAIL))
+        apart = max(prompts, power_of_two(max(len({bodies[i] for i in pack}) for packs in batches for pack in packs)))
+        if apart * layout.length(bodies.values()) <= prompts * layout.length(heads.values()) + size * tail:
+            heads, prompts, tail = bodies, apart, 0
 
-def completion_tree(
-    contexts: Sequence[Tokens], tokens: Sequence[Tokens], packs: Packs, layout: PromptLayout, prompts: int, size: int
-) -> Tree:
-    """The tree whose last level `[B, size, T]` predicts the `tokens` of the rows in `packs`."""
-    distinct = [list(dict.fromkeys(contexts[i] for i in pack)) for pack in packs]
-    inputs = [[(contexts[i][-1], *tokens[i][:-1]) for i in pack] for pack in packs]
-    parent = [[own.index(contexts[i]) for i in pack] for pack, own in zip(packs, distinct, strict=True)]
-    length = length_bucket(max(len(sequence) for pack in inputs for sequence in pack))
-    return *layout.tree(distinct, prompts), _level(inputs, (size, length), parent)
+    def tree(packs: Packs) -> Tree:
+        distinct = [list(dict.fromkeys(heads[i] for i in pack)) for pack in packs]
+        parent: Packs = [[own.index(heads[i]) for i in pack] for pack, own in zip(packs, distinct, strict=True)]
+        levels = layout.tree(distinct, prompts)
+        if tail:
+            tails = [[bodies[i][len(heads[i]) :] for i in pack] for pack in packs]
+            levels, parent = (*levels, _level(tails, (size, tail), parent)), [range(len(pack)) for pack in packs]
+        inputs = [[(contexts[i][-1], *tokens[i][:-1]) for i in pack] for pack in packs]
+        length = layout.sizes.reply(max(len(sequence) for pack in inputs for sequence in pack))
+        return *levels, _level(inputs, (size, length), parent)
+
+    return [tree(packs) for packs in batches]

@@ -13,11 +13,11 @@ from jaxreflect.engine import cache as kv
 from jaxreflect.engine import gradient, head, optimizer, sampler
 from jaxreflect.engine.chips import device_memory
 from jaxreflect.engine.mesh import batch_sharding, data_shards, param_shardings, replicated, sampling_mesh
-from jaxreflect.engine.packing import PromptLayout
+from jaxreflect.errors import UserError
 from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.decoder import Decoder, Params, is_matrix
-from jaxreflect.model.execution import Execution
+from jaxreflect.model.execution import Execution, Kernel
 from jaxreflect.options import option
 
 
@@ -28,8 +28,8 @@ class EngineConfig:
     dtype: Literal["auto", "float32", "bfloat16"] = option(
         "auto", "Type of the activations: auto is float32 on a CPU, else bfloat16. Weights stay in float32."
     )
-    attention: Literal["auto", "xla", "splash"] = option(
-        "auto", "The kernel for training and prefill: auto is splash on a TPU, else xla."
+    attention: Literal["auto", "xla", "splash", "cudnn"] = option(
+        "auto", "The kernel for training and prefill: auto is splash on a TPU, cudnn on a GPU in bfloat16, else xla."
     )
     micro_batch: int = option(8, "Completions that one data shard trains on at a time.", low=1)
     wave: int = option(64, "The most completions that one data shard samples at a time.", low=1)
@@ -38,15 +38,25 @@ class EngineConfig:
     remat: bool = option(False, "Recompute each layer in the backward pass, to save memory.")
 
 
+def _kernel(chosen: Kernel | Literal["auto"], platform: str, dtype: str, arch: Architecture) -> Kernel:
+    has_cudnn = platform == "gpu" and dtype == "bfloat16" and arch.head_size <= 128 and arch.head_size % 8 == 0
+    if chosen == "cudnn" and not has_cudnn:
+        raise UserError("engine.attention=cudnn needs a GPU, bfloat16, and heads of up to 128 channels. Use auto.")
+    if chosen == "splash" and platform == "gpu":
+        raise UserError("engine.attention=splash needs a TPU, or a CPU to be interpreted on. Use auto.")
+    return chosen if chosen != "auto" else "splash" if platform == "tpu" else "cudnn" if has_cudnn else "xla"
+
+
 class _OnMesh:
     def __init__(self, arch: Architecture, mesh: Mesh, config: EngineConfig) -> None:
         self.arch, self.mesh, self.config = arch, mesh, config
         self.shards = data_shards(mesh)
+        self.warmed: set[Any] = set()  # See `warmup`.
         self.param_shardings = param_shardings(mesh, arch)
         self.batch_sharding = batch_sharding(mesh)
         platform = mesh.devices.flat[0].platform
         dtype = config.dtype if config.dtype != "auto" else "float32" if platform == "cpu" else "bfloat16"
-        kernel = config.attention if config.attention != "auto" else "splash" if platform == "tpu" else "xla"
+        kernel = _kernel(config.attention, platform, dtype, arch)
         self.decoder = Decoder(arch, Execution(dtype, config.remat, mesh, kernel))
 
     def _jit(self, function: Any, *bound: Any, **options: Any) -> Any:
@@ -95,7 +105,7 @@ class SamplingPrograms(_OnMesh):
         """The learner's weights as the sampler reads them."""
         return self.cast(params) if self.needs_copy(params) else params
 
-    def prompts_that_fit(self, layout: PromptLayout, group: int, length: int) -> int:
+    def prompts_that_fit(self, prefix: int, prompt: int, length: int, group: int) -> int:
         """How many prompts, each with `group` samples of `length` tokens, one shard's wave has room for."""
         arch, memory = self.arch, device_memory(list(self.mesh.devices.flat))
         if memory is None:
@@ -104,8 +114,8 @@ class SamplingPrograms(_OnMesh):
         cached = 2 * arch.layers * arch.kv_heads * arch.head_size * share
         # Roughly what one layer holds for each token while the prompts are prefilled.
         working = (3 * arch.mlp_width + 4 * arch.heads * arch.head_size) * share + 12 * arch.width
-        needed = layout.length * cached + max(group * kv.capacity(length) * cached, layout.length * working)
-        free = memory * self.config.wave_memory - len(layout.prefix) * (cached + working)
+        needed = prompt * cached + max(group * kv.capacity(length) * cached, prompt * working)
+        free = memory * self.config.wave_memory - prefix * (cached + working)
         return min(self.config.wave // group, max(int(free // needed), 0))
 
 

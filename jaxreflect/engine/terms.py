@@ -26,7 +26,7 @@ class TokenValues(NamedTuple):
     logprobs: jax.Array
     old_logprobs: jax.Array  # Under the weights before this step's first update.
     sampler_logprobs: jax.Array  # Equal to `old_logprobs` in rows that have none.
-    teacher_logprobs: jax.Array  # Equal to `old_logprobs` for a term without a teacher.
+    teacher_logprobs: jax.Array  # Equal to `old_logprobs` without a teacher, and where the term has no weight.
     advantages: jax.Array
     mask: jax.Array
     reduced: Mapping[str, jax.Array]  # What the term's `reduce` returned.

@@ -12,6 +12,7 @@ from jaxreflect.engine import cache as kv
 from jaxreflect.engine import packing
 from jaxreflect.engine.programs import SamplingPrograms
 from jaxreflect.engine.sampler import Sampling, Slots
+from jaxreflect.engine.sizes import NO_RUN, Sizes
 from jaxreflect.model.attention import Tree
 from jaxreflect.model.decoder import Params
 from jaxreflect.model.tokenizer import Tokens
@@ -34,25 +35,31 @@ class Wave(NamedTuple):
     members: np.ndarray  # [B, P, G, 2]: the index of the context and of its sample; -1 for padding.
 
 
-def plan_waves(programs: SamplingPrograms, contexts: Sequence[Tokens], n: int, length: int) -> list[Wave]:
+def plan_waves(
+    programs: SamplingPrograms, contexts: Sequence[Tokens], n: int, length: int, sizes: Sizes = NO_RUN
+) -> list[Wave]:
     """Waves of one shape. A group is split only if it overflows a wave, or if shards would otherwise stand idle."""
-    layout, shards = packing.PromptLayout.of(contexts), programs.shards
+    layout, shards = packing.PromptLayout.of(contexts, sizes), programs.shards
+    padded = layout.length(context[:-1] for context in contexts)
+    # Sized for the run's longest prompt, so that the waves of every step have the same slots.
+    lengths = layout.prefix_length, max(padded, *sizes.prompts, 0), length
     parts = min(n, max(1, shards // len(contexts)))
-    while not (room := programs.prompts_that_fit(layout, -(-n // parts), length)) and parts < n:
+    while not (room := programs.prompts_that_fit(*lengths, -(-n // parts))) and parts < n:
         parts += 1
     group = -(-n // parts)
     units = [[(i, j) for j in own] for i in range(len(contexts)) for own in packing.chunks(range(n), group)]
     count = packing.pack_size(len(units), max(room, 1), shards)
 
     waves = []
-    for packs in packing.deal(range(len(units)), count, shards):
+    for packs in packing.deal(packing.chunks(range(len(units)), count), shards):
         members = np.full((shards, count, group, 2), -1)
         for shard, pack in enumerate(packs):
             for prompt, unit in enumerate(pack):
                 members[shard, prompt, : len(units[unit])] = units[unit]
         own = [[contexts[units[unit][0][0]] for unit in pack] for pack in packs]
         last = packing.stack([[context[-1] for context in pack] for pack in own], (count,), np.int32)
-        waves.append(Wave(layout.tree(own, count), last, members))
+        bodies = [[context[:-1] for context in pack] for pack in own]
+        waves.append(Wave(layout.tree(bodies, count, padded), last, members))
     return waves
 
 
@@ -91,11 +98,10 @@ def run_wave(
     sequence, step = np.broadcast_to(np.arange(live.shape[1], dtype=np.int32), live.shape), 0
     ladder = widths(live.shape[1], settings)
     for width, fewest in zip(ladder, [*ladder[1:], 0], strict=True):
-        if width < sequence.shape[1]:
+        if width < sequence.shape[1] and live.sum(1).max() > fewest:
             kept = np.argsort(~live[shard, sequence], axis=1, stable=True)[:, :width].astype(np.int32)
             cache, sequence = programs.compact(cache, programs.put(kept)), sequence[shard, kept]
-        # Every width is entered, even with nothing left to do, so that the first wave compiles them all.
-        while True:
+        while live.sum(1).max() > fewest:
             hosts.pause()
             ahead = slice(step, step + stretch)
             slots = programs.put(seat(wave, sequence, previous, live, uniforms[..., ahead]))
@@ -105,12 +111,9 @@ def run_wave(
             for whole, part in zip((tokens, logprobs, entropies), values, strict=True):
                 whole[shard, sequence, ahead] = part
             lengths[shard, sequence] += added
-            if added.any():
-                step += added.max()
-                previous = tokens[..., step - 1]
-                live = (lengths == step) & ~np.isin(previous, stop_ids) & (step < longest)
-            if live.sum(1).max() <= fewest:
-                break
+            step += added.max()
+            previous = tokens[..., step - 1]
+            live = (lengths == step) & ~np.isin(previous, stop_ids) & (step < longest)
 
     def completion(place: tuple[int, ...]) -> Completion:
         ids, *values = (whole[place][: lengths[place]].copy() for whole in (tokens, logprobs, entropies))

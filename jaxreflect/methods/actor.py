@@ -1,8 +1,10 @@
 """What a method's `collect` can do: build prompts, sample, score and verify."""
 
+import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -13,6 +15,7 @@ from jaxreflect.engine.inference import Completion
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.sampler import Sampling
+from jaxreflect.engine.sizes import NO_RUN, Sizes
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model.decoder import Params
@@ -75,12 +78,13 @@ class Model:
     tokenizer: Tokenizer
     programs: Programs
     weights: Mapping[str, Params] = dataclasses.field(default_factory=dict)
+    sizes: Sizes = NO_RUN
 
     def sample(
         self, weights: str, contexts: Sequence[Tokens], n: int, settings: Sampling, seed: Sequence[int]
     ) -> list[list[Completion]]:
         stops = self.tokenizer.stop_ids
-        return inference.sample(self.programs, self.weights[weights], contexts, n, settings, stops, seed)
+        return inference.sample(self.programs, self.weights[weights], contexts, n, settings, stops, seed, self.sizes)
 
 
 def _require_all_hosts(call: str, *tokens: Sequence[Tokens], **settings: Any) -> None:
@@ -99,6 +103,7 @@ class Actor:
       step: how many steps have been taken before this one.
       drawn: every sample so far in this step, for the metrics.
       verdicts: every verdict so far in this step, for the metrics.
+      seconds: the time spent so far in this step, by phase, for the metrics.
     """
 
     model: Model
@@ -109,6 +114,8 @@ class Actor:
     others: Mapping[str, Model] = dataclasses.field(default_factory=dict)
     drawn: list[Sample] = dataclasses.field(default_factory=list)
     verdicts: list[Verdict] = dataclasses.field(default_factory=list)
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    _phases: list[str] = dataclasses.field(default_factory=list)
     _calls: Any = dataclasses.field(default_factory=itertools.count)
 
     @property
@@ -129,6 +136,18 @@ class Actor:
         stop the run interrupts it.
         """
         return hosts.interruptibly(function)
+
+    @contextlib.contextmanager
+    def timed(self, phase: str) -> Iterator[None]:
+        """Adds the block's time to the metric `time/PHASE`. A phase inside another counts for the outer one."""
+        started = time.perf_counter()
+        self._phases.append(phase)
+        try:
+            yield
+        finally:
+            self._phases.pop()
+            if not self._phases:
+                self.seconds[phase] = self.seconds.get(phase, 0) + time.perf_counter() - started
 
     def other(self, name: str) -> "Actor":
         """An actor for one of the models that the method lists in `other_models`."""
@@ -153,6 +172,16 @@ class Actor:
                 f"model's window of {self.room(())}. Shorten it or lower max_new_tokens; prompts are never cut."
             )
 
+    def check_prompt(self, problem: Problem, more: int) -> None:
+        """Raises a UserError unless the problem's prompt is within the limits, with `more` tokens after it."""
+        context, limit = self.prompt(problem), self.rollout.max_prompt_tokens
+        self.require_room(problem.id, context, more)
+        if limit is not None and len(context) > limit:
+            raise UserError(
+                f"{problem.id}: the prompt has {len(context)} tokens, and rollout.max_prompt_tokens is {limit}. "
+                "Raise that key and run `jaxreflect plan` again, or remove the problem; prompts are never cut."
+            )
+
     def sample(
         self, contexts: Sequence[Tokens], n: int = 1, *, weights: str = POLICY, **settings: Any
     ) -> list[list[Sample]]:
@@ -167,7 +196,8 @@ class Actor:
             self.require_room(f"Step {self.step + 1}", context, sampling.max_new_tokens)
         seed = self._next_seed()
         _require_all_hosts("sample", contexts, n=n, weights=weights, settings=sampling, seed=seed)
-        completions = self.model.sample(weights, contexts, n, sampling, seed)
+        with self.timed("sample"):
+            completions = self.model.sample(weights, contexts, n, sampling, seed)
 
         def as_sample(context: Tokens, own: Completion) -> Sample:
             # Other special tokens stay visible, so that none can hide inside a "right" answer.
@@ -187,7 +217,8 @@ class Actor:
         params, temperature = self.model.weights[weights], self.rollout.scoring_temperature
         contexts, continuations = [tuple(own) for own in contexts], [tuple(own) for own in continuations]
         _require_all_hosts("score", contexts, continuations, weights=weights)
-        return inference.score(self.model.programs, params, contexts, continuations, temperature)
+        with self.timed("score"):
+            return inference.score(self.model.programs, params, contexts, continuations, temperature, self.model.sizes)
 
     def verify(self, problems: Sequence[Problem], samples: Sequence[Sequence[Sample]]) -> list[Group]:
         """Grades each problem's samples, all in one call to the verifier."""
@@ -197,7 +228,8 @@ class Actor:
 
         pairs = list(zip(problems, samples, strict=True))
         responses = [Response(p, s.text, s.tokens) for p, group in pairs for s in group if is_graded(s)]
-        verdicts = iter(self.verifier(responses) if responses else ())
+        with self.timed("verify"):
+            verdicts = iter(self.verifier(responses) if responses else ())
         cut_off = Verdict(self.rollout.cut_off_score, "The reply ran out of tokens before it ended.")
         groups = [Group(p, group, [next(verdicts) if is_graded(s) else cut_off for s in group]) for p, group in pairs]
         self.verdicts.extend(verdict for group in groups for verdict in group.verdicts)

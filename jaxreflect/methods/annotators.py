@@ -81,7 +81,7 @@ class Annotating:
         return [Load("annotation", count, 1, context, self.annotator_tokens, trained=False, model=self.annotator_model)]
 
     def annotate(self, actor: Actor, responses: Sequence[Graded]) -> Annotations:
-        with plugins.blame_plugin(self.annotator):
+        with actor.timed("annotate"), plugins.blame_plugin(self.annotator):
             found = self._annotator()(actor, responses) if responses else []
             if len(found) != len(responses):
                 raise UserError(f"{self.annotator} gave {len(found)} annotations for {len(responses)} responses.")

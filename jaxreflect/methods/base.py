@@ -84,4 +84,4 @@ class Method(abc.ABC):
     def check(self, actor: Actor, problem: Problem) -> None:
         """Raises a UserError if the method cannot train on `problem`. It runs before any weights load."""
         actor.verifier.check(problem)
-        actor.require_room(problem.id, actor.prompt(problem), actor.rollout.max_new_tokens)
+        actor.check_prompt(problem, actor.rollout.max_new_tokens)

@@ -8,6 +8,7 @@ from jaxreflect.errors import UserError, unknown
 from jaxreflect.tasks.problem import Problem
 
 _FIELD = re.compile(r"(?<![\w}])\{([a-z_]+)\}")  # Not the argument of a LaTeX command, as in \boxed{answer}.
+_TURN_TOKENS = 16  # What a chat template puts around a message.
 
 
 def fill(template: str, **values: str) -> str:
@@ -16,8 +17,8 @@ def fill(template: str, **values: str) -> str:
 
 
 def size(template: str, **tokens: int) -> int:
-    """A bound on the tokens of `template`, if its fields have this many. No token is shorter than a byte."""
-    return len(template.encode()) + sum(tokens.get(name, 0) for name in _FIELD.findall(template))
+    """A bound on the tokens of `template` as a turn, if its fields have this many. No token is under a byte."""
+    return _TURN_TOKENS + len(template.encode()) + sum(tokens.get(name, 0) for name in _FIELD.findall(template))
 
 
 def check_fields(key: str, template: str, *, needed: Sequence[str] = (), optional: Sequence[str] = ()) -> None:

@@ -40,5 +40,4 @@ class SFT(Method):
         return [Load("reference", rollout.prompts, 1, prompt_tokens, rollout.max_new_tokens, sampled=False)]
 
     def check(self, actor: Actor, problem: Problem) -> None:
-        row = self._row(actor, problem)
-        actor.require_room(problem.id, row.context, len(row.tokens))
+        actor.check_prompt(problem, len(self._row(actor, problem).tokens))

@@ -41,6 +41,7 @@ _AXES = {
 }
 _INIT = nn.initializers.normal(0.02)
 _FEW_TOKENS = 48
+_VOCABULARY = ("fsdp", "tensor")
 
 
 def project(x: jax.Array, weight: jax.Array, execution: Execution, dtype: Any = None) -> jax.Array:
@@ -209,9 +210,15 @@ def output_matrix(params: Params) -> jax.Array:
     return params["lm_head" if "lm_head" in params else "embed_tokens"]["weight"]
 
 
+def by_vocabulary(matrix: jax.Array, execution: Execution) -> jax.Array:
+    """The output matrix as `logits` reads it. Made once, it spares every chunk of tokens the gathering of weights."""
+    return execution.constrain(matrix, _VOCABULARY)
+
+
 def logits(hidden: jax.Array, matrix: jax.Array, execution: Execution) -> jax.Array:
-    """Float32 logits `[..., V]` of hidden states `[..., D]`."""
-    return project(hidden, matrix, execution, jnp.float32)
+    """Float32 logits `[B, X, V]` of hidden states `[B, X, D]`. A device has a part of `V`, for many shards' tokens."""
+    product = project(execution.constrain(hidden, "data"), matrix, execution, jnp.float32)
+    return execution.constrain(product, "data", None, _VOCABULARY)
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 BATCH = ("data", "fsdp")  # The mesh axes that split a batch.
 
-Kernel = Literal["xla", "splash"]
+Kernel = Literal["xla", "splash", "cudnn"]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,6 @@ Shapes, beside the decoder's: `N` sequences of `T` tokens, and `S` keys, of whic
 """
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -49,6 +48,8 @@ def attend(
     """Outputs `[B, N, T, H, E]` for scaled queries of that shape and a memory `[B, N, K, S, E]`."""
     if execution.attention == "splash":
         return _splash(execution, queries, memory, placement, window)
+    if execution.attention == "cudnn":
+        return _cudnn(execution, queries, memory, placement, window)
     return _plain(queries, memory, placement, window)
 
 
@@ -58,6 +59,17 @@ def _plain(queries: jax.Array, memory: Memory, placement: Placement, window: Win
     seen = visible(placement.positions[..., None], placement.key_positions[:, :, None], window)
     weights = jax.nn.softmax(jnp.where(seen[:, :, None, :, None], scores, HIDDEN)).astype(queries.dtype)
     return jnp.einsum("bnktrs,bnkse->bntkre", weights, memory.values).reshape(queries.shape)
+
+
+def _cudnn(
+    execution: Execution, queries: jax.Array, memory: Memory, placement: Placement, window: Window | None
+) -> jax.Array:
+    """Its causal mask has no offset, so it is given each sequence's mask `[T, S]`, one for all heads."""
+    seen = visible(placement.positions[..., None], placement.key_positions[:, :, None], window)[:, :, None]
+    arrays = queries, memory.keys.swapaxes(2, 3), memory.values.swapaxes(2, 3), seen
+    q, k, v, mask = (array.reshape(-1, *array.shape[2:]) for array in arrays)
+    backend: Any = "cudnn" if execution.platform == "gpu" else "xla"  # The same call can be checked on a CPU.
+    return jax.nn.dot_product_attention(q, k, v, mask=mask, scale=1.0, implementation=backend).reshape(queries.shape)
 
 
 def _splash(
@@ -74,9 +86,8 @@ def _splash(
         memory = jax.tree.map(lambda array: jnp.take_along_axis(array, order[:, :, None, :, None], 3), memory)
         real = jnp.sort(real)
 
-    after = -length % _LANES
-    block = math.gcd(length + after, _BLOCK)
-    before = -earlier % block
+    block = min(max(1 << (length // 2).bit_length() >> 1, _LANES), _BLOCK)
+    before, after = -earlier % block, -length % block
     q = jnp.pad(queries.swapaxes(2, 3), [(0, 0)] * 3 + [(0, after), (0, 0)])
     k, v = (jnp.pad(array, [(0, 0)] * 3 + [(before, after), (0, 0)]) for array in memory)
     segments = jnp.pad(real.astype(jnp.int32), [(0, 0), (0, 0), (before, after)], constant_values=((0, 1),))
@@ -100,7 +111,8 @@ def _splash_shard(
 
     heads, length, keys = *q.shape[2:4], k.shape[3]
     mask = splash.LocalMask((length, keys), (window and window - 1, 0), offset=keys - length)
-    blocks = splash.BlockSizes(*[block] * 8)
+    tiles = ("q", "kv", "q_dkv", "kv_dkv", "q_dq", "kv_dq")
+    blocks = splash.BlockSizes(**{f"block_{tile}": block for tile in tiles})  # type: ignore[arg-type]
     kernel = splash.make_splash_mha_single_device(
         splash.MultiHeadMask([mask] * heads), block_sizes=blocks, interpret=interpret
     )

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreflect.engine import cache as kv
-from jaxreflect.engine import waves
+from jaxreflect.engine import warmup, waves
 from jaxreflect.engine.batches import plan_work
 from jaxreflect.engine.gradient import HeadInput, teachers_of
 from jaxreflect.engine.optimizer import OptimizerConfig
@@ -16,9 +15,9 @@ from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.terms import Term
+from jaxreflect.engine.warmup import abstract, abstract_params
 from jaxreflect.methods.base import Load
 from jaxreflect.model import lora
-from jaxreflect.model.decoder import Params, output_matrix, param_shapes
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.plan import roofline
 from jaxreflect.plan.roofline import Cost
@@ -35,20 +34,9 @@ class Phase(NamedTuple):
     cost: Cost  # Of all its calls in a step.
 
 
-def abstract(tree: Any, shardings: Any) -> Any:
-    def leaf(value: Any, sharding: Any) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(value.shape, value.dtype, sharding=sharding)
-
-    return jax.tree.map(leaf, tree, jax.tree.broadcast(shardings, tree))
-
-
 def bytes_per_device(tree: Any) -> int:
     leaves = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.ShapeDtypeStruct)]
     return sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in leaves)
-
-
-def abstract_params(programs: Programs) -> Params:
-    return abstract(param_shapes(programs.arch), programs.param_shardings)
 
 
 def abstract_optimizer(programs: Programs) -> Any:
@@ -75,13 +63,8 @@ def sampling(model: Programs, load: Load, settings: Sampling) -> Iterator[Phase]
     cost = Cost(roofline.layer_flops(arch, load.contexts, 0, load.context_tokens))
     yield Phase(f"{load.name}: prefill", "sampling", batch, programs.prefill, (), (params, tree), (copy, tree), cost)
 
-    prompts = abstract(jax.eval_shape(programs.prefill, params, tree), programs.prompt_shardings)
-    empty = programs.empty_cache.eval_shape(shards, count * group, kv.capacity(length))
-    cache = abstract(empty, programs.cache_sharding)
-    zeros = np.zeros((shards, count * group), np.int32)
-    uniforms = np.zeros((*zeros.shape, min(waves.STRETCH, length)), np.float32)
-    slots = abstract(waves.seat(wave, zeros, zeros, zeros > 0, uniforms), programs.batch_sharding)
-    arguments = cache, params, prompts, slots, np.int32(0), np.int32(0)
+    arguments = warmup.decode_arguments(programs, params, wave, length, count * group)
+    cache, _, prompts, slots, *_ = arguments
     sizes = load.contexts, load.samples, load.context_tokens, length
     cost = roofline.decode(arch, *sizes, len(planned) * shards, cache.keys.dtype.itemsize)
     held = copy, cache, prompts, slots
@@ -119,8 +102,7 @@ def learning(programs: Programs, load: Load, terms: Sequence[Term], step: int, u
         held = total, tree, [own.hidden for own in teachers]
         name = f"{load.name}: {teacher.weights} pass"
         yield Phase(name, "learning", describe(length), programs.hidden_states, (), (params, tree), held, cost)
-        hidden = abstract(jax.eval_shape(programs.hidden_states, params, tree), programs.batch_sharding)
-        teachers.append(HeadInput(hidden, output_matrix(params)))
+        teachers.append(warmup.teacher_input(programs, tree))
 
     flops = roofline.forward(arch, load.contexts, load.samples, load.context_tokens, load.new_tokens).flops
     yield Phase(

@@ -86,7 +86,8 @@ class Progress:
             # The median, because the steps that compile are slow.
             left = datetime.timedelta(seconds=round(statistics.median(self._durations) * (self._steps - step)))
             shown = [f"{key} {metrics[key]:.3f}" for key in ("reward", "loss") if metrics[key] is not None]
-            text = "  ".join([*shown, f"{metrics['time/step']:.1f} s/step", f"{left} left"])
+            rate = [f"{metrics['time/tokens_per_second']:.0f} tokens/s"] if metrics["tokens/sampled"] else []
+            text = "  ".join([*shown, f"{metrics['time/step']:.1f} s/step", *rate, f"{left} left"])
             if not self._live:
                 logger.info("step %d/%d  %s", step, self._steps, text)
             for warning in self._watch(metrics):

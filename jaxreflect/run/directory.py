@@ -13,6 +13,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from jaxreflect import files, hosts
@@ -33,7 +34,7 @@ _PACKAGES = ("jaxreflect", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint",
 # These may change on a resume: they say how long and on what a run goes, not what it computes.
 _FREE_KEYS = (
     *("steps", "checkpoint.", "mesh.", "engine.", "hosts.", "eval.every", "grading.workers", "grading.timeout"),
-    *("model.shape.", "rollout.max_prompt_tokens"),
+    *("profile_step", "model.shape.", "rollout.max_prompt_tokens"),
     *(f"grading.judge.{key}" for key in ("url", "key_variable", "timeout", "retries")),
 )
 _OWN_NAMES = {"config.json", "checkpoints", "model", "metrics.jsonl", "rollouts", "tensorboard"}
@@ -168,6 +169,15 @@ class RunDirectory:
 
     def _restart_log(self, lines: list[dict[str, Any]]) -> None:
         self._log = MetricsLog(self._metrics, self.path / "tensorboard", lines)
+
+    def add_to_events(self, folder: Path) -> None:
+        """Copies the files in host 0's `folder` to those of TensorBoard."""
+
+        def copy() -> None:
+            for file in (own for own in folder.rglob("*") if own.is_file()):
+                files.write(self.path / "tensorboard" / str(file.relative_to(folder)), file.read_bytes())
+
+        self.change(copy)
 
     def write_base(self, base: Params, arch: Architecture) -> None:
         """Checkpoints hold only adapters, so the weights that they belong to are stored once."""

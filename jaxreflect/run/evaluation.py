@@ -24,7 +24,7 @@ class EvalSet:
     def check(self, actor: Actor) -> None:
         for problem in self.problems:
             self.verifier.check(problem)
-            actor.require_room(problem.id, actor.prompt(problem), actor.rollout.max_new_tokens)
+            actor.check_prompt(problem, actor.rollout.max_new_tokens)
 
     def attempt(self, actor: Actor, config: EvalConfig) -> Iterator[list[Group]]:
         """Graded replies, for a few hundred problems at a time."""

@@ -20,6 +20,7 @@ from jaxreflect.run.checkpoints import Checkpoints
 from jaxreflect.run.config import load_config
 from jaxreflect.run.directory import RunDirectory, flatten
 from jaxreflect.run.metrics import row_record
+from jaxreflect.run.profiling import profiled
 from jaxreflect.run.settings import Resolved, resolve
 from jaxreflect.run.state import TrainState
 from jaxreflect.run.summary import Result, read_result
@@ -147,7 +148,8 @@ def _run_steps(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) ->
                 progress.update(state.step, measured)
             while state.step < settings.steps:
                 hosts.pause()
-                state, rows, metrics = trainer.step(state)
+                with profiled(run) if state.step + 1 == settings.profile_step else contextlib.nullcontext():
+                    state, rows, metrics = trainer.step(state)
                 run.write_rollouts("train", state.step, (row_record(row, trainer.model.tokenizer) for row in rows))
                 log(metrics)
                 checkpoints.check()

@@ -1,6 +1,6 @@
 """What is logged about a step's rollouts."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,16 @@ def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None
         "tokens/sampled": sum(len(sample.tokens) for sample in actor.drawn),
         "rows/collected": len(rows),
     }
+
+
+def speed_metrics(seconds: Mapping[str, float], metrics: Mapping[str, Any]) -> dict[str, float]:
+    """All that depends on the clock stands under `time/`, so that the rest can be compared between runs."""
+    rates = {
+        "tokens_per_second": metrics["tokens/sampled"] / seconds["step"],
+        "sampled_tokens_per_second": metrics["tokens/sampled"] / seconds["collect"],
+        "trained_tokens_per_second": metrics["tokens/trained"] / seconds["update"],
+    }
+    return {f"time/{name}": value for name, value in {**seconds, **rates}.items()}
 
 
 def row_record(row: Row, tokenizer: Tokenizer) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import heapq
 import json
 import logging
 from collections.abc import Mapping, Sequence
@@ -53,6 +54,15 @@ def fingerprint(sets: Sequence[Sequence[Problem]]) -> str:
 def subset(problems: Sequence[Problem], count: int) -> list[Problem]:
     """At most `count` problems, spread over the set. They are the same for every run's seed."""
     return [problems[index] for index in sorted(_order(0, 0, len(problems))[:count])]
+
+
+def representatives(problems: Sequence[Problem]) -> list[Problem]:
+    """A sample that shows the prompts' usual length and, by counting characters, very likely their greatest."""
+
+    def characters(problem: Problem) -> int:
+        return sum(len(message["content"]) for message in problem.messages) + len(str(problem.tools))
+
+    return [*subset(problems, 512), *heapq.nlargest(16 * (len(problems) > 512), problems, key=characters)]
 
 
 def with_system(problems: Sequence[Problem], system: str | None) -> list[Problem]:

@@ -57,6 +57,7 @@ class Settings:
     seed: int = option(0, "Seeds the order of the data and all sampling.", low=0, high=2**32 - 1)
     steps: int = option(100, "Training steps. Raise it to extend a finished run.", low=1)
     verifier: Any = option(None, "A name, file.py:function or a function, or several. Default: what suits the data.")
+    profile_step: int = option(0, "Write a JAX profile of this step, counted from 1; 0 for none.", low=0)
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
     lora: Lora = dataclasses.field(default_factory=Lora)
     grading: GradingConfig = dataclasses.field(default_factory=GradingConfig)

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import hashlib
+import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,7 +13,9 @@ import numpy as np
 
 from jaxreflect import hosts, plugins
 from jaxreflect.engine import learner
+from jaxreflect.engine.mesh import inefficiencies, require_platform
 from jaxreflect.engine.rows import Row
+from jaxreflect.engine.sizes import Sizes
 from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.methods.actor import Actor, Model
@@ -22,10 +25,13 @@ from jaxreflect.model.source import Source
 from jaxreflect.run import method_state, models
 from jaxreflect.run.evaluation import EvalSet, evaluate
 from jaxreflect.run.grading import Verifiers
-from jaxreflect.run.metrics import rollout_metrics
-from jaxreflect.run.problems import fingerprint, load_sets, step_problems
+from jaxreflect.run.metrics import rollout_metrics, speed_metrics
+from jaxreflect.run.problems import fingerprint, load_sets, representatives, step_problems
+from jaxreflect.run.profiling import compile_seconds
 from jaxreflect.run.settings import ModelConfig, Resolved
 from jaxreflect.run.state import TrainState, with_snapshots
+
+logger = logging.getLogger(__name__)
 
 _TRAINING, _EVALUATION = 1, 2  # Separate streams of randomness, so that evaluating never changes a run.
 
@@ -35,6 +41,7 @@ class Trainer:
 
     def __init__(self, config: Resolved, source: Source | None = None) -> None:
         self.settings = settings = config.settings
+        require_platform(settings.mesh)
         self.method = method = config.method
         self._blame = functools.partial(plugins.blame_plugin, config.method_name)
         with self._blame():
@@ -59,6 +66,19 @@ class Trainer:
             for name, own in self._other_sources.items()
         }
         self._check_problems()
+        self.model = dataclasses.replace(self.model, sizes=self._sizes())
+        completions = settings.rollout.prompts * settings.rollout.group_size
+        for warning in inefficiencies(self.model.programs.mesh, self.source.arch, completions):
+            logger.warning("%s", warning)
+
+    def _sizes(self) -> Sizes:
+        rollout, actor = self.settings.rollout, self._actor(TrainState(0, {}, None), _TRAINING)
+        prompts = [actor.prompt(problem) for problem in representatives(self.problems)]
+        with self._blame():
+            loads = self.method.loads(rollout, max(map(len, prompts)))
+        longest = max((load.new_tokens for load in loads if load.trained), default=rollout.max_new_tokens)
+        at_once = min(rollout.group_size, self.settings.engine.micro_batch)
+        return Sizes.of(prompts, rollout.min_new_tokens, longest, at_once)
 
     def _check_problems(self) -> None:
         actor = self._actor(TrainState(0, {}, None), _TRAINING)
@@ -91,6 +111,11 @@ class Trainer:
 
     def step(self, state: TrainState) -> tuple[TrainState, Sequence[Row], dict[str, Any]]:
         """Collects rows and learns from them. `state` is used up, unless the step ends in `hosts.Stop`."""
+        with compile_seconds() as compiles:
+            state, rows, metrics = self._step(state)
+        return state, rows, metrics | {"time/compile": sum(compiles)}
+
+    def _step(self, state: TrainState) -> tuple[TrainState, Sequence[Row], dict[str, Any]]:
         settings, programs, started = self.settings, self.model.programs, time.perf_counter()
         state = with_snapshots(state, self.method.snapshots(), programs)
         actor = self._actor(state, _TRAINING)
@@ -107,17 +132,15 @@ class Trainer:
         hosts.pause()
         sampled = time.perf_counter()
 
+        rows, sizes = collected.rows, self.model.sizes
         params, optimizer, learned = learner.update(
-            programs, settings.optimizer, state.weights, state.optimizer, collected.rows, self.terms, state.step
+            programs, settings.optimizer, state.weights, state.optimizer, rows, self.terms, state.step, sizes
         )
         state = TrainState(state.step + 1, {**state.weights, POLICY: params}, optimizer, collected.state)
         ended = time.perf_counter()
-        times = {"time/step": ended - started, "time/collect": sampled - started, "time/update": ended - sampled}
-        return (
-            state,
-            collected.rows,
-            {**rollout_metrics(collected.rows, actor), **learned, **collected.metrics, **times},
-        )
+        metrics = {**rollout_metrics(rows, actor), **learned, **collected.metrics}
+        seconds = {"step": ended - started, "collect": sampled - started, **actor.seconds, "update": ended - sampled}
+        return state, rows, metrics | speed_metrics(seconds, metrics)
 
     def evaluate(self, state: TrainState) -> tuple[dict[str, float], list[dict[str, Any]]]:
         started = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Splash attention, run by Pallas's interpreter, against the plain path."""
+"""The fused kernels against the plain path: Splash in Pallas's interpreter, and cuDNN's call through XLA."""
 
 import jax
 import numpy as np
@@ -27,7 +27,8 @@ TREE = (
 )
 
 
-def test_splash_gives_the_values_and_gradients_of_plain_attention_with_and_without_a_window(tiny):
+@pytest.mark.parametrize("fused", ["splash", "cudnn"])
+def test_a_kernel_gives_the_values_and_gradients_of_plain_attention_with_and_without_a_window(tiny, fused):
     real = attention.flatten([np.arange(own.tokens.shape[-1]) < own.lengths[..., None] for own in TREE])
     rng = np.random.default_rng(0)
     q, k, v, direction = (rng.normal(0, 0.7, (*real.shape, heads, 16)).astype("f4") for heads in (4, 2, 2, 4))
@@ -44,7 +45,7 @@ def test_splash_gives_the_values_and_gradients_of_plain_attention_with_and_witho
         return mixed, backward(direction)
 
     for active in (True, False):
-        assert_trees_close(run("splash", active), run("xla", active), 1e-5)
+        assert_trees_close(run(fused, active), run("xla", active), 1e-5)
 
 
 @pytest.mark.tpu

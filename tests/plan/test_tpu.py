@@ -35,8 +35,14 @@ def test_a_shipped_config_fits_with_splash_and_without_all_logits(name, tpu):
     # Beside the vocabulary stands the width of a matrix or one chunk of tokens, and never more.
     arch, engine = plan.programs.arch, config.settings.engine
     tokens = engine.micro_batch * config.settings.rollout.max_new_tokens
-    beside = {math.prod(s) // arch.vocab_size for s in shapes(texts["attempt: gradient"]) if arch.vocab_size in s}
-    assert engine.head_chunk in beside and max(beside) <= max(arch.width, engine.head_chunk) < tokens
+    devices = plan.programs.mesh.size
+    sizes = [
+        math.prod(s)
+        for s in shapes(texts["attempt: gradient"])
+        if {arch.vocab_size, arch.vocab_size // devices} & set(s)
+    ]
+    assert engine.head_chunk * arch.vocab_size in sizes
+    assert max(sizes) // arch.vocab_size <= max(arch.width, engine.head_chunk) < tokens
 
     # While decoding, chips exchange activations and logits, but nothing with a weight's or the cache's shape.
     lines = texts["attempt: decode"].splitlines()
