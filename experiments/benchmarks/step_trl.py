@@ -1,11 +1,11 @@
-"""Times TRL's GRPO steps: step_trl.py STEPS MICRO_BATCH. The last line printed is their seconds."""
+"""Times TRL's GRPO steps. compare.py runs it."""
 
-import json
-import sys
+import argparse
 import tempfile
 import time
 
 import datasets
+import torch
 import transformers
 import trl
 import work
@@ -13,30 +13,44 @@ import work
 
 class Stopwatch(transformers.TrainerCallback):
     def __init__(self) -> None:
-        self.seconds: list[float] = []
+        self.steps: list[dict[str, float]] = []
+        self.began: list[float] = []
+
+    def now(self) -> float:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        return time.perf_counter()
 
     def on_step_begin(self, *arguments: object, **options: object) -> None:
-        self.started = time.perf_counter()
+        self.began.append(work.since_launch())
+        self.started = self.now()
+
+    def reward(self, completions: list[str], answer: list[str], **columns: object) -> list[float]:
+        rewards = work.reward(completions, answer)
+        self.sampled = self.now()
+        return rewards
 
     def on_step_end(self, *arguments: object, **options: object) -> None:
-        self.seconds.append(time.perf_counter() - self.started)
+        self.steps.append({"step": self.now() - self.started, "sampling": self.sampled - self.started})
 
 
-def main(steps: int, micro_batch: int) -> None:
-    prompts, stopwatch = work.prompts(steps * work.PROMPTS), Stopwatch()
+def main(arguments: argparse.Namespace) -> None:
+    own, stopwatch = arguments.work, Stopwatch()
+    problems = work.problems(own, arguments.steps * own.prompts, arguments.gsm8k)
     with tempfile.TemporaryDirectory() as folder:
         config = trl.GRPOConfig(
             output_dir=folder,
-            max_steps=steps,
-            num_generations=work.GROUP,
-            per_device_train_batch_size=micro_batch,
-            gradient_accumulation_steps=work.PROMPTS * work.GROUP // micro_batch,
-            max_completion_length=work.NEW_TOKENS,
-            generation_kwargs={"min_new_tokens": work.NEW_TOKENS},
+            max_steps=arguments.steps,
+            shuffle_dataset=False,
+            num_generations=own.group,
+            per_device_train_batch_size=arguments.micro_batch,
+            gradient_accumulation_steps=own.prompts * own.group // arguments.micro_batch,
+            max_completion_length=own.new_tokens,
+            generation_kwargs={"min_new_tokens": own.new_tokens} if own.fixed else None,
             learning_rate=work.LEARNING_RATE,
             model_init_kwargs={"dtype": "float32"},
-            use_cpu=True,
-            bf16=False,
+            use_cpu=own.device == "cpu",
+            bf16=own.dtype == "bfloat16",
             # In TRL's favour: no rematerialisation and no reference pass.
             gradient_checkpointing=False,
             beta=0.0,
@@ -45,13 +59,16 @@ def main(steps: int, micro_batch: int) -> None:
             report_to="none",
             disable_tqdm=True,
         )
-        data = datasets.Dataset.from_dict({"prompt": prompts})
-        trainer = trl.GRPOTrainer(work.MODEL, work.reward, config, data, callbacks=[stopwatch])
-        assert {len(ids) for ids in trainer.processing_class(prompts)["input_ids"]} == {work.PROMPT_TOKENS}
+        data = datasets.Dataset.from_list(problems)
+        trainer = trl.GRPOTrainer(arguments.model, stopwatch.reward, config, data, callbacks=[stopwatch])
+        lengths = {len(ids) for ids in trainer.processing_class(list(data["prompt"]))["input_ids"]}
+        assert not own.fixed or lengths == {own.prompt_tokens}
         trainer.train()
-    assert {line["completions/mean_length"] for line in trainer.state.log_history[:steps]} == {work.NEW_TOKENS}
-    print(json.dumps({"name": f"TRL {trl.__version__}", "seconds": stopwatch.seconds}))
+    for step, line in zip(stopwatch.steps, trainer.state.log_history, strict=False):
+        step.update(length=line["completions/mean_length"], flat=line["frac_reward_zero_std"])
+    memory = work.peak_memory() if own.device == "cpu" else torch.cuda.max_memory_allocated()
+    work.report(f"TRL {trl.__version__}", stopwatch.began[0], stopwatch.steps, memory)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(work.parser().parse_args())

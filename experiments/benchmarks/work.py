@@ -1,20 +1,104 @@
-"""The work that every trainer is timed on. It imports no trainer."""
+"""The work that every trainer is timed on, and how each reports back. It imports no trainer."""
 
+import argparse
+import dataclasses
+import json
 import random
+import re
+import time
+from pathlib import Path
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPTS, GROUP, PROMPT_TOKENS, NEW_TOKENS = 2, 8, 128, 32
+import psutil
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LEARNING_RATE = 1e-6
-
-_WORDS = ["the", "of", "and", "water", "city", "light", "number", "old", "green", "runs", "under", "three"]
-
-
-def prompts(count: int) -> list[str]:
-    """Raw text of one token a word. It is random, so the prompts share no prefix that we could exploit."""
-    rng = random.Random(0)
-    return ["".join(" " + word for word in rng.choices(_WORDS, k=PROMPT_TOKENS)) for _ in range(count)]
+WORDS = ["the", "of", "and", "water", "city", "light", "number", "old", "green", "runs", "under", "three"]
+_EXAMPLES = 3
 
 
-def reward(completions: list[str], **columns: object) -> list[float]:
-    """Differs within every group, so that no row can be skipped."""
-    return [float(index % GROUP) for index in range(len(completions))]
+@dataclasses.dataclass(frozen=True)
+class Work:
+    prompt_tokens: int | None  # None for GSM8K's prompts, with natural stops and real rewards.
+    new_tokens: int
+    prompts: int = 2
+    group: int = 8
+    shape: str | None = None  # A key of `random_model.SHAPES`, in the place of SmolLM2.
+    dtype: str = "float32"
+    device: str = "cpu"
+
+    @property
+    def fixed(self) -> bool:
+        """Whether every reply has the full length."""
+        return self.prompt_tokens is not None
+
+
+WORKS = {
+    "A": Work(128, 32),
+    "B": Work(32, 128),
+    "C": Work(None, 256),
+    "GPU": Work(256, 256, prompts=16, shape="1.5B", dtype="bfloat16", device="cuda"),
+    "tiny": Work(16, 8, shape="tiny"),  # Tries the GPU's path through these scripts on a CPU.
+}
+
+
+def problems(work: Work, count: int, gsm8k: Path) -> list[dict[str, str]]:
+    """Each has the whole text of its `prompt`, to be used without a chat template, and an `answer`."""
+    if work.prompt_tokens:
+        # One token a word. The text is random, so the prompts share no prefix that we could exploit.
+        rng = random.Random(0)
+        texts = ("".join(" " + word for word in rng.choices(WORDS, k=work.prompt_tokens)) for _ in range(count))
+        return [{"prompt": text, "answer": "none"} for text in texts]
+    rows = [json.loads(line) for line in gsm8k.read_text().splitlines()[: _EXAMPLES + count]]
+    shots = "".join(_turn(row) + _worked(row) + "<|im_end|>\n" for row in rows[:_EXAMPLES])
+    answers = (row["answer"].rpartition("#### ")[2].replace(",", "") for row in rows[_EXAMPLES:])
+    return [{"prompt": shots + _turn(row), "answer": own} for row, own in zip(rows[_EXAMPLES:], answers, strict=True)]
+
+
+def _turn(row: dict[str, str]) -> str:
+    return f"<|im_start|>user\n{row['question']}<|im_end|>\n<|im_start|>assistant\n"
+
+
+def _worked(row: dict[str, str]) -> str:
+    return re.sub("<<.*?>>", "", row["answer"]).replace("#### ", "The answer is ")
+
+
+def reward(completions: list[str], answer: list[str], **columns: object) -> list[float]:
+    """Whether the last number is the answer. Without one, it differs within every group, so no row can be skipped."""
+    if answer[0] == "none":
+        return [float(index % 8) for index in range(len(completions))]
+    numbers = (re.findall(r"-?\d+(?:\.\d+)?", text.replace(",", "")) for text in completions)
+    return [float(bool(found) and float(found[-1]) == float(own)) for found, own in zip(numbers, answer, strict=True)]
+
+
+def parser() -> argparse.ArgumentParser:
+    """The arguments of each `step_*.py`."""
+    own = argparse.ArgumentParser()
+    own.add_argument("work", type=WORKS.__getitem__)
+    own.add_argument("--steps", type=int, required=True, help="the first included")
+    own.add_argument("--micro-batch", type=int, required=True, help="completions in one backward pass")
+    own.add_argument("--model", default=SMOLLM2)
+    own.add_argument("--gsm8k", type=Path, help="GSM8K's train.jsonl")
+    return own
+
+
+def since_launch() -> float:
+    return time.time() - psutil.Process().create_time()
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has had resident, and those that its children have now."""
+    peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
+    return peak + sum(child.memory_info().rss for child in psutil.Process().children(recursive=True))
+
+
+def report(name: str, began: float, steps: list[dict[str, float]], memory: int) -> None:
+    """Prints the result as the last line.
+
+    Args:
+      name: the trainer and its version.
+      began: `since_launch()` when the first step began.
+      steps: for each, the seconds of the whole `step` and of its `sampling` (rewards included), the mean `length` of
+        its replies, and the share of its groups that were `flat`.
+      memory: peak bytes, on the device that trains.
+    """
+    print(json.dumps({"name": name, "began": began, "steps": steps, "memory": memory}), flush=True)

@@ -1,0 +1,35 @@
+"""Measures the matrix rate and the memory bandwidth of JAX's first device: machine.py DTYPE."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def fastest(function: Callable[[], Any]) -> float:
+    seconds = []
+    for _ in range(8):
+        started = time.perf_counter()
+        jax.block_until_ready(function())
+        seconds.append(time.perf_counter() - started)
+    return min(seconds)
+
+
+def main(dtype: str) -> None:
+    on_cpu = jax.default_backend() == "cpu"
+    size = 2048 if on_cpu else 16384
+    square, tall = jnp.ones((size, size), dtype), jnp.ones((64 * 2048, size), dtype)
+    # The better of XLA and NumPy's BLAS, so that a slow library does not flatter us.
+    pairs = [(square, tall), *([(np.asarray(square), np.asarray(tall))] if on_cpu else [])]
+    flops = max(2 * size**3 / fastest(lambda a=a: a @ a) for a, _ in pairs)
+    bandwidth = max(tall.nbytes / fastest(lambda a=a, b=b: b @ a[0]) for a, b in pairs)
+    print(json.dumps({"device": jax.devices()[0].device_kind, "flops": flops, "bandwidth": bandwidth}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
