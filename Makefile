@@ -2,13 +2,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
+TUNIX ?= .venv-tunix
+GSM8K ?= ../shared/data/gsm8k/train.jsonl
 BIN := $(VENV)/bin
 
 # libtpu would otherwise ask a cloud metadata service where it is running.
 export TPU_SKIP_MDS_QUERY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: quickstart smoke test lint format keys test-slow test-parity test-tpu test-hosts test-kills test-install references benchmark quickstart-table
+.PHONY: quickstart smoke test lint format keys test-slow test-parity test-tpu test-hosts test-kills test-install references benchmark benchmark-gpu quickstart-table
 
 quickstart smoke: $(VENV)/.installed
 	$(BIN)/jaxreflect train --config $@ --workdir runs/$@$(if $(SEED),-$(SEED) --config.seed=$(SEED))
@@ -47,8 +49,11 @@ test-install: $(VENV)/.installed-dev
 references: $(PEERS)/.installed
 	$(PEERS)/bin/python tests/reference/make.py
 
-benchmark: $(VENV)/.installed $(PEERS)/.installed
-	$(BIN)/python experiments/benchmarks/compare.py --peer-python $(PEERS)/bin/python
+benchmark: $(VENV)/.installed $(PEERS)/.installed $(TUNIX)/.installed
+	$(BIN)/python experiments/benchmarks/compare.py --trl $(PEERS)/bin/python --tunix $(TUNIX)/bin/python --gsm8k $(GSM8K)
+
+benchmark-gpu: $(VENV)/.installed-gpu $(PEERS)/.installed
+	$(BIN)/python experiments/benchmarks/compare.py --trl $(PEERS)/bin/python --works GPU
 
 quickstart-table: $(VENV)/.installed
 	$(BIN)/python experiments/quickstart_table.py
@@ -63,6 +68,8 @@ $(VENV)/.installed-%: $(VENV)/.installed
 	touch $@
 
 $(PEERS)/.installed: experiments/peers.txt
-	test -x $(PEERS)/bin/pip || $(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install --quiet --requirement $<
+$(TUNIX)/.installed: experiments/tunix.txt
+$(PEERS)/.installed $(TUNIX)/.installed:
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $^
 	touch $@

@@ -158,7 +158,8 @@ pack() { COPYFILE_DISABLE=1 run tar -czhf "$stage/out/$1" --exclude __pycache__ 
 write_variables() (
     set +x
     umask 077
-    for name in ${HF_TOKEN:+HF_TOKEN} "${variables[@]}"; do printf '%s=%s\0' "$name" "${!name}"; done >"$1"
+    printf 'JAXREFLECT_SECRET=%s\0' "$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')" >"$1"
+    for name in ${HF_TOKEN:+HF_TOKEN} "${variables[@]}"; do printf '%s=%s\0' "$name" "${!name}"; done >>"$1"
 )
 
 send() {

@@ -40,20 +40,22 @@ class Trial(NamedTuple):
 # so there its script splits the groups.
 TRIALS = [
     Trial("A", "jaxreflect", 8, 4),
-    Trial("A", "trl", 4, 2),
+    Trial("A", "trl", 4, 1),
     Trial("A", "trl", 8, 2),
     Trial("A", "tunix", 8, 2),
     Trial("A", "jaxreflect", 8, 1, scale=10),
     Trial("A", "jaxreflect", 8, 4, "Trace"),
     Trial("A", "jaxreflect", 8, 4, "Annealed"),
     Trial("B", "jaxreflect", 4, 2),
+    Trial("B", "trl", 4, 1),
     Trial("B", "trl", 8, 2),
     Trial("B", "tunix", 8, 2),
     Trial("C", "jaxreflect", 8, 8),
     Trial("C", "jaxreflect", 8, 2, "Unskipped"),
-    Trial("C", "trl", 4, 1),
+    Trial("C", "trl", 4, 2),
     Trial("C", "tunix", 4, 1),
     *(Trial("GPU", trainer, size, 3) for trainer in ("jaxreflect", "trl") for size in (16, 32)),
+    Trial("GPU", "trl", 16, 3, "Halved"),  # With bfloat16 weights, from which it generates faster.
     *(Trial("tiny", trainer, 8, 2) for trainer in ("jaxreflect", "trl")),
 ]
 
@@ -98,8 +100,12 @@ def main() -> None:
             options |= {"variant": trial.variant, "scale": trial.scale} if trial.trainer == "jaxreflect" else {}
             command = [pythons[trial.trainer], str(HERE / f"step_{trial.trainer}.py"), name]
             command += [f"--{key}={value}" for key, value in options.items()]
+            command += ["--halved"] if trial.variant == "Halved" else []
             command += ["--split-groups"] if trial.trainer == "tunix" and trial.micro_batch < work.group else []
-            results[trial] = cached(arguments.results / f"{trial.name}.json", command, work.device)
+            try:
+                results[trial] = cached(arguments.results / f"{trial.name}.json", command, work.device)
+            except subprocess.CalledProcessError as error:  # Such as a micro-batch that is too large.
+                print(f"\n{trial.name} failed with status {error.returncode}, and is left out.", flush=True)
         print(tables.describe(name, model, arguments.gsm8k, machine, results), flush=True)
 
 

@@ -48,7 +48,7 @@ def main(arguments: argparse.Namespace) -> None:
             max_completion_length=own.new_tokens,
             generation_kwargs={"min_new_tokens": own.new_tokens} if own.fixed else None,
             learning_rate=work.LEARNING_RATE,
-            model_init_kwargs={"dtype": "float32"},
+            model_init_kwargs={"dtype": "bfloat16" if arguments.halved else "float32"},
             use_cpu=own.device == "cpu",
             bf16=own.dtype == "bfloat16",
             # In TRL's favour: no rematerialisation and no reference pass.
@@ -71,4 +71,6 @@ def main(arguments: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    main(work.parser().parse_args())
+    parser = work.parser()
+    parser.add_argument("--halved", action="store_true", help="keep the weights in bfloat16")
+    main(parser.parse_args())

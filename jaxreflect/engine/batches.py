@@ -41,18 +41,20 @@ def plan_work(
     """Packs the rows that have any weight, for the terms that have any weight."""
     weights = {term: token_weights(term, rows, step) for term in terms}
     # A term without a teacher costs little, so it stays even when idle: dropping it would mean a compile.
-    weights = {term: own for term, own in weights.items() if not term.teacher or any(w.any() for w in own)}
+    needed = {None, *(term.teacher for term, own in weights.items() if any(w.any() for w in own))}
+    weights = {term: own for term, own in weights.items() if term.teacher in needed}
     contexts, tokens = [row.context for row in rows], [row.tokens for row in rows]
     live = [i for i in range(len(rows)) if any(w[i].any() for w in weights.values())]
     if not live:
         return Work((), [], {}, 0)
 
-    # Shapes follow from all trainable rows, not the live ones, which differ from step to step.
+    # Shapes follow from all rows of the trained roles. Which of them are live, or have a score, differs between steps.
     masks = [row.spread(row.mask) != 0 for row in rows]
     trainable = [i for i, mask in enumerate(masks) if mask.any()]
-    size = packing.pack_size(len(trainable), micro_batch, shards)
-    keys = [(row.group, row.context) for row in rows]
-    prompts = packing.prompts_per_pack([keys[i] for i in trainable], size)
+    keys, roles = [(row.group, row.context) for row in rows], {rows[i].role for i in trainable}
+    candidates = [key for key, row in zip(keys, rows, strict=True) if row.role in roles]
+    size = packing.pack_size(len(candidates), micro_batch, shards)
+    prompts = packing.prompts_per_pack(candidates, size)
     dealt = packing.deal(packing.fill(live, keys, list(map(len, tokens)), size, prompts), shards)
 
     def trees(name: str | None) -> list[Tree]:

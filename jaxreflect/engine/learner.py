@@ -55,7 +55,7 @@ def update(
     A step with nothing to learn from changes nothing: Adam's momentum does not move the weights either.
     """
     work = plan_work(rows, terms, step, programs.config.micro_batch, programs.shards, sizes)
-    warmup.learner(programs, work)
+    warmup.learner(programs, work, terms)
     params, rate = weights[POLICY], config.rate(step)
     reports: list[Report] = []
     norms = []

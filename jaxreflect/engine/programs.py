@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -19,6 +21,8 @@ from jaxreflect.model.config import Architecture
 from jaxreflect.model.decoder import Decoder, Params, is_matrix
 from jaxreflect.model.execution import Execution, Kernel
 from jaxreflect.options import option
+
+LARGE_MATRIX = 2**16  # Smaller ones are copied in less time than they would add to the compile.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,6 +109,20 @@ class SamplingPrograms(_OnMesh):
         """The learner's weights as the sampler reads them."""
         return self.cast(params) if self.needs_copy(params) else params
 
+    def for_decoding(self, params: Params) -> Params:
+        """On one CPU, gives each layer's large matrices as views into their stack. Nothing is copied."""
+        if self.decoder.execution.platform != "cpu" or self.mesh.size > 1:
+            return params
+
+        def separate(path: tuple[Any, ...], stack: Any) -> Any:
+            if not is_matrix(path) or math.prod(stack.shape[1:]) < LARGE_MATRIX:
+                return stack
+            if isinstance(stack, jax.ShapeDtypeStruct):
+                return (stack.update(shape=stack.shape[1:], sharding=replicated(self.mesh)),) * stack.shape[0]
+            return tuple(jax.device_put(list(np.asarray(stack)), replicated(self.mesh), may_alias=True))
+
+        return params | {"layers": jax.tree.map_with_path(separate, params["layers"])}
+
     def prompts_that_fit(self, prefix: int, prompt: int, length: int, group: int) -> int:
         """How many prompts, each with `group` samples of `length` tokens, one shard's wave has room for."""
         arch, memory = self.arch, device_memory(list(self.mesh.devices.flat))
@@ -114,6 +132,9 @@ class SamplingPrograms(_OnMesh):
         cached = 2 * arch.layers * arch.kv_heads * arch.head_size * share
         # Roughly what one layer holds for each token while the prompts are prefilled.
         working = (3 * arch.mlp_width + 4 * arch.heads * arch.head_size) * share + 12 * arch.width
+        # Only Splash holds nothing for each pair of tokens: cuDNN holds a mask, and XLA each head's scores.
+        pairs = {"splash": 0, "cudnn": 4, "xla": 8 * arch.heads}[self.decoder.execution.attention]
+        working += pairs * (prefix + prompt)
         needed = prompt * cached + max(group * kv.capacity(length) * cached, prompt * working)
         free = memory * self.config.wave_memory - prefix * (cached + working)
         return min(self.config.wave // group, max(int(free // needed), 0))

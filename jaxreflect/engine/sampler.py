@@ -12,7 +12,6 @@ import jax.numpy as jnp
 
 from jaxreflect.engine import cache as kv
 from jaxreflect.engine import draw
-from jaxreflect.engine.head import token_logprobs
 from jaxreflect.errors import UserError
 from jaxreflect.model import attention
 from jaxreflect.model.attention import Tree
@@ -81,11 +80,15 @@ def prefill(decoder: Decoder, params: Params, tree: Tree) -> kv.Prompts:
     return kv.Prompts(decoder(params, tokens, positions, attend, empty).cache, own, placements[-1].ends)
 
 
-def _choose(tempered: jax.Array, banned: jax.Array, uniform: jax.Array, settings: Sampling) -> jax.Array:
-    allowed = jnp.where(banned, -jnp.inf, tempered) if settings.min_new_tokens else tempered
+def _choose(
+    shifted: jax.Array, weights: jax.Array, banned: jax.Array, uniform: jax.Array, settings: Sampling
+) -> jax.Array:
+    """`shifted [..., V]` are logits whose largest is 0, and `weights` their exponentials."""
+    if settings.min_new_tokens:  # A likely stop token may have rounded all other weights to 0.
+        shifted = jnp.where(banned, -jnp.inf, shifted)
+        weights = jnp.exp(shifted - shifted.max(-1, keepdims=True))
     if settings.temperature == 0:
-        return allowed.argmax(-1)
-    weights = jnp.exp(allowed - allowed.max(-1, keepdims=True))
+        return shifted.argmax(-1)
     if settings.top_k:
         weights = draw.keep_top_k(weights, settings.top_k)
     if settings.top_p < 1:
@@ -118,10 +121,14 @@ def decode(
 
         hidden, cache, _ = decoder(params, state.previous, ends + step, attend, state.cache)
         tempered = logits(hidden, output_matrix(params), decoder.execution) / settings.scoring_temperature
+        shifted = tempered - tempered.max(-1, keepdims=True)
+        weights = jnp.exp(shifted)
         banned = is_stop & (step < settings.min_new_tokens)
-        token = _choose(tempered, banned, slots.uniforms[..., state.taken], settings)
-        entropy = jax.nn.logsumexp(tempered, -1) - (jax.nn.softmax(tempered) * tempered).sum(-1)
-        values = zip(state.stretch[:3], (token, token_logprobs(tempered, token), entropy), strict=True)
+        token = _choose(shifted, weights, banned, slots.uniforms[..., state.taken], settings)
+        total = weights.sum(-1)
+        logprob = jnp.take_along_axis(shifted, token[..., None], -1)[..., 0] - jnp.log(total)
+        entropy = jnp.log(total) - jnp.vecdot(weights, shifted, precision="highest") / total
+        values = zip(state.stretch[:3], (token, logprob, entropy), strict=True)
         tokens, logprobs, entropies = (whole.at[..., state.taken].set(value) for whole, value in values)
         stretch = Stretch(tokens, logprobs, entropies, state.stretch.lengths + state.live)
         return _State(state.taken + 1, token, state.live & ~is_stop[token], cache, stretch)

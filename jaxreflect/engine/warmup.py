@@ -3,7 +3,7 @@
 import concurrent.futures
 import itertools
 import os
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,11 +11,12 @@ import numpy as np
 
 from jaxreflect.engine import cache as kv
 from jaxreflect.engine import waves
-from jaxreflect.engine.batches import Work
+from jaxreflect.engine.batches import Batch, Work
 from jaxreflect.engine.gradient import HeadInput, teachers_of
 from jaxreflect.engine.programs import Programs, SamplingPrograms
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.sizes import Sizes
+from jaxreflect.engine.terms import Teacher, Term
 from jaxreflect.model import lora
 from jaxreflect.model.attention import Tree
 from jaxreflect.model.decoder import Params, output_matrix, param_shapes
@@ -48,7 +49,7 @@ def decode_arguments(programs: SamplingPrograms, params: Params, wave: waves.Wav
     cache = abstract(programs.empty_cache.eval_shape(*zeros.shape, kv.capacity(length)), programs.cache_sharding)
     uniforms = np.zeros((*zeros.shape, min(waves.STRETCH, length)), np.float32)
     slots = abstract(waves.seat(wave, zeros[:, :width], zeros, zeros > 0, uniforms), programs.batch_sharding)
-    return cache, params, prompts, slots, np.int32(0), np.int32(0)
+    return cache, programs.for_decoding(params), prompts, slots, np.int32(0), np.int32(0)
 
 
 def _resized(array: Any, length: int) -> Any:
@@ -98,24 +99,32 @@ def sampler(
         _compile(programs.warmed, (settings, stop_ids, sizes), wave, lowered())
 
 
-def learner(programs: Programs, work: Work) -> None:
+def learner(programs: Programs, work: Work, terms: Sequence[Term]) -> None:
+    """Compiles for all of `terms` too, and for those that are left on a step without hints or after annealing."""
     if not (work.batches and work.sizes.replies):
         return
-    params, sizes, batch = abstract_params(programs), work.sizes, work.batches[0]
+    params, sizes = abstract_params(programs), work.sizes
 
     def trees(tree: Tree) -> Iterator[Tree]:
         own = _variants(tree, _prompt_level(tree[:-1], sizes), sizes.prompts)
         every = itertools.chain.from_iterable(_variants(variant, -1, sizes.replies) for variant in own)
         return (abstract(variant, programs.batch_sharding) for variant in every)
 
-    def lowered() -> Iterator[Any]:
+    def lowered(terms: tuple[Term, ...], batch: Batch) -> Iterator[Any]:
         for tree in trees(batch.tree):
             length = tree[-1].tokens.shape[-1]
             arrays = jax.tree.map(lambda array, length=length: _resized(array, length), batch._replace(tree=()))
             resized = abstract(arrays, programs.batch_sharding)._replace(tree=tree)
-            teachers = [teacher_input(programs, tree)] * len(teachers_of(work.terms))
-            yield programs.accumulate.lower(work.terms, lora.trainable(params), params, resized, teachers)
+            teachers = [teacher_input(programs, tree)] * len(teachers_of(terms))
+            yield programs.accumulate.lower(terms, lora.trainable(params), params, resized, teachers)
 
-    _compile(programs.warmed, (work.terms, sizes), batch, lowered())
+    lasting = {
+        None,
+        *(own.teacher for own in terms if not (callable(own.weight) or (own.teacher or Teacher()).context)),
+    }
+    for chosen in dict.fromkeys([work.terms, tuple(terms), tuple(own for own in terms if own.teacher in lasting)]):
+        if chosen:
+            batch = work.batches[0]._replace(weights=work.batches[0].weights[:1] * len(chosen))
+            _compile(programs.warmed, (chosen, sizes), batch, lowered(chosen, batch))
     for first, *_ in work.teacher_trees.values():
         _compile(programs.warmed, sizes, first, (programs.hidden_states.lower(params, tree) for tree in trees(first)))

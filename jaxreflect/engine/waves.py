@@ -12,7 +12,7 @@ from jaxreflect.engine import cache as kv
 from jaxreflect.engine import packing
 from jaxreflect.engine.programs import SamplingPrograms
 from jaxreflect.engine.sampler import Sampling, Slots
-from jaxreflect.engine.sizes import NO_RUN, Sizes
+from jaxreflect.engine.sizes import NO_RUN, Sizes, length_bucket
 from jaxreflect.model.attention import Tree
 from jaxreflect.model.decoder import Params
 from jaxreflect.model.tokenizer import Tokens
@@ -42,7 +42,7 @@ def plan_waves(
     layout, shards = packing.PromptLayout.of(contexts, sizes), programs.shards
     padded = layout.length(context[:-1] for context in contexts)
     # Sized for the run's longest prompt, so that the waves of every step have the same slots.
-    lengths = layout.prefix_length, max(padded, *sizes.prompts, 0), length
+    lengths = layout.prefix_length, max(padded, *sizes.prompts, length_bucket(sizes.planned_prompt - 1)), length
     parts = min(n, max(1, shards // len(contexts)))
     while not (room := programs.prompts_that_fit(*lengths, -(-n // parts))) and parts < n:
         parts += 1
@@ -94,6 +94,7 @@ def run_wave(
     lengths, shard = np.zeros(live.shape, int), np.arange(programs.shards)[:, None]
 
     prompts = programs.prefill(params, programs.put(wave.prompts))
+    params = programs.for_decoding(params)
     cache = programs.empty_cache(*live.shape, kv.capacity(longest))
     sequence, step = np.broadcast_to(np.arange(live.shape[1], dtype=np.int32), live.shape), 0
     ladder = widths(live.shape[1], settings)

@@ -1,7 +1,9 @@
 """Start-up. The hosts meet before jax.distributed starts, because that aborts the process if one is missing."""
 
 import contextlib
+import hmac
 import logging
+import os
 import socket
 import struct
 import time
@@ -14,8 +16,8 @@ from jaxreflect.hosts.place import Place
 
 logger = logging.getLogger(__name__)
 
-_HELLO = struct.Struct("!10sII")  # The word, the number of hosts, and the sender's index.
-_WORD = b"jaxreflect"
+_HELLO = struct.Struct("!32sII")  # The answer to host 0's challenge, the number of hosts, and the sender's index.
+_CHALLENGE_BYTES = 16
 _HELLO_SECONDS = 5.0
 
 
@@ -74,10 +76,15 @@ def _start_jax(here: Place, seconds: int, lost_seconds: int) -> None:
         place.keep_collectives_on(here.address.strip("[]"))
 
 
+def _proof(challenge: bytes) -> bytes:
+    """A host's messages are unpickled, so only one that knows the secret may join."""
+    return hmac.digest(os.fsencode(os.environ.get(place.SECRET, "")), challenge, "sha256")
+
+
 def _late(who: str, seconds: int) -> str:
     return (
-        f"{who} within {seconds} s. Start the same command on every host, check that they can reach each other, "
-        f"or raise {place.JOIN_SECONDS}."
+        f"{who} within {seconds} s. Start the same command on every host, check that they can reach each other "
+        f"and have the same {place.SECRET}, or raise {place.JOIN_SECONDS}."
     )
 
 
@@ -118,8 +125,10 @@ def _admit(server: socket.socket, count: int, seconds: int, connections: dict[in
             server.settimeout(left)
             connection, _ = server.accept()
             connection.settimeout(_HELLO_SECONDS)
-            word, their_count, host = _HELLO.unpack(connection.recv(_HELLO.size, socket.MSG_WAITALL))
-            if word != _WORD:
+            connection.sendall(challenge := os.urandom(_CHALLENGE_BYTES))
+            proof, their_count, host = _HELLO.unpack(connection.recv(_HELLO.size, socket.MSG_WAITALL))
+            if not (hmac.compare_digest(proof, _proof(challenge)) and 0 < host < their_count):
+                connection.close()
                 continue
             if host in connections:
                 connections[-host] = connection
@@ -137,7 +146,9 @@ def _call(here: Place, seconds: int, running: bool) -> dict[int, socket.socket]:
         with contextlib.suppress(OSError, RuntimeError), contextlib.ExitStack() as cleanup:
             port = place.share_port(None, seconds) if running else here.port
             connection = cleanup.enter_context(socket.create_connection((here.address.strip("[]"), port), left))
-            connection.sendall(_HELLO.pack(_WORD, here.count, here.index))
+            connection.settimeout(left)
+            challenge = connection.recv(_CHALLENGE_BYTES, socket.MSG_WAITALL)
+            connection.sendall(_HELLO.pack(_proof(challenge), here.count, here.index))
             connection.settimeout(seconds + _HELLO_SECONDS)
             with connection.makefile("rb", buffering=0) as stream:  # Unbuffered: what follows is the link's.
                 answer = stream.readline(1000)

@@ -9,19 +9,20 @@ caller passes, so that training, prefill and decoding share every other line.
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.execution import BATCH, Execution
 from jaxreflect.model.kernels import Window
 from jaxreflect.model.lora import Params
+from jaxreflect.model.products import Selected, project
 from jaxreflect.model.rope import rotate
 
 # (queries [B, X, H, E], keys [B, X, K, E], values, cache, layer) -> (outputs [B, X, H, E], cache)
@@ -40,19 +41,7 @@ _AXES = {
     "down_proj": ("embed", "mlp"),
 }
 _INIT = nn.initializers.normal(0.02)
-_FEW_TOKENS = 48
 _VOCABULARY = ("fsdp", "tensor")
-
-
-def project(x: jax.Array, weight: jax.Array, execution: Execution, dtype: Any = None) -> jax.Array:
-    """`x [..., in]` times `weight [out, in]`, with the result in `dtype`."""
-    weight = weight.astype(x.dtype)
-    if execution.platform == "cpu" and math.prod(x.shape[:-1]) <= _FEW_TOKENS:
-        # XLA's CPU kernel repacks its right operand, which for a few tokens costs as much as the product.
-        # The barrier stops the compiler from swapping the operands back.
-        product = jnp.einsum("oi,ni->on", weight, x.reshape(-1, x.shape[-1]), preferred_element_type=dtype)
-        return jax.lax.optimization_barrier(product).T.reshape(*x.shape[:-1], -1)
-    return jnp.einsum("...i,oi->...o", x, weight, preferred_element_type=dtype)
 
 
 class Linear(nn.Module):
@@ -164,13 +153,18 @@ class Decoder:
         `sink` has the shape of the trainable part of `params["layers"]`, and comes back unchanged. In the backward
         pass each layer adds its gradient to the sink's cotangent in place, so that a sum over micro-batches needs no
         second copy of the gradient.
+
+        A layers' matrix may also be a tuple with an array for each layer; see `Selected`.
         """
         arch, execution = self.arch, self.execution
         embedded = params["embed_tokens"]["weight"][tokens].astype(jnp.float32) * arch.embedding_scale
         ropes = tuple(rope.table(positions) for rope in (arch.rope, arch.window_rope) if rope)
+        flat = flatten_dict(params["layers"])
+        separate = {path: own for path, own in flat.items() if isinstance(own, tuple)}
 
-        def step(carry: Pass, inputs: tuple[Params, jax.Array]) -> tuple[Pass, None]:
+        def step(carry: Pass, inputs: tuple[Any, jax.Array]) -> tuple[Pass, None]:
             (x, cache, sink), (weights, layer) = carry, inputs
+            weights = unflatten_dict(weights | {path: Selected(own, layer) for path, own in separate.items()})
             if sink is not None:
                 sink, tapped = _tap(sink, lora.trainable(weights), layer)
                 weights = lora.combine(weights, tapped)
@@ -180,7 +174,7 @@ class Decoder:
         # Even without `remat`, all but the weights' products is cheaper to recompute than to keep.
         kept = None if execution.remat else jax.checkpoint_policies.dots_with_no_batch_dims_saveable
         start = Pass(embedded.astype(execution.dtype), cache, sink)
-        layers = params["layers"], jnp.arange(arch.layers)
+        layers = {path: own for path, own in flat.items() if path not in separate}, jnp.arange(arch.layers)
         end = jax.lax.scan(jax.checkpoint(step, prevent_cse=False, policy=kept), start, layers)[0]
         return end._replace(hidden=Norm(arch).apply({"params": params["norm"]}, end.hidden))  # type: ignore[arg-type]
 

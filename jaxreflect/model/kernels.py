@@ -4,6 +4,7 @@ Shapes, beside the decoder's: `N` sequences of `T` tokens, and `S` keys, of whic
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -66,10 +67,25 @@ def _cudnn(
 ) -> jax.Array:
     """Its causal mask has no offset, so it is given each sequence's mask `[T, S]`, one for all heads."""
     seen = visible(placement.positions[..., None], placement.key_positions[:, :, None], window)[:, :, None]
-    arrays = queries, memory.keys.swapaxes(2, 3), memory.values.swapaxes(2, 3), seen
-    q, k, v, mask = (array.reshape(-1, *array.shape[2:]) for array in arrays)
     backend: Any = "cudnn" if execution.platform == "gpu" else "xla"  # The same call can be checked on a CPU.
-    return jax.nn.dot_product_attention(q, k, v, mask=mask, scale=1.0, implementation=backend).reshape(queries.shape)
+
+    def local(q: jax.Array, k: jax.Array, v: jax.Array, seen: jax.Array) -> jax.Array:
+        *flat, mask = (array.reshape(-1, *array.shape[2:]) for array in (q, k, v, seen))
+        mixed = jax.nn.dot_product_attention(
+            *(own.swapaxes(1, 2) for own in flat), mask=mask, scale=1.0, implementation=backend
+        )
+        return mixed.reshape(*q.shape[:2], *mixed.shape[1:]).swapaxes(2, 3)
+
+    return _on_each_device(execution, local)(queries.swapaxes(2, 3), *memory, seen).swapaxes(2, 3)
+
+
+def _on_each_device(execution: Execution, kernel: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """The compiler cannot split a kernel. Its queries, keys and values are `[B, N, H or K, ...]`, before a mask."""
+    if execution.mesh is None:
+        return kernel
+    heads = PartitionSpec(BATCH, None, "tensor")
+    specs = heads, heads, heads, PartitionSpec(BATCH)
+    return jax.shard_map(kernel, mesh=execution.mesh, in_specs=specs, out_specs=heads, check_vma=False)
 
 
 def _splash(
@@ -94,11 +110,7 @@ def _splash(
 
     def run(size: int | None) -> jax.Array:
         local = functools.partial(_splash_shard, block, size, execution.platform != "tpu")
-        if execution.mesh is not None:  # The compiler cannot split a kernel by itself.
-            heads = PartitionSpec(BATCH, None, "tensor")
-            specs = (heads, heads, heads, PartitionSpec(BATCH))
-            local = jax.shard_map(local, mesh=execution.mesh, in_specs=specs, out_specs=heads, check_vma=False)
-        return local(q, k, v, segments)
+        return _on_each_device(execution, local)(q, k, v, segments)
 
     mixed = jax.lax.cond(window.active, lambda: run(window.size), lambda: run(None)) if window else run(None)
     return mixed[..., :length, :].swapaxes(2, 3)

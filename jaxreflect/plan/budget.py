@@ -126,6 +126,8 @@ def _phases(
     # The dearest step is one at which the most terms are on.
     weights = [term.weight for term in terms if callable(term.weight)]
     step = max(range(min(settings.steps, 10_000)), key=lambda step: sum(weight(step) != 0 for weight in weights))
+    for name in dict.fromkeys(load.model for load in loads if load.sampled):
+        yield from phases.sampler_weights(others[name] if name else programs, name or POLICY)
     for load in loads:
         model = others[load.model] if load.model else programs
         # A method cannot use contexts that overflow the window.

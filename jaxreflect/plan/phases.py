@@ -49,6 +49,11 @@ def _contexts(count: int, length: int) -> list[Tokens]:
     return [(index,) * length for index in range(count)]
 
 
+def sampler_weights(model: Programs, name: str) -> Iterator[Phase]:
+    if model.sampling.needs_copy(params := abstract_params(model)):
+        yield Phase(f"{name}: sampler's copy", "sampling", "", model.sampling.cast, (), (params,), (), Cost())
+
+
 def sampling(model: Programs, load: Load, settings: Sampling) -> Iterator[Phase]:
     programs, arch, length = model.sampling, model.arch, settings.max_new_tokens
     planned = waves.plan_waves(programs, _contexts(load.contexts, load.context_tokens), load.samples, length)

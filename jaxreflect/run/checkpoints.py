@@ -74,8 +74,8 @@ class Checkpoints:
         try:
             if error is None:
                 self.wait()
-            elif hosts.count() == 1:  # With several, the save may be waiting for the host that failed.
-                with contextlib.suppress(UserError):
+            else:  # Only an error that all hosts share gets here, so all can finish the save.
+                with contextlib.suppress(UserError), hosts.watch():
                     self.wait()
         finally:
             self._background.shutdown(wait=False)

@@ -33,7 +33,7 @@ FORMAT = 1
 _PACKAGES = ("jaxreflect", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
 # These may change on a resume: they say how long and on what a run goes, not what it computes.
 _FREE_KEYS = (
-    *("steps", "checkpoint.", "mesh.", "engine.", "hosts.", "eval.every", "grading.workers", "grading.timeout"),
+    *("steps", "checkpoint.", "mesh.", "engine.", "eval.every", "grading.workers", "grading.timeout"),
     *("profile_step", "model.shape.", "rollout.max_prompt_tokens"),
     *(f"grading.judge.{key}" for key in ("url", "key_variable", "timeout", "retries")),
 )
@@ -49,8 +49,9 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _changes(stored: Mapping[str, Any], config: Mapping[str, Any]) -> list[str]:
-    old, new = flatten(stored), flatten(plain(config))
+def _changes(stored: Mapping[str, Any], config: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
+    # A key that has been added since the run began counts as having had its default.
+    old, new = flatten(plain(defaults)) | flatten(stored), flatten(plain(config))
     old_options = {key: None for key in old if key.startswith("model.template_options.")}
     changes = [
         f"{key} was {old.get(key)!r} and is now {value!r}"
@@ -98,7 +99,7 @@ class RunDirectory:
     def has_checkpoint(self) -> bool:
         return bool(self.read(self.shelf.steps))
 
-    def check_usable(self, config: Mapping[str, Any]) -> None:
+    def check_usable(self, config: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> None:
         """Refuses to write over anything but the same run, or a run that never took a step."""
         stored, names = self.stored(), self.read(lambda: files.names(self.path))
         if stored is None:
@@ -110,7 +111,7 @@ class RunDirectory:
                 raise UserError(
                     f"The run in {self.path} has lost its checkpoints, so it cannot go on. Choose another workdir."
                 )
-            if changes := _changes(stored, config):
+            if changes := _changes(stored, config, defaults or {}):
                 raise UserError(
                     f"{self.path} holds a run with another config: {'; '.join(changes)}. "
                     "Use the same values to resume it, or choose another workdir."

@@ -14,8 +14,8 @@ from jaxreflect.run import models
 from jaxreflect.run.settings import ModelConfig, Settings
 from jaxreflect.tasks.problem import Message, Problem, Response, Verdict, Verifier
 from jaxreflect.tasks.verifiers import describe_verifier, load_verifier, needs_local_judge
+from jaxreflect.tasks.verifiers.pool import CRASHED
 
-_CRASHED = "Its process crashed"
 _SIGNAL_SECONDS = 1.0
 
 
@@ -73,7 +73,7 @@ class _OnOneHost:
 
 
 def _wait_if_crashed(errors: Sequence[str]) -> None:
-    if any(_CRASHED in error for error in errors):
+    if any(CRASHED in error for error in errors):
         time.sleep(_SIGNAL_SECONDS)
 
 

@@ -45,7 +45,7 @@ def train(config: Any, workdir: str | os.PathLike[str]) -> Result:
         resolved = resolve(load_config(os.fspath(config)) if isinstance(config, str | os.PathLike) else config)
         run = RunDirectory(workdir)
         _require_same_command(resolved, run)
-        run.check_usable(resolved.record())
+        run.check_usable(resolved.record(), resolved.defaults())
         models.enable_compilation_cache()
         # A run that has a checkpoint no longer needs the model it started from, nor a network.
         trainer = Trainer(resolved, open_model(str(run.model)) if run.has_checkpoint() else None)
@@ -73,7 +73,9 @@ def _require_same_command(resolved: Resolved, run: RunDirectory) -> None:
 
 def _begin(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) -> bool:
     """Prepares the directory. False if there is nothing left to do."""
-    run.check_usable(resolved.record())  # Again, since another run may have held the lock meanwhile.
+    run.check_usable(
+        resolved.record(), resolved.defaults()
+    )  # Again, since another run may have held the lock meanwhile.
     saved, stored, steps = checkpoints.latest, run.stored() or {}, resolved.settings.steps
     if saved is not None and stored["data_fingerprint"] != trainer.data_fingerprint:
         raise UserError(
@@ -148,6 +150,7 @@ def _run_steps(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) ->
                 progress.update(state.step, measured)
             while state.step < settings.steps:
                 hosts.pause()
+                state = trainer.prepare(state)
                 with profiled(run) if state.step + 1 == settings.profile_step else contextlib.nullcontext():
                     state, rows, metrics = trainer.step(state)
                 run.write_rollouts("train", state.step, (row_record(row, trainer.model.tokenizer) for row in rows))

@@ -89,6 +89,9 @@ class Resolved:
         verifier = self.settings.verifier
         return self.as_dict() | {"verifier": describe_verifier(verifier) if verifier else None}
 
+    def defaults(self) -> dict[str, Any]:
+        return Resolved(Settings(), self.method_name, type(self.method)()).record()
+
 
 def resolve(config: Any) -> Resolved:
     """Checks a ConfigDict or a dict, and fills in the defaults of the keys that it leaves out."""

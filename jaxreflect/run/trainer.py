@@ -78,7 +78,8 @@ class Trainer:
             loads = self.method.loads(rollout, max(map(len, prompts)))
         longest = max((load.new_tokens for load in loads if load.trained), default=rollout.max_new_tokens)
         at_once = min(rollout.group_size, self.settings.engine.micro_batch)
-        return Sizes.of(prompts, rollout.min_new_tokens, longest, at_once)
+        sizes = Sizes.of(prompts, rollout.min_new_tokens, longest, at_once)
+        return dataclasses.replace(sizes, planned_prompt=rollout.max_prompt_tokens or 0)
 
     def _check_problems(self) -> None:
         actor = self._actor(TrainState(0, {}, None), _TRAINING)
@@ -109,15 +110,18 @@ class Trainer:
     def load_other_models(self) -> None:
         self._others = {name: models.with_weights(own, self._other_sources[name]) for name, own in self._others.items()}
 
+    def prepare(self, state: TrainState) -> TrainState:
+        """The state with the coming step's snapshots. Let go of the old one, or its snapshots stay on the devices."""
+        return with_snapshots(state, self.method.snapshots(), self.model.programs)
+
     def step(self, state: TrainState) -> tuple[TrainState, Sequence[Row], dict[str, Any]]:
-        """Collects rows and learns from them. `state` is used up, unless the step ends in `hosts.Stop`."""
+        """Collects rows and learns from them. The prepared `state` is used up, unless the step ends in `hosts.Stop`."""
         with compile_seconds() as compiles:
             state, rows, metrics = self._step(state)
         return state, rows, metrics | {"time/compile": sum(compiles)}
 
     def _step(self, state: TrainState) -> tuple[TrainState, Sequence[Row], dict[str, Any]]:
         settings, programs, started = self.settings, self.model.programs, time.perf_counter()
-        state = with_snapshots(state, self.method.snapshots(), programs)
         actor = self._actor(state, _TRAINING)
         problems = step_problems(self.problems, settings.seed, state.step, settings.rollout.prompts)
         with self._blame():

@@ -94,6 +94,15 @@ def test_sequences_that_move_into_fewer_slots_go_on_as_before(tiny, monkeypatch)
     assert tokens_of(sample(sharded, CONTEXTS, 4, settings, stops))[:2] == [tokens[:4], tokens[4:]]
 
 
+def test_a_cpu_decodes_from_views_of_large_matrices(tiny, monkeypatch):
+    expected = tokens_of(sample(tiny, CONTEXTS, 4, WARM))
+    monkeypatch.setattr("jaxreflect.engine.programs.LARGE_MATRIX", 64 * 128)
+    stack = tiny.weights["policy"]["layers"]["mlp"]["up_proj"]["weight"]
+    views = tiny.programs.sampling.for_decoding(tiny.weights["policy"])["layers"]["mlp"]["up_proj"]["weight"]
+    assert [own.unsafe_buffer_pointer() - stack.unsafe_buffer_pointer() for own in views] == [0, stack[0].nbytes]
+    assert tokens_of(sample(tiny, CONTEXTS, 4, WARM)) == expected
+
+
 def test_the_sampler_has_a_layout_that_gathers_no_weights(tiny):
     model = tiny_model(MeshConfig(1, 4, 1, sampler_tensor=2))
     weight = model.programs.sampling.lay_out(model.weights["policy"])["layers"]["mlp"]["up_proj"]["weight"]

@@ -84,6 +84,11 @@ def test_a_host_that_starts_alone_gives_up(tmp_path, host, text):
     assert "Traceback" not in end.err
 
 
+def test_a_host_without_the_secret_is_not_let_in(tmp_path):
+    code = program("pass", before="os.environ['JAXREFLECT_SECRET'] = os.environ['JAXREFLECT_HOST']")
+    assert_all(run(tmp_path, *code, JAXREFLECT_JOIN_SECONDS="5"), 1, "have the same JAXREFLECT_SECRET")
+
+
 def test_hosts_that_disagree_on_their_number_are_told(tmp_path):
     before = "os.environ['JAXREFLECT_HOSTS'] = str(2 + int(os.environ['JAXREFLECT_HOST']))"
     assert_all(run(tmp_path, *program("pass", before)), 1, "Host 0 expects 2 hosts and host 1 expects 3")

@@ -54,11 +54,10 @@ def test_stops_in_steps_and_evaluations_leave_the_run_as_it_would_have_been(smok
 
 
 def test_ctrl_c_in_the_update_saves_and_says_how_to_resume(tmp_path, monkeypatch, capsys):
-    signal_in(monkeypatch, learner, "update", signal.SIGINT, lambda *arguments: arguments[-1] == 2)
+    signal_in(monkeypatch, learner, "update", signal.SIGINT, lambda *arguments: arguments[6] == 2)
     assert main(["train", "--config=smoke", f"--workdir={tmp_path}", "--config.mesh.fsdp=1"]) == 130
-    step = final_state(tmp_path).step  # The update is abandoned, unless it is past its last pause.
-    assert step in (2, 3)
-    assert f"Stopped by Ctrl-C. Step {step} is saved in {tmp_path}. Run the same" in capsys.readouterr().err
+    assert final_state(tmp_path).step == 2
+    assert f"Stopped by Ctrl-C. Step 2 is saved in {tmp_path}. Run the same" in capsys.readouterr().err
 
 
 def test_an_abandoned_step_leaves_no_trace_in_the_methods_state(tmp_path, monkeypatch):

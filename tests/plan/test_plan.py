@@ -75,7 +75,7 @@ def test_a_methods_loads_cover_what_it_asks_for(name, monkeypatch):
         return sample(self, weights, contexts, n, settings, seed)
 
     monkeypatch.setattr(Model, "sample", recording)
-    rows = trainer.step(trainer.initial_state())[1]
+    rows = trainer.step(trainer.prepare(trainer.initial_state()))[1]
     longest = max(len(trainer.model.tokenizer.chat(problem.messages)) for problem in trainer.problems[:50])
     loads = trainer.method.loads(trainer.settings.rollout, longest)
     for call, load in zip(calls, [load for load in loads if load.sampled], strict=True):

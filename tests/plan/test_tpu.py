@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import jaxreflect
-from jaxreflect.plan import budget, report, slices
+from jaxreflect.plan import budget, phases, report, slices
 from jaxreflect.run.settings import resolve
 from tests.helpers import REFERENCES
 
@@ -70,7 +70,11 @@ def test_a_program_that_overflows_is_reported_with_its_size():
 
 
 @pytest.mark.parametrize(("tpu", "chips"), [("v4-8", 4), ("v6e-4", 4)])
-def test_windows_adapters_and_a_tensor_axis_compile_on_other_generations(tpu, chips):
-    model = f"--config.model.name={REFERENCES / 'gemma3'}", "--config.lora.rank=4", "--config.mesh.tensor=2"
-    status, plan = run_plan("--config=smoke", f"--tpu={tpu}", "--config.eval.problems=0", *model)
-    assert status == 0 and plan["chips"] == chips and plan["mesh"]["tensor"] == 2
+def test_windows_adapters_a_prefix_and_a_tensor_axis_compile_on_other_generations(tpu, chips, monkeypatch):
+    monkeypatch.setattr(
+        phases, "_contexts", lambda count, length: [(0,) * 40 + (i,) * (length - 40) for i in range(count)]
+    )
+    keys = {"model.name": REFERENCES / "gemma3", "lora.rank": 4, "mesh.tensor": 2, "eval.problems": 0}
+    plan = budget.make_plan(resolve(jaxreflect.load_config("smoke", keys)), slices.find_slice(tpu))
+    assert plan.fits and plan.programs.mesh.size == chips
+    assert len(plan.phases[-2].phase.arguments[2].tree) == 3

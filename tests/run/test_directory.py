@@ -100,13 +100,19 @@ def test_events_are_framed_as_tensorboardx_frames_them(tmp_path):
 
 def test_where_and_how_a_run_goes_may_change_on_a_resume(smoke_run):
     record = resolve(smoke()).record()
-    record["hosts"] = {"timeout": 1}
     record["model"]["shape"] = {"hidden_size": 8}
     record["rollout"]["max_prompt_tokens"] = 999
     run = RunDirectory(smoke_run.workdir)
     run.check_usable(record)
     with pytest.raises(UserError, match=r"config: seed was 0 and is now 1\. Use"):
         run.check_usable(record | {"seed": 1})
+
+
+def test_a_key_that_a_run_does_not_know_counts_as_having_had_its_default(smoke_run):
+    run, config = RunDirectory(smoke_run.workdir), resolve(smoke())
+    run.check_usable(config.record() | {"later": 1}, config.defaults() | {"later": 1})
+    with pytest.raises(UserError, match="later was 1 and is now 2"):
+        run.check_usable(config.record() | {"later": 2}, config.defaults() | {"later": 1})
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -112,11 +112,11 @@ def test_nothing_compiles_after_warm_up_across_lengths_and_an_epochs_end(tmp_pat
     config.optimizer.learning_rate = 1e-3
     trainer = Trainer(resolve(config))
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        state = trainer.step(trainer.initial_state())[0]
+        state = trainer.step(trainer.prepare(trainer.initial_state()))[0]
         assert "Compiling" in caplog.text
         caplog.clear()
         for _ in range(8):
-            state = trainer.step(state)[0]
+            state = trainer.step(trainer.prepare(state))[0]
     assert "Compiling" not in caplog.text
 
 

@@ -44,7 +44,7 @@ def test_only_adapters_train_and_every_copy_shares_the_base(tiny):
     np.testing.assert_array_equal(
         all_logits(arch, start.weights["policy"], TOKENS), all_logits(tiny.programs.arch, base, TOKENS)
     )
-    state = trainer.step(start)[0]
+    state = trainer.step(trainer.prepare(start))[0]
     assert set(state.weights) == {"policy", "reference", "teacher"}
     bases = [jax.tree.leaves(lora.frozen(own)) for own in state.weights.values()]
     assert all(a is b is c for a, b, c in zip(*bases, strict=True))

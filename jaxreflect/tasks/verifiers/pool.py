@@ -27,6 +27,7 @@ from jaxreflect.tasks.verifiers.failures import Failure
 MOST_WORKERS = 8
 PROBES = 8
 _START_SECONDS = 300.0
+CRASHED = "Its process crashed"
 _EXIT_SECONDS = 2.0
 _NO_ACCELERATOR = {
     "JAX_PLATFORMS": "cpu",
@@ -79,7 +80,7 @@ class _Worker:
         except (EOFError, OSError):
             status = self.end(grace=_EXIT_SECONDS)
             cause = signal.strsignal(status - 128) if status - 128 in signal.valid_signals() else None
-            return Failure(f"Its process crashed ({cause or f'exit status {status}'}).")
+            return Failure(f"{CRASHED} ({cause or f'exit status {status}'}).")
 
     def end(self, grace: float = 0.0) -> int:
         """Has its guard kill it and its children, unless it exits within `grace` seconds."""

@@ -1,0 +1,47 @@
+"""Products of activations with a layer's weight, and what keeps them fast when a CPU decodes."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxreflect.model.execution import Execution
+
+_FEW_TOKENS = 48
+
+
+@dataclasses.dataclass(frozen=True)
+class Selected:
+    """One layer's matrix among separate arrays.
+
+    On a CPU, slicing a stack copies the matrix, which for a few tokens costs as much as the product. Choosing
+    between products copies nothing, and the rest of the layer is still compiled only once.
+    """
+
+    matrices: tuple[jax.Array, ...]
+    layer: jax.Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrices[0].shape
+
+
+def project(x: jax.Array, weight: jax.Array | Selected, execution: Execution, dtype: Any = None) -> jax.Array:
+    """`x [..., in]` times `weight [out, in]`, with the result in `dtype`."""
+    rows = x.reshape(-1, x.shape[-1])
+    # XLA's CPU kernel repacks its right operand, so for a few tokens the weight has to be the left one.
+    flipped = execution.platform == "cpu" and len(rows) <= _FEW_TOKENS
+    if not flipped and not isinstance(weight, Selected):
+        return jnp.einsum("...i,oi->...o", x, weight.astype(x.dtype), preferred_element_type=dtype)
+
+    def product(matrix: jax.Array) -> jax.Array:
+        operands = (matrix.astype(x.dtype), rows) if flipped else (rows, matrix.astype(x.dtype))
+        return jax.lax.dot(*operands, dimension_numbers=(((1,), (1,)), ((), ())), preferred_element_type=dtype)
+
+    if isinstance(weight, Selected):
+        result = jax.lax.switch(weight.layer, [functools.partial(product, matrix) for matrix in weight.matrices])
+    else:
+        result = jax.lax.optimization_barrier(product(weight))  # Or the compiler would swap the operands back.
+    return (result.T if flipped else result).reshape(*x.shape[:-1], -1)
