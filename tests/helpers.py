@@ -103,6 +103,6 @@ class ScriptedModel(Model):
 
 def scripted(*calls, step=0, verifier="exact", **rollout):
     tiny = tiny_model()
-    model = ScriptedModel(tiny.tokenizer, tiny.programs, tiny.weights, list(calls))
+    model = ScriptedModel(tiny.tokenizer, tiny.programs, tiny.weights, script=list(calls))
     verifier = load_verifier(verifier) if isinstance(verifier, str) else verifier
     return Actor(model, verifier, Rollout(**rollout), step=step)
