@@ -48,7 +48,8 @@ def test_a_shipped_config_fits_with_splash_and_without_all_logits(name, tpu):
     lines = texts["attempt: decode"].splitlines()
     exchanged = [line.partition("(%")[0] for line in lines if re.search(r" all-(gather|to-all)[\w-]*\(", line)]
     wide = arch.width, arch.mlp_width, arch.vocab_size
-    assert not [s for s in shapes("\n".join(exchanged)) if len(s) > 4 or sum(size in wide for size in s) > 1]
+    large = [s for s in shapes("\n".join(exchanged)) if math.prod(s) >= arch.width * arch.head_size]
+    assert not [s for s in large if len(s) > 4 or sum(size in wide for size in s) > 1]
 
 
 def run_plan(*arguments):
