@@ -31,7 +31,8 @@ logger = logging.getLogger(__name__)
 
 _ASSUMED_PROMPT_TOKENS = 512
 _JUDGE_PROMPT_TOKENS = 256
-_OVERFLOW = re.compile(r"Used ([\d.]+)([KMGT]) of [\d.]+[KMGT] hbm")
+# The ways in which the compiler says how much memory it lacked. Only the last counts the arguments.
+_OVERFLOW = re.compile(r"(HLO temporaries \(|Allocation \(size=|Used )([\d.]+)([KMGT]?)(\)| of \S+ hbm)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,9 +150,12 @@ def _compile(all_phases: Sequence[Phase]) -> list[tuple[Phase, Any, int]]:
         try:
             compiled = lowered.compile()
         except jax.errors.JaxRuntimeError as error:
-            if not (used := _OVERFLOW.search(str(error))):
+            if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
-            return phase, None, int(float(used[1]) * 1024 ** ("KMGT".index(used[2]) + 1)) - given
+            if not (found := _OVERFLOW.search(str(error))):
+                raise UserError(f"The TPU compiler has no room for {phase.name}: {str(error)[:300]}") from None
+            size = int(float(found[2]) * 1024 ** ("", *"KMGT").index(found[3]))
+            return phase, None, size - given * (found[1] == "Used ")
         sizes = compiled.memory_analysis()
         padding = max(sizes.argument_size_in_bytes - given, 0)  # A TPU stores arrays in whole tiles.
         return (

@@ -63,11 +63,14 @@ def test_the_largest_config_does_not_fit_one_chip():
 
 
 def test_a_program_that_overflows_is_reported_with_its_size():
-    huge = "--config.rollout.prompts=16384", "--config.engine.micro_batch=16384", "--config.eval.problems=0"
-    status, plan = run_plan("--config=smoke:sft", "--tpu=v5e-1", *huge)
+    shape = {"model_type": "llama", "vocab_size": 2**20, "hidden_size": 128, "intermediate_size": 128}
+    shape |= {"num_hidden_layers": 1, "num_attention_heads": 1}
+    keys = {"model.shape": json.dumps(shape), "engine.head_chunk": 8192, "eval.problems": 0}
+    keys |= {"rollout.prompts": 8, "rollout.max_new_tokens": 1024, "rollout.max_prompt_tokens": 8}
+    status, plan = run_plan("--config=smoke:sft", "--tpu=v5e-1", *(f"--config.{k}={v}" for k, v in keys.items()))
     gradient, optimizer = plan["phases"]
     assert status == 1 and gradient["peak_bytes"] > plan["capacity_bytes"] and optimizer["fits"]
-    assert "Lower engine.micro_batch from 16384." in plan["advice"]
+    assert "Lower engine.head_chunk from 8192." in plan["advice"]
 
 
 @pytest.mark.parametrize(("tpu", "chips"), [("v4-8", 4), ("v6e-4", 4)])
