@@ -26,6 +26,9 @@ class Measured(GRPO):
         return dataclasses.replace(super().collect(actor, problems, None), state=state)
 
 
+Relaunched = Measured  # A second trial of it, which finds its programs in the compilation cache.
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _NeverIdle(PolicyGradient):
     def is_idle(self, row: Row) -> bool:
