@@ -70,11 +70,11 @@ def _cudnn(
     backend: Any = "cudnn" if execution.platform == "gpu" else "xla"  # The same call can be checked on a CPU.
 
     def local(q: jax.Array, k: jax.Array, v: jax.Array, seen: jax.Array) -> jax.Array:
-        *flat, mask = (array.reshape(-1, *array.shape[2:]) for array in (q, k, v, seen))
-        mixed = jax.nn.dot_product_attention(
-            *(own.swapaxes(1, 2) for own in flat), mask=mask, scale=1.0, implementation=backend
-        )
-        return mixed.reshape(*q.shape[:2], *mixed.shape[1:]).swapaxes(2, 3)
+        batch = q.shape[:2]
+        q, k, v = (array.reshape(-1, *array.shape[2:]).swapaxes(1, 2) for array in (q, k, v))
+        mask = seen.reshape(-1, *seen.shape[2:])
+        mixed = jax.nn.dot_product_attention(q, k, v, mask=mask, scale=1.0, implementation=backend)
+        return mixed.reshape(*batch, *mixed.shape[1:]).swapaxes(2, 3)
 
     return _on_each_device(execution, local)(queries.swapaxes(2, 3), *memory, seen).swapaxes(2, 3)
 
