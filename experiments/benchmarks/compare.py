@@ -47,6 +47,7 @@ TRIALS = [
     Trial("A", "trl", 4, 1),
     Trial("A", "trl", 8, 2),
     Trial("A", "tunix", 8, 2),
+    Trial("B", "jaxreflect", 2, 2),
     Trial("B", "jaxreflect", 4, 2),
     Trial("B", "trl", 4, 1),
     Trial("B", "trl", 8, 1),

@@ -79,12 +79,14 @@ def _ratios(
         # With natural stops the median would be a step in which every group is flat.
         typical = median if work.fixed else mean
         best = min(peers.values(), key=typical)
-        yield f"- {best['name']} takes {typical(best) / typical(plain):.2f} times our {typical(plain):.1f} s."
-        if whole is not plain:
-            yield f"- If we skip no flat group, {typical(best) / typical(whole):.2f} times our {typical(whole):.1f} s."
         leanest = min(own["memory"] for own in peers.values())
-        share = (plain["memory"] - state) / (leanest - state)
-        yield f"- Beyond the state we need {share:.0%} of the leanest peer's memory."
+        for trial, own in results.items():
+            if trial.trainer == "jaxreflect" and trial.variant in ("Measured", "Unskipped") and trial.scale == 1:
+                yield (
+                    f"- {trial.name}: {best['name']} takes {typical(best) / typical(own):.2f} times our "
+                    f"{typical(own):.1f} s. Beyond the state we need {(own['memory'] - state) / (leanest - state):.0%} "
+                    "of the leanest peer's memory."
+                )
     sampling, update = floors(work, source, gsm8k, machine, mean(whole, "length"))
     step, own = mean(whole), mean(whole, "sampling")
     yield (

@@ -16,7 +16,7 @@ from jaxreflect.engine.gradient import HeadInput, teachers_of
 from jaxreflect.engine.programs import Programs, SamplingPrograms
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.sizes import Sizes
-from jaxreflect.engine.terms import Teacher, Term
+from jaxreflect.engine.terms import Term
 from jaxreflect.model import lora
 from jaxreflect.model.attention import Tree
 from jaxreflect.model.decoder import Params, output_matrix, param_shapes
@@ -118,11 +118,8 @@ def learner(programs: Programs, work: Work, terms: Sequence[Term]) -> None:
             teachers = [teacher_input(programs, tree)] * len(teachers_of(terms))
             yield programs.accumulate.lower(terms, lora.trainable(params), params, resized, teachers)
 
-    lasting = {
-        None,
-        *(own.teacher for own in terms if not (callable(own.weight) or (own.teacher or Teacher()).context)),
-    }
-    for chosen in dict.fromkeys([work.terms, tuple(terms), tuple(own for own in terms if own.teacher in lasting)]):
+    passing = {own.teacher for own in terms if own.teacher and (own.teacher.context or callable(own.weight))}
+    for chosen in dict.fromkeys([work.terms, tuple(terms), tuple(own for own in terms if own.teacher not in passing)]):
         if chosen:
             batch = work.batches[0]._replace(weights=work.batches[0].weights[:1] * len(chosen))
             _compile(programs.warmed, (chosen, sizes), batch, lowered(chosen, batch))
