@@ -54,8 +54,11 @@ def update(
 
     A step with nothing to learn from changes nothing: Adam's momentum does not move the weights either.
     """
-    work = plan_work(rows, terms, step, programs.config.micro_batch, programs.shards, sizes)
-    warmup.learner(programs, work, terms)
+    layout = terms, step, programs.config.micro_batch, programs.shards, sizes
+    work = plan_work(rows, *layout)
+    # A run may begin with flat groups, and its later steps should not wait for the compiler either.
+    example = work if work.batches else plan_work([row.replace(advantages=1.0) for row in rows], *layout)
+    warmup.learner(programs, example, terms, config)
     params, rate = weights[POLICY], config.rate(step)
     reports: list[Report] = []
     norms = []

@@ -13,6 +13,7 @@ from jaxreflect.engine import cache as kv
 from jaxreflect.engine import waves
 from jaxreflect.engine.batches import Batch, Work
 from jaxreflect.engine.gradient import HeadInput, teachers_of
+from jaxreflect.engine.optimizer import OptimizerConfig
 from jaxreflect.engine.programs import Programs, SamplingPrograms
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.sizes import Sizes
@@ -34,6 +35,13 @@ def abstract(tree: Any, shardings: Any) -> Any:
 
 def abstract_params(programs: Programs) -> Params:
     return abstract(param_shapes(programs.arch), programs.param_shardings)
+
+
+def optimizer_arguments(programs: Programs) -> tuple[Any, ...]:
+    """The trained weights, the optimiser's state, the gradient, its norm and the learning rate."""
+    trained = lora.trainable(abstract_params(programs))
+    state = abstract(programs.init_state.eval_shape(trained), programs.state_shardings)
+    return trained, state, trained, np.float32(1), np.float32(1)
 
 
 def teacher_input(programs: Programs, tree: Tree) -> HeadInput:
@@ -99,7 +107,7 @@ def sampler(
         _compile(programs.warmed, (settings, stop_ids, sizes), wave, lowered())
 
 
-def learner(programs: Programs, work: Work, terms: Sequence[Term]) -> None:
+def learner(programs: Programs, work: Work, terms: Sequence[Term], config: OptimizerConfig) -> None:
     """Compiles for all of `terms` too, and for those that are left on a step without hints or after annealing."""
     if not (work.batches and work.sizes.replies):
         return
@@ -125,3 +133,10 @@ def learner(programs: Programs, work: Work, terms: Sequence[Term]) -> None:
             _compile(programs.warmed, (chosen, sizes), batch, lowered(chosen, batch))
     for first, *_ in work.teacher_trees.values():
         _compile(programs.warmed, sizes, first, (programs.hidden_states.lower(params, tree) for tree in trees(first)))
+
+    def update() -> Iterator[Any]:
+        arguments = optimizer_arguments(programs)
+        yield from (own.lower(arguments[0]) for own in (programs.zeros_like, programs.norm))
+        yield programs.apply_gradient.lower(config, *arguments)
+
+    _compile(programs.warmed, config, (), update())

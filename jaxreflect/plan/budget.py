@@ -16,6 +16,7 @@ from jaxreflect.engine.mesh import inefficiencies, make_mesh
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.terms import POLICY
+from jaxreflect.engine.warmup import abstract_params, optimizer_arguments
 from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Load
 from jaxreflect.model import lora
@@ -79,10 +80,10 @@ def make_plan(config: Resolved, tpu: Slice) -> Plan:
     programs = place(models.adapted(arch, settings.lora))
     others = {name: place(models.open_source(name).arch) for name in names}
 
-    params = phases.abstract_params(programs)
-    state = {POLICY: params, "optimizer": phases.abstract_optimizer(programs)}
+    params = abstract_params(programs)
+    state = {POLICY: params, "optimizer": optimizer_arguments(programs)[1]}
     state |= dict.fromkeys(method.snapshots(), lora.trainable(params))
-    state |= {name: phases.abstract_params(own) for name, own in others.items()}
+    state |= {name: abstract_params(own) for name, own in others.items()}
     resident = {name: bytes_per_device(tree) for name, tree in state.items()}
 
     notes = inefficiencies(programs.mesh, arch, settings.rollout.prompts * settings.rollout.group_size)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from jaxreflect.engine import warmup, waves
 from jaxreflect.engine.batches import plan_work
@@ -37,11 +36,6 @@ class Phase(NamedTuple):
 def bytes_per_device(tree: Any) -> int:
     leaves = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.ShapeDtypeStruct)]
     return sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in leaves)
-
-
-def abstract_optimizer(programs: Programs) -> Any:
-    state = jax.eval_shape(programs.init_state, lora.trainable(abstract_params(programs)))
-    return abstract(state, programs.state_shardings)
 
 
 def _contexts(count: int, length: int) -> list[Tokens]:
@@ -123,8 +117,8 @@ def learning(programs: Programs, load: Load, terms: Sequence[Term], step: int, u
 
 
 def optimizer(programs: Programs, config: OptimizerConfig) -> Phase:
-    trained = lora.trainable(abstract_params(programs))
-    arguments = trained, abstract_optimizer(programs), trained, np.float32(1), np.float32(1)
+    arguments = warmup.optimizer_arguments(programs)
+    trained = arguments[0]
     count = sum(leaf.size for leaf in jax.tree.leaves(trained))
     cost = Cost(bytes=config.updates_per_step * 7 * 4 * count)  # Four arrays are read, and three written.
     return Phase("optimizer", "optimizer", "", programs.apply_gradient, (config,), arguments, trained, cost)

@@ -39,6 +39,15 @@ def test_nothing_is_compiled_after_the_first_step_over_fifty_of_varied_lengths(t
     assert b"decode" in profile.read_bytes()
 
 
+def test_a_first_step_with_only_flat_groups_compiles_the_gradient_all_the_same(tmp_path):
+    code = "def late(completions, trainer_state, **_):\n"
+    code += "    return [i * trainer_state.global_step for i in range(len(completions))]\n"
+    (tmp_path / "reward.py").write_text(code)
+    config = smoke(steps=2, verifier=f"{tmp_path}/reward.py:late", eval__problems=0, engine__head_chunk=511)
+    first, second = jaxreflect.train(config, tmp_path / "run").metrics
+    assert (first["rows/trained"], second["rows/trained"], second["time/compile"]) == (0, 32, 0)
+
+
 def test_a_prompt_over_the_planned_length_is_refused_before_training(tmp_path):
     with pytest.raises(UserError, match=r"rollout\.max_prompt_tokens is 3"):
         jaxreflect.train(smoke(rollout__max_prompt_tokens=3), tmp_path)
