@@ -6,6 +6,8 @@ import tempfile
 # Set before JAX is imported. With tiny models compile time matters and run time does not.
 if not os.environ.get("REAL_MODELS"):
     os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8 --xla_backend_optimization_level=0"
+    # A device that waits in a collective holds a thread. With only one for each, they can starve and abort.
+    os.environ["PJRT_NPROC"] = "32"
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
