@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import work
 
-from jaxreflect.methods import GRPO, Actor, Collected, PolicyGradient, Problem, Rollout, Row, Span, Term
-from jaxreflect.methods.annotators import ERROR_LABELS, Graded
+from jaxreflect.methods import GRPO, Actor, Collected, Graded, PolicyGradient, Problem, Rollout, Row, Span, Term
+from jaxreflect.methods.annotators import ERROR_LABELS
 from jaxreflect.methods.trace import TRACE
 
 

@@ -33,6 +33,7 @@ class Work(NamedTuple):
     teacher_trees: dict[Teacher, list[Tree]]  # One tree for each batch.
     rows_run: int
     sizes: Sizes = NO_RUN
+    packs: Sequence[packing.Packs] = ()  # For each batch, the indices of its rows.
 
 
 def plan_work(
@@ -55,7 +56,7 @@ def plan_work(
     candidates = [key for key, row in zip(keys, rows, strict=True) if row.role in roles]
     size = packing.pack_size(len(candidates), micro_batch, shards)
     prompts = packing.prompts_per_pack(candidates, size)
-    dealt = packing.deal(packing.fill(live, keys, list(map(len, tokens)), size, prompts), shards)
+    dealt = packing.deal(packing.fill(live, keys, contexts, tokens, (prompts, size)), shards)
 
     def trees(name: str | None) -> list[Tree]:
         having = [i for i in trainable if name is None or name in rows[i].contexts]
@@ -84,4 +85,5 @@ def plan_work(
         )
         batches.append(batch)
     teachers = dict.fromkeys(term.teacher for term in weights if term.teacher)
-    return Work(tuple(weights), batches, {teacher: trees(teacher.context) for teacher in teachers}, len(live), sizes)
+    teacher_trees = {teacher: trees(teacher.context) for teacher in teachers}
+    return Work(tuple(weights), batches, teacher_trees, len(live), sizes, dealt)

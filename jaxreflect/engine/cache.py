@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxreflect.model.attention import take
 from jaxreflect.model.decoder import Decoder
 from jaxreflect.model.execution import BATCH
 from jaxreflect.model.kernels import HIDDEN, Memory, Window, visible
 
 AXES = (None, BATCH, None, "tensor")  # How a cache `[L, B, N, K, T, E]` is split over the mesh.
-
-_take = jax.vmap(lambda array, index: array[index])  # Within each shard.
 
 
 class Prompts(NamedTuple):
@@ -71,14 +70,14 @@ def compact(cache: Memory, kept: jax.Array) -> Memory:
     """Moves the slots `kept [B, W]` to the front, a layer at a time so that the cache is never held twice."""
 
     def move(layer: jax.Array, whole: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_update_slice(whole, _take(whole[layer], kept)[None], (layer, 0, 0, 0, 0, 0))
+        return jax.lax.dynamic_update_slice(whole, take(whole[layer], kept)[None], (layer, 0, 0, 0, 0, 0))
 
     return jax.tree.map(lambda whole: jax.lax.fori_loop(0, len(whole), move, whole), cache)
 
 
 def prompt_ends(prompts: Prompts, seats: Seats) -> jax.Array:
     """`[B, W]`: the position of the first token that each slot feeds."""
-    return _take(prompts.ends, seats.sequence // seats.slot.shape[-1])
+    return take(prompts.ends, seats.sequence // seats.slot.shape[-1])
 
 
 def _partial(queries: jax.Array, memory: Memory, seen: jax.Array) -> _Partial:
@@ -121,8 +120,8 @@ def attend(
         memory = Memory(memory.keys[layer], memory.values[layer])
         if positions.shape[1] == 1:
             return _partial(q[:, None], memory, visible(now[:, None, :, None], positions[:, :, None], window))
-        seen = visible(_take(now, seats.slot)[..., None], positions[:, :, None], window)
-        return jax.tree.map(lambda part: _take(part, seats.sequence), _partial(_take(q, seats.slot), memory, seen))
+        seen = visible(take(now, seats.slot)[..., None], positions[:, :, None], window)
+        return jax.tree.map(lambda part: take(part, seats.sequence), _partial(take(q, seats.slot), memory, seen))
 
     def add_block(index: Any, earlier: _Partial) -> _Partial:
         start, size = (layer, 0, 0, 0, index * block, 0), (1, shards, slots, kv_heads, block, head_size)

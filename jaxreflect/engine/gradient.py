@@ -24,6 +24,7 @@ class Report(NamedTuple):
     losses: dict[str, jax.Array]  # Sums, by metric name.
     means: dict[str, tuple[jax.Array, jax.Array]]  # Sum and count, by metric name.
     logprobs: jax.Array  # [B, N, T]
+    gaps: dict[str, jax.Array]  # [B * N, T] by term: its teacher's log-probability less the student's, or NaN.
 
 
 def teachers_of(terms: tuple[Term, ...]) -> list[Teacher]:
@@ -71,17 +72,19 @@ def batch_loss(
     sampled = rows.mask & ~jnp.isnan(rows.sampler_logprobs)
     sampler = jnp.where(sampled, rows.sampler_logprobs, old)
 
+    gaps: dict[str, jax.Array] = {}
     losses, means = {}, {"sampler_gap": (jnp.abs(sampler - old).sum(), sampled.sum())}
     for term, slot, own, weights in zip(terms, slots, reduced, rows.weights, strict=True):
         active = weights != 0
         # Elsewhere the teacher may not have been asked, and the result must not depend on whether it was.
         teacher = jnp.where(active, logprobs[slot], old) if slot else old
+        gaps |= {term.name: jnp.where(active, teacher - old, jnp.nan)} if slot else {}
         own = {name: jnp.where(active, value, 0) for name, value in own.items()} if slot else own
         values = TokenValues(logprobs[0], old, sampler, teacher, rows.advantages, rows.mask, own)
         losses[f"loss/{term.name}"] = (weights * jnp.where(active, term.loss(values), 0)).sum()
         for name, value in {**own, **term.statistics(values)}.items():
             means[f"{term.name}/{name}"] = (jnp.where(active, value, 0).sum(), active.sum())
-    return jnp.asarray(sum(losses.values())), Report(losses, means, outputs[0][0])
+    return jnp.asarray(sum(losses.values())), Report(losses, means, outputs[0][0], gaps)
 
 
 def accumulate(

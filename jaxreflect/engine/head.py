@@ -6,23 +6,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxreflect.engine import squeeze
 from jaxreflect.model import attention
-from jaxreflect.model.attention import Tree
+from jaxreflect.model.attention import Tree, take
 from jaxreflect.model.decoder import Decoder, Params, Pass, by_vocabulary, logits, output_matrix, window_of
 
 
 def forward(decoder: Decoder, params: Params, tree: Tree, sink: Params | None = None) -> Pass:
     """Runs the tree. Its `hidden` states `[B, N, T, D]` are those of the last level."""
     placements = attention.place(tree)
+    squeezed, padded = squeeze.moves(tree)
 
     def attend(q: jax.Array, k: jax.Array, v: jax.Array, cache: None, layer: Any) -> tuple[jax.Array, None]:
-        window = window_of(decoder.arch, layer)
-        return attention.tree_attention(decoder.execution, tree, placements, q, k, v, window)[0], None
+        inputs = padded(q), padded(k), padded(v), window_of(decoder.arch, layer)
+        return squeezed(attention.tree_attention(decoder.execution, tree, placements, *inputs)[0]), None
 
-    tokens = attention.flatten([level.tokens for level in tree])
-    positions = attention.flatten([placement.positions for placement in placements])
+    tokens = squeezed(attention.flatten([level.tokens for level in tree]))
+    positions = squeezed(attention.flatten([placement.positions for placement in placements]))
     result = decoder(params, tokens, positions, attend, sink=sink)
-    return result._replace(hidden=attention.unflatten(result.hidden, tree)[-1])
+    return result._replace(hidden=attention.unflatten(padded(result.hidden), tree)[-1])
 
 
 def hidden_states(decoder: Decoder, params: Params, tree: Tree) -> jax.Array:
@@ -51,12 +53,11 @@ def map_chunks(
     shards, total = len(mask), mask[0].size
     count = -(-total // chunk)
     functions, masks = ([function, dearer[0]], [mask, dearer[1]]) if dearer else ([function], [mask])
-    need = sum(own.reshape(shards, total).astype(jnp.int32) for own in masks)
+    need = jnp.stack(masks).sum(0, jnp.int32).reshape(shards, total)
     flat = jax.tree.map(lambda array: array.reshape(shards, total, *array.shape[3:]), inputs)
     if count == 1:
         outputs = functions[-1](flat)
     else:
-        take = jax.vmap(lambda array, index: array[index])
         size = -(-total // count)
         # The neediest positions go first, so that later chunks are cheaper, and the last often empty.
         ranks = jnp.cumsum(jnp.concatenate([need == level for level in range(len(masks), -1, -1)], 1), 1) - 1

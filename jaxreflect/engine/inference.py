@@ -54,7 +54,7 @@ def score(
         return []
     size = packing.pack_size(len(contexts), programs.config.micro_batch, programs.shards)
     prompts = packing.prompts_per_pack(contexts, size)
-    filled = packing.fill(range(len(contexts)), contexts, list(map(len, continuations)), size, prompts)
+    filled = packing.fill(range(len(contexts)), contexts, contexts, continuations, (prompts, size))
     dealt, layout = packing.deal(filled, programs.shards), packing.PromptLayout.of(contexts, sizes)
     trees = packing.completion_trees(contexts, continuations, contexts, dealt, layout, (prompts, size))
     results: dict[int, np.ndarray] = {}

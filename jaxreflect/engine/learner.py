@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,6 +18,13 @@ from jaxreflect.engine.sizes import NO_RUN, Sizes
 from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import Params, output_matrix
+
+
+class Update(NamedTuple):
+    params: Params
+    state: Any  # The optimiser's.
+    metrics: dict[str, float]
+    gaps: dict[int, dict[str, np.ndarray]]  # `Report.gaps` as `[T]`, by the index of a row that a teacher saw.
 
 
 def total_gradient(
@@ -49,8 +56,8 @@ def update(
     terms: Sequence[Term],
     step: int,
     sizes: Sizes = NO_RUN,
-) -> tuple[Params, Any, dict[str, float]]:
-    """The new policy weights, optimiser state and metrics. The old weights and state are used up.
+) -> Update:
+    """Learns from `rows`. The old weights and state are used up.
 
     A step with nothing to learn from changes nothing: Adam's momentum does not move the weights either.
     """
@@ -93,4 +100,16 @@ def update(
         "tokens/trained": sum(int(batch.mask.sum()) for batch in work.batches),
         "updates/non_finite": sum(not math.isfinite(norm) for norm in norms),
     }
-    return params, state, metrics
+    return Update(params, state, metrics, _gaps(rows, work, reports))
+
+
+def _gaps(rows: Sequence[Row], work: Work, reports: Sequence[Report]) -> dict[int, dict[str, np.ndarray]]:
+    """Those of the first update."""
+    found: dict[int, dict[str, np.ndarray]] = {}
+    for packs, report in zip(work.packs, reports, strict=False):
+        for name, gaps in jax.device_get(report.gaps).items():
+            for pack, shard in zip(packs, np.split(gaps, len(packs)), strict=True):
+                for index, own in zip(pack, shard, strict=False):
+                    if not np.isnan(own).all():
+                        found.setdefault(index, {})[name] = own[: len(rows[index].tokens)]
+    return found

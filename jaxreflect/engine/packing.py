@@ -6,11 +6,13 @@ own. The last token of a context is fed with the completion: all logits then com
 """
 
 import dataclasses
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from jaxreflect.engine import squeeze
 from jaxreflect.engine.sizes import Sizes, common_prefix, power_of_two
 from jaxreflect.model.attention import Level, Tree
 from jaxreflect.model.tokenizer import Tokens
@@ -41,14 +43,22 @@ def prompts_per_pack(keys: Sequence[Hashable], size: int) -> int:
     return power_of_two(min(-(-size * distinct // len(keys)), distinct))
 
 
-def fill(indices: Iterable[int], keys: Sequence[Hashable], lengths: Sequence[int], size: int, prompts: int) -> Packs:
-    """Packs of up to `size` rows with up to `prompts` different keys. Rows of like length come together."""
+def fill(
+    indices: Iterable[int],
+    keys: Sequence[Hashable],
+    contexts: Sequence[Tokens],
+    tokens: Sequence[Tokens],
+    shape: tuple[int, int],
+) -> Packs:
+    """Packs with up to `shape` different keys and rows. Rows of like length come together."""
+    prompts, size = shape
     groups: dict[Hashable, list[int]] = {}
-    for index in sorted(indices, key=lambda index: -lengths[index]):
+    for index in sorted(indices, key=lambda index: -len(tokens[index])):
         groups.setdefault(keys[index], []).append(index)
     pieces = [piece for group in groups.values() for piece in chunks(group, size)]
+    pieces.sort(key=lambda piece: -prompts * len(contexts[piece[0]]) - size * len(tokens[piece[0]]))
     packs: list[list[int]] = [[]]
-    for index in (index for piece in sorted(pieces, key=lambda piece: -lengths[piece[0]]) for index in piece):
+    for index in itertools.chain(*pieces):
         if len(packs[-1]) == size or len({keys[i] for i in (*packs[-1], index)}) > prompts:
             packs.append([])
         packs[-1].append(index)
@@ -136,6 +146,7 @@ def completion_trees(
             levels, parent = (*levels, _level(tails, (size, tail), parent)), [range(len(pack)) for pack in packs]
         inputs = [[(contexts[i][-1], *tokens[i][:-1]) for i in pack] for pack in packs]
         length = layout.sizes.reply(max(len(sequence) for pack in inputs for sequence in pack))
-        return *levels, _level(inputs, (size, length), parent)
+        levels = *levels, _level(inputs, (size, length), parent)
+        return squeeze.fit(levels) if layout.sizes.squeeze else levels
 
     return [tree(packs) for packs in batches]

@@ -40,6 +40,9 @@ class EngineConfig:
     wave_memory: float = option(0.4, "The share of an accelerator's memory that a wave may take.", low=0.01, high=1)
     head_chunk: int = option(512, "Tokens whose logits one data shard holds at a time.", low=1)
     remat: bool = option(False, "Recompute each layer in the backward pass, to save memory.")
+    squeeze: bool | None = option(
+        None, "Leave padding out of the learner's products, with up to three times the programs; None is true on a CPU."
+    )
 
 
 def _kernel(chosen: Kernel | Literal["auto"], platform: str, dtype: str, arch: Architecture) -> Kernel:
@@ -162,7 +165,7 @@ class Programs(_OnMesh):
             chunk,
             static_argnums=0,
             donate_argnums=1,
-            out_shardings=(params, gradient.Report(everywhere, everywhere, batch)),  # type: ignore[arg-type]
+            out_shardings=(params, gradient.Report(everywhere, everywhere, batch, everywhere)),  # type: ignore[arg-type]
         )
         self.apply_gradient = jit(
             optimizer.apply_gradient, static_argnums=0, donate_argnums=(1, 2), out_shardings=(params, state)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxreflect.engine import cache as kv
-from jaxreflect.engine import waves
+from jaxreflect.engine import squeeze, waves
 from jaxreflect.engine.batches import Batch, Work
 from jaxreflect.engine.gradient import HeadInput, teachers_of
 from jaxreflect.engine.optimizer import OptimizerConfig
@@ -116,6 +116,7 @@ def learner(programs: Programs, work: Work, terms: Sequence[Term], config: Optim
     def trees(tree: Tree) -> Iterator[Tree]:
         own = _variants(tree, _prompt_level(tree[:-1], sizes), sizes.prompts)
         every = itertools.chain.from_iterable(_variants(variant, -1, sizes.replies) for variant in own)
+        every = itertools.chain.from_iterable(map(squeeze.shapes, every)) if sizes.squeeze else every
         return (abstract(variant, programs.batch_sharding) for variant in every)
 
     def lowered(terms: tuple[Term, ...], batch: Batch) -> Iterator[Any]:

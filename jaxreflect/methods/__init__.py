@@ -2,7 +2,7 @@
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Teacher, Term, TokenValues
-from jaxreflect.methods.actor import Actor, Group, Rollout, Sample
+from jaxreflect.methods.actor import Actor, Graded, Group, Rollout, Sample
 from jaxreflect.methods.base import Collected, Load, Method, Snapshot
 from jaxreflect.methods.grpo import GRPO
 from jaxreflect.methods.spans import Span
@@ -15,6 +15,7 @@ __all__ = [
     "Actor",
     "Collected",
     "Distillation",
+    "Graded",
     "Group",
     "Likelihood",
     "Load",

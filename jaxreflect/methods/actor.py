@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -47,14 +47,23 @@ class Sample(Completion):
     context: Tokens
     text: str
     temperature: float
+    number: int = 0  # Among the step's samples.
+    follows: int | None = None  # The number of the sample that this one reflects on or tries again.
 
     def row(self, **fields: Any) -> Row:
         """A row of these tokens, by default in the context that they were sampled in."""
         context = fields.pop("context", self.context)
         # The sampler's probabilities say nothing about another context.
         logprobs = self.logprobs if context == self.context else None
-        notes = {"stopped": self.stopped, "entropy": float(self.entropies.mean()), **fields.pop("notes", {})}
+        links = {"sample": self.number, "follows": self.follows}
+        notes = {**links, "stopped": self.stopped, "entropy": float(self.entropies.mean()), **fields.pop("notes", {})}
         return Row(context, self.tokens, sampler_logprobs=logprobs, temperature=self.temperature, notes=notes, **fields)
+
+
+class Graded(NamedTuple):
+    problem: Problem
+    sample: Sample
+    verdict: Verdict
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +73,10 @@ class Group:
     problem: Problem
     samples: Sequence[Sample]
     verdicts: Sequence[Verdict]
+
+    @property
+    def members(self) -> list[Graded]:
+        return [Graded(self.problem, *pair) for pair in zip(self.samples, self.verdicts, strict=True)]
 
     @property
     def rewards(self) -> np.ndarray:
@@ -183,9 +196,18 @@ class Actor:
             )
 
     def sample(
-        self, contexts: Sequence[Tokens], n: int = 1, *, weights: str = POLICY, **settings: Any
+        self,
+        contexts: Sequence[Tokens],
+        n: int = 1,
+        *,
+        weights: str = POLICY,
+        after: Sequence[Sample] | None = None,
+        **settings: Any,
     ) -> list[list[Sample]]:
-        """`n` samples of each context. `settings`, such as `max_new_tokens`, replace those of the rollout."""
+        """`n` samples of each context. `settings`, such as `max_new_tokens`, replace those of the rollout.
+
+        `after` gives the sample that each context was built from, so that a report can set them side by side.
+        """
         chosen = {field.name: getattr(self.rollout, field.name) for field in dataclasses.fields(Sampling)}
         chosen |= settings
         if "min_new_tokens" not in settings:
@@ -199,13 +221,18 @@ class Actor:
         with self.timed("sample"):
             completions = self.model.sample(weights, contexts, n, sampling, seed)
 
-        def as_sample(context: Tokens, own: Completion) -> Sample:
+        numbers = itertools.count(len(self.drawn))
+
+        def as_sample(context: Tokens, follows: int | None, own: Completion) -> Sample:
             # Other special tokens stay visible, so that none can hide inside a "right" answer.
             text = self.tokenizer.decode(own.tokens[: len(own.tokens) - own.stopped], special=True)
-            return Sample(**vars(own), context=context, text=text, temperature=sampling.scoring_temperature)
+            known = context, text, sampling.scoring_temperature, next(numbers), follows
+            return Sample(own.tokens, own.logprobs, own.entropies, own.stopped, *known)
 
+        earlier = [None] * len(contexts) if after is None else [sample.number for sample in after]
         groups = [
-            [as_sample(context, own) for own in group] for context, group in zip(contexts, completions, strict=True)
+            [as_sample(context, follows, own) for own in group]
+            for context, follows, group in zip(contexts, earlier, completions, strict=True)
         ]
         self.drawn.extend(itertools.chain(*groups))
         return groups
@@ -234,6 +261,14 @@ class Actor:
         groups = [Group(p, group, [next(verdicts) if is_graded(s) else cut_off for s in group]) for p, group in pairs]
         self.verdicts.extend(verdict for group in groups for verdict in group.verdicts)
         return groups
+
+    def reply(
+        self, samples: Sequence[Sample], requests: Sequence[str], n: int = 1, **settings: Any
+    ) -> list[list[Sample]]:
+        """`n` samples of the turn that follows each sample and a user's message. Its token ids are kept."""
+        pairs = zip(samples, requests, strict=True)
+        contexts = [self.tokenizer.next_turn(sample.context, sample.tokens, request) for sample, request in pairs]
+        return self.sample(contexts, n, after=samples, **settings)
 
     def attempt(self, problems: Sequence[Problem], n: int | None = None) -> list[Group]:
         """Samples and grades `n` answers to each problem, by default `rollout.group_size`."""

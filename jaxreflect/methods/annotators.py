@@ -4,16 +4,17 @@ import dataclasses
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.methods.actor import Actor, Rollout, Sample
+from jaxreflect.methods.actor import Actor, Graded, Rollout, Sample
 from jaxreflect.methods.base import Load
 from jaxreflect.methods.hints import check_fields, fill, reference_of, size
-from jaxreflect.methods.spans import Span, segments
+from jaxreflect.methods.spans import Span, marked_tokens, segments
 from jaxreflect.options import option
-from jaxreflect.tasks.problem import Problem, Verdict
+from jaxreflect.tasks.graders.reply import after_thinking
+from jaxreflect.tasks.problem import Mark
 
 # A closed list, so that a label cannot carry the answer or the text of a span to the teacher.
 KEY_LABELS = ("key step", "setup", "case split", "calculation", "verification", "conclusion")
@@ -32,18 +33,6 @@ List the few segments that most made it {verdict}, the most important first. Wri
 "number: label", with a label from: {labels}."""
 _LINE = re.compile(r"^\W*(?:segment\W*)?([0-9]{1,6})\b(.*)$", re.IGNORECASE | re.MULTILINE)
 
-
-class Graded(NamedTuple):
-    problem: Problem
-    sample: Sample
-    verdict: Verdict
-
-    @property
-    def labels(self) -> Sequence[str]:
-        """The labels that this response can get, the most general first."""
-        return KEY_LABELS if self.verdict.correct else ERROR_LABELS
-
-
 # Each response's spans, the most important first. None or no spans mean that the annotation failed.
 Annotations = list[Sequence[Span] | None]
 
@@ -52,22 +41,34 @@ Annotations = list[Sequence[Span] | None]
 class Annotating:
     """The options of a method that needs spans."""
 
-    annotator: str = option("self", "Who marks spans: self, model, reference, all, random or file.py:function.")
+    annotator: str = option(
+        "self", "Who marks spans: self, model, verifier, reference, all, random or file.py:function."
+    )
     annotator_model: str | None = option(None, "For annotator=model: a hub id or a model folder.")
     annotator_prompt: str = option(_PROMPT, "What an annotating model is asked.")
     annotator_tokens: int = option(64, "The longest reply of an annotating model.", low=1)
-    coverage: float = option(0.25, "The largest share of a response in spans; not for annotator=all.", low=0, high=1)
+    coverage: float = option(0.25, "The largest share of a response in spans, unless all are chosen.", low=0, high=1)
+    positions: Literal["spans", "all", "random"] = option(
+        "spans", "A control: keep the annotator's labels, and mark all tokens or a random window in place of its spans."
+    )
+    key_labels: tuple[str, ...] = option(KEY_LABELS, "The labels of right responses, the most general first.")
+    error_labels: tuple[str, ...] = option(ERROR_LABELS, "The labels of wrong responses, the most general first.")
 
     def __post_init__(self) -> None:
         self._annotator()
         if (self.annotator == "model") != (self.annotator_model is not None):
             raise UserError("method.annotator=model and method.annotator_model go together. Set both or neither.")
+        if not (self.key_labels and self.error_labels):
+            raise UserError("method.key_labels and method.error_labels need at least one label each.")
         optional = ["problem", "reference", "verdict", "labels"]
         check_fields("method.annotator_prompt", self.annotator_prompt, needed=["segments"], optional=optional)
 
     @property
     def cap(self) -> float:
-        return 1.0 if self.annotator == "all" else self.coverage
+        return 1.0 if "all" in (self.annotator, self.positions) else self.coverage
+
+    def labels(self, response: Graded) -> Sequence[str]:
+        return self.key_labels if response.verdict.correct else self.error_labels
 
     def other_models(self) -> Sequence[str]:
         return [self.annotator_model] if self.annotator_model else []
@@ -85,7 +86,12 @@ class Annotating:
             found = self._annotator()(actor, responses) if responses else []
             if len(found) != len(responses):
                 raise UserError(f"{self.annotator} gave {len(found)} annotations for {len(responses)} responses.")
-            return [[Span(*span) for span in spans or ()] for spans in found]
+            found = [[Span(*span) for span in spans or ()] for spans in found]
+        if self.positions == "spans":
+            return found
+        controls = (self._all_tokens if self.positions == "all" else self._random_window)(actor, responses)
+        pairs = zip(found, controls, strict=True)
+        return [[place._replace(label=own.label) for own in spans or () for place in to or ()] for spans, to in pairs]
 
     def _annotator(self) -> Callable[[Actor, Sequence[Graded]], Annotations]:
         if plugins.is_plugin(self.annotator):
@@ -93,8 +99,9 @@ class Annotating:
         choices = {
             "self": self._ask_model,
             "model": self._ask_model,
-            "reference": _compare_with_reference,
-            "all": _all_tokens,
+            "verifier": self._from_marks,
+            "reference": self._compare_with_reference,
+            "all": self._all_tokens,
             "random": self._random_window,
         }
         if self.annotator not in choices:
@@ -113,7 +120,7 @@ class Annotating:
                 reference=response.problem.reference or "(none)",
                 verdict="right" if response.verdict.correct else "wrong",
                 segments="\n".join(f"{number}. {text}" for number, text in enumerate(texts, 1)),
-                labels=", ".join(response.labels),
+                labels=", ".join(self.labels(response)),
             )
             context = reader.prompt([{"role": "user", "content": request}])
             if reader.room(context) >= self.annotator_tokens:  # Otherwise it counts as a failed annotation.
@@ -121,9 +128,23 @@ class Annotating:
         settings = {"temperature": 0.0, "max_new_tokens": self.annotator_tokens, "min_new_tokens": 0}
         replies = dict(zip(contexts, reader.sample(list(contexts.values()), 1, **settings), strict=True))  # type: ignore[arg-type]
         return [
-            _parse(replies[index][0].text, parts[index], response.labels) if index in replies else None
+            _parse(replies[index][0].text, parts[index], self.labels(response)) if index in replies else None
             for index, response in enumerate(responses)
         ]
+
+    def _from_marks(self, actor: Actor, responses: Sequence[Graded]) -> Annotations:
+        def span(response: Graded, mark: Mark) -> Span:
+            labels = self.labels(response)
+            label = mark.label if mark.label in labels else labels[0]
+            return marked_tokens(actor.tokenizer, response.sample.tokens, mark)._replace(label=label)
+
+        return [[span(response, mark) for mark in response.verdict.marks] for response in responses]
+
+    def _compare_with_reference(self, actor: Actor, responses: Sequence[Graded]) -> Annotations:
+        return [[span._replace(label=self.labels(own)[0]) for span in _departure(actor, own)] for own in responses]
+
+    def _all_tokens(self, actor: Actor, responses: Sequence[Graded]) -> Annotations:
+        return [[Span(0, len(response.sample.tokens), self.labels(response)[0])] for response in responses]
 
     def _random_window(self, actor: Actor, responses: Sequence[Graded]) -> Annotations:
         rng, found = actor.rng(), Annotations()
@@ -131,7 +152,7 @@ class Annotating:
             length = len(response.sample.tokens)
             marked = math.ceil(self.coverage * length)
             start = int(rng.integers(length - marked + 1))
-            found.append([Span(start, start + marked, response.labels[0])])
+            found.append([Span(start, start + marked, self.labels(response)[0])])
         return found
 
 
@@ -141,37 +162,27 @@ def _text(actor: Actor, sample: Sample, span: Span) -> str:
 
 def _parse(reply: str, parts: Sequence[Span], labels: Sequence[str]) -> list[Span]:
     spans = []
-    for number, rest in _LINE.findall(reply.rpartition("</think>")[2]):
+    for number, rest in _LINE.findall(after_thinking(reply)):
         if 1 <= int(number) <= len(parts):
             label = next((label for label in reversed(labels) if label in rest.lower()), labels[0])
             spans.append(parts[int(number) - 1]._replace(label=label))
     return spans
 
 
-def _all_tokens(actor: Actor, responses: Sequence[Graded]) -> Annotations:
-    return [[Span(0, len(response.sample.tokens), response.labels[0])] for response in responses]
-
-
-def _compare_with_reference(actor: Actor, responses: Sequence[Graded]) -> Annotations:
+def _departure(actor: Actor, response: Graded) -> list[Span]:
     """Key spans are segments that the reference has too. The error span starts at the first token that
     leaves the reference, in the first segment that it lacks.
     """
-    found = Annotations()
-    for response in responses:
-        problem, sample, verdict = response
-        reference = " ".join(reference_of(problem, "annotator=reference").split())
-        parts = [part._replace(label=response.labels[0]) for part in segments(actor.tokenizer, sample.tokens)]
-        shared = [part for part in parts if _text(actor, sample, part) in reference]
-        if verdict.correct:
-            found.append(shared or parts[-1:])
-            continue
-        wrong = next((part for part in parts if part not in shared), parts[-1])
-        # The reference's text from where the response's earlier segments leave off.
-        before = _text(actor, sample, Span(0, wrong.start))
-        expected = reference[len(before) :].lstrip() if reference.startswith(before) else ""
-        ends = range(wrong.start + 1, wrong.end)
-        departure = next(
-            (e for e in ends if not expected.startswith(_text(actor, sample, wrong._replace(end=e)))), None
-        )
-        found.append([wrong._replace(start=(departure or wrong.end) - 1)])
-    return found
+    problem, sample, verdict = response
+    reference = " ".join(reference_of(problem, "annotator=reference").split())
+    parts = segments(actor.tokenizer, sample.tokens)
+    shared = [part for part in parts if _text(actor, sample, part) in reference]
+    if verdict.correct:
+        return shared or parts[-1:]
+    wrong = next((part for part in parts if part not in shared), parts[-1])
+    # The reference's text from where the response's earlier segments leave off.
+    before = _text(actor, sample, Span(0, wrong.start))
+    expected = reference[len(before) :].lstrip() if reference.startswith(before) else ""
+    ends = range(wrong.start + 1, wrong.end)
+    departure = next((e for e in ends if not expected.startswith(_text(actor, sample, wrong._replace(end=e)))), None)
+    return [wrong._replace(start=(departure or wrong.end) - 1)]

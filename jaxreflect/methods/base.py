@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor, Graded, Rollout
 from jaxreflect.tasks.problem import Problem
 
 
@@ -68,6 +68,10 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         """The summands of the loss."""
+
+    def second_attempts(self, actor: Actor, attempts: Sequence[Graded]) -> Sequence[Graded] | None:
+        """For evaluating a method that answers twice: what each first attempt ends as. None for other methods."""
+        return None
 
     def snapshots(self) -> Mapping[str, Snapshot]:
         """Copies of the weights, by the names that teachers and `actor.sample` use."""

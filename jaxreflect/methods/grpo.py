@@ -59,7 +59,12 @@ class GRPO(Method):
                     reward=verdict.score,
                     group=i,
                     role=role,
-                    notes={"problem": group.problem.id, "feedback": verdict.feedback, "error": verdict.error},
+                    notes={
+                        "problem": group.problem.id,
+                        "correct": None if verdict.score is None else verdict.correct,
+                        "feedback": verdict.feedback,
+                        "error": verdict.error,
+                    },
                 )
                 for j, (sample, verdict) in enumerate(zip(group.samples, group.verdicts, strict=True))
             ]

@@ -1,5 +1,6 @@
 """Spans of a response: how it is cut into segments, and how spans become a token mask."""
 
+import bisect
 import math
 import re
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreflect.model.tokenizer import Tokenizer, Tokens
+from jaxreflect.tasks.problem import Mark
 
 _SENTENCE_END = re.compile(r"[.!?]$")
 
@@ -33,6 +35,17 @@ def segments(tokenizer: Tokenizer, tokens: Tokens) -> list[Span]:
             found.append(Span(start, index + 1))
             start, has_text = index + 1, False
     return [*found, Span(start, len(tokens))]
+
+
+def marked_tokens(tokenizer: Tokenizer, tokens: Tokens, mark: Mark) -> Span:
+    """The tokens that hold any of the marked characters of a sample's text."""
+
+    def end_of(index: int) -> int:
+        return len(tokenizer.decode(tokens[: index + 1], special=True))
+
+    indices = range(len(tokens))
+    first, last = (bisect.bisect_right(indices, place, key=end_of) for place in (mark.start, mark.end - 1))
+    return Span(first, min(last + 1, len(tokens)), mark.label)
 
 
 def span_mask(spans: Sequence[Span], length: int, coverage: float) -> np.ndarray:

@@ -18,8 +18,8 @@ from jaxreflect.engine.terms import Teacher, Term
 from jaxreflect.losses import hold_then_decay
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.methods import hints
-from jaxreflect.methods.actor import Actor, Rollout
-from jaxreflect.methods.annotators import ERROR_LABELS, KEY_LABELS, Annotating, Graded
+from jaxreflect.methods.actor import Actor, Graded, Rollout
+from jaxreflect.methods.annotators import Annotating
 from jaxreflect.methods.base import Collected, Load, Snapshot
 from jaxreflect.methods.grpo import GRPO
 from jaxreflect.methods.spans import Span, span_mask
@@ -61,6 +61,10 @@ class TRACE(Annotating, GRPO):
         routes = {"key_spans": self.key_spans, "error_spans": self.error_spans}
         return {name: route for name, route in routes.items() if route != "off" and self.distill_weight}
 
+    @property
+    def _longest_labels(self) -> Sequence[str]:
+        return max(self.key_labels, self.error_labels, key=lambda labels: len(str(labels)))
+
     def annealing(self, step: int) -> float:
         """lam_k / w0."""
         return float(hold_then_decay(step, self.hold_steps, self.decay_steps))
@@ -72,7 +76,7 @@ class TRACE(Annotating, GRPO):
         if not self.annealing(actor.step):
             return Collected(rows)
 
-        responses = [Graded(g.problem, *pair) for g in groups for pair in zip(g.samples, g.verdicts, strict=True)]
+        responses = [member for group in groups for member in group.members]
         routed = [i for i, r in enumerate(responses) if r.verdict.score is not None and _kind(r) in self.routes]
         annotations = self.annotate(actor, [responses[i] for i in routed])
         for i, spans in zip(routed, annotations, strict=True):
@@ -82,9 +86,7 @@ class TRACE(Annotating, GRPO):
         marked = sum(np.sum(row.weights[name]) for row in rows for name in self.routes)
         metrics = {"spans/coverage": marked / sum(len(row.tokens) for row in rows)}
         if routed:
-            metrics["spans/failed"] = sum(not np.any(rows[i].weights[_kind(responses[i])]) for i in routed) / len(
-                routed
-            )
+            metrics["spans/failed"] = np.mean([not np.any(rows[i].weights[_kind(responses[i])]) for i in routed])
         return Collected(rows, metrics=metrics)
 
     def _route(self, actor: Actor, row: Row, response: Graded, spans: Sequence[Span]) -> Row:
@@ -121,7 +123,7 @@ class TRACE(Annotating, GRPO):
         return {**super().snapshots(), **({"teacher": teacher} if self.routes else {})}
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
-        note = hints.size(self.teacher_prompt, labels=len(", ".join(ERROR_LABELS)))
+        note = hints.size(self.teacher_prompt, labels=len(", ".join(self._longest_labels)))
         hint = note if self.teacher_sees == "labels" else prompt_tokens + rollout.max_new_tokens
         attempts = [
             load._replace(teacher_tokens=prompt_tokens + hint) for load in super().loads(rollout, prompt_tokens)
@@ -132,7 +134,7 @@ class TRACE(Annotating, GRPO):
         super().check(actor, problem)
         if self.annotator == "reference":
             hints.reference_of(problem, "annotator=reference")
-        longest = self.teacher_context(actor, problem, max(KEY_LABELS, ERROR_LABELS, key=lambda x: len(str(x))))
+        longest = self.teacher_context(actor, problem, self._longest_labels)
         actor.require_room(f"{problem.id}, as the teacher sees it", longest, actor.rollout.max_new_tokens)
 
 

@@ -20,25 +20,27 @@ class Level(NamedTuple):
     tokens: Any  # [B, N, T]
     lengths: Any  # [B, N]
     parent: Any  # [B, N]; unused in the first level
+    kept: Any = None  # [B, C] in the last level of a tree that is squeezed; see `engine.squeeze`
 
 
 # A shared prefix, then prompts, then completions, for example. Each token is computed once.
 Tree = tuple[Level, ...]
 
 
-def _of_parent(array: jax.Array, level: Level) -> jax.Array:
-    return jax.vmap(lambda shard, parent: shard[parent])(array, level.parent)
+def take(array: jax.Array, indices: jax.Array) -> jax.Array:
+    """Indexes the second axis of `array [B, ...]` by `indices [B, ...]`, within each shard."""
+    return jax.vmap(lambda shard, own: shard[own])(array, indices)
 
 
 def place(tree: Tree) -> list[Placement]:
     placements: list[Placement] = []
     for level in tree:
-        start = _of_parent(placements[-1].ends, level) if placements else jnp.zeros_like(level.lengths)
+        start = take(placements[-1].ends, level.parent) if placements else jnp.zeros_like(level.lengths)
         offsets = jnp.arange(level.tokens.shape[-1])
         positions = start[..., None] + offsets
         keys = jnp.where(offsets < level.lengths[..., None], positions, PADDING)
         if placements:
-            keys = jnp.concatenate([_of_parent(placements[-1].key_positions, level), keys], -1)
+            keys = jnp.concatenate([take(placements[-1].key_positions, level.parent), keys], -1)
         placements.append(Placement(positions, keys, start + level.lengths))
     return placements
 
@@ -78,7 +80,7 @@ def tree_attention(
         memories.append(memory)
         if seen:
             pairs = zip(seen, memory, strict=True)
-            memory = Memory(*(jnp.concatenate([_of_parent(old, level), new], 3) for old, new in pairs))
+            memory = Memory(*(jnp.concatenate([take(old, level.parent), new], 3) for old, new in pairs))
         seen = memory
         outputs.append(kernels.attend(execution, q, memory, placement, window))
     return flatten(outputs), memories

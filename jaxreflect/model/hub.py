@@ -13,6 +13,7 @@ from huggingface_hub import errors, utils
 from jaxreflect import files
 from jaxreflect.errors import UserError
 
+SHIPPED = Path(__file__).with_name("shipped")
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
 
@@ -32,6 +33,8 @@ def fetch(name: str, patterns: Sequence[str]) -> Iterator[Path]:
 
 
 def _folder(name: str, patterns: Sequence[str]) -> Path:
+    if name in ("lab", "lab-teacher") and not Path(name, "config.json").exists():
+        return SHIPPED / name
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()
     missing = UserError(

@@ -49,7 +49,7 @@ def messages() -> Iterator[None]:
 class Progress:
     """A bar with the reward and the time left on a terminal or in a notebook; elsewhere, a line a step."""
 
-    def __init__(self, step: int, steps: int) -> None:
+    def __init__(self, step: int, steps: int, watch: Watch) -> None:
         console = rich.console.Console(stderr=True)
         self._steps = steps
         self._live = hosts.is_leader() and (console.is_terminal or console.is_jupyter)
@@ -63,7 +63,7 @@ class Progress:
         )
         self._task = self._bar.add_task("compiling", total=steps, completed=step)
         self._durations: collections.deque[float] = collections.deque(maxlen=10)
-        self._watch = Watch()
+        self._watch = watch
 
     def __enter__(self) -> "Progress":
         if self._live:

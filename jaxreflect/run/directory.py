@@ -25,7 +25,7 @@ from jaxreflect.run.lease import Lease
 from jaxreflect.run.logs import MetricsLog, json_lines, plain, read_lines
 from jaxreflect.run.shelf import Shelf
 
-__all__ = ["RunDirectory", "flatten", "json_lines"]
+__all__ = ["RunDirectory", "config_changes", "flatten", "json_lines"]
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ _PACKAGES = ("jaxreflect", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint",
 # These may change on a resume: they say how long and on what a run goes, not what it computes.
 _FREE_KEYS = (
     *("steps", "checkpoint.", "mesh.", "engine.", "eval.every", "grading.workers", "grading.timeout"),
-    *("profile_step", "model.shape.", "rollout.max_prompt_tokens"),
+    *("profile_step", "model.shape.", "rollout.max_prompt_tokens", "wandb."),
     *(f"grading.judge.{key}" for key in ("url", "key_variable", "timeout", "retries")),
 )
 _OWN_NAMES = {"config.json", "checkpoints", "model", "metrics.jsonl", "rollouts", "tensorboard"}
@@ -49,7 +49,8 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _changes(stored: Mapping[str, Any], config: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
+def config_changes(stored: Mapping[str, Any], config: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
+    """The differences that make `config` another run than `stored`."""
     # A key that has been added since the run began counts as having had its default.
     old, new = flatten(plain(defaults)) | flatten(stored), flatten(plain(config))
     old_options = {key: None for key in old if key.startswith("model.template_options.")}
@@ -111,7 +112,7 @@ class RunDirectory:
                 raise UserError(
                     f"The run in {self.path} has lost its checkpoints, so it cannot go on. Choose another workdir."
                 )
-            if changes := _changes(stored, config, defaults or {}):
+            if changes := config_changes(stored, config, defaults or {}):
                 raise UserError(
                     f"{self.path} holds a run with another config: {'; '.join(changes)}. "
                     "Use the same values to resume it, or choose another workdir."
@@ -218,6 +219,12 @@ class RunDirectory:
 
     def write_rollouts(self, kind: str, step: int, records: Iterable[Mapping[str, Any]]) -> None:
         self.change(lambda: files.write(self._rollouts_file(kind, step), json_lines(records)))
+
+    def rollout_steps(self, kind: str) -> list[int]:
+        names = self.read(lambda: files.names(self._rollouts))
+        return sorted(
+            int(own[1]) for name in names if (own := _ROLLOUTS_NAME.fullmatch(name)) and name.startswith(kind)
+        )
 
     def read_rollouts(self, kind: str, step: int) -> list[dict[str, Any]]:
         return self.read(lambda: read_lines(self._rollouts_file(kind, step)))

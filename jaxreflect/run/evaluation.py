@@ -1,4 +1,4 @@
-"""Accuracy on held-out problems. The model sees a problem's prompt and nothing else."""
+"""Accuracy on held-out problems. A first attempt sees a problem's prompt and nothing else."""
 
 import dataclasses
 import itertools
@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxreflect.engine.packing import chunks
-from jaxreflect.methods.actor import Actor, Group
+from jaxreflect.methods.actor import Actor, Graded, Group
+from jaxreflect.methods.base import Method
 from jaxreflect.run import statistics
 from jaxreflect.run.settings import EvalConfig
 from jaxreflect.tasks.problem import Problem, Verifier
@@ -26,13 +27,17 @@ class EvalSet:
             self.verifier.check(problem)
             actor.check_prompt(problem, actor.rollout.max_new_tokens)
 
+    def actor(self, actor: Actor, config: EvalConfig) -> Actor:
+        """One that samples and grades as an evaluation does."""
+        settings: dict[str, Any] = {"temperature": config.temperature, "top_k": config.top_k, "top_p": config.top_p}
+        cut_off = "grade" if actor.rollout.grades_cut_off else "wrong"
+        rollout = dataclasses.replace(actor.rollout, min_new_tokens=0, cut_off=cut_off, **settings)  # type: ignore[arg-type]
+        return dataclasses.replace(actor, verifier=self.verifier, rollout=rollout)
+
     def attempt(self, actor: Actor, config: EvalConfig) -> Iterator[list[Group]]:
         """Graded replies, for a few hundred problems at a time."""
-        actor = dataclasses.replace(actor, verifier=self.verifier)
-        settings: dict[str, Any] = {"temperature": config.temperature, "top_k": config.top_k, "top_p": config.top_p}
         for problems in chunks(self.problems, _PROBLEMS_AT_ONCE):
-            contexts = [actor.prompt(problem) for problem in problems]
-            yield actor.verify(problems, actor.sample(contexts, config.samples, min_new_tokens=0, **settings))
+            yield self.actor(actor, config).attempt(problems, config.samples)
 
 
 def measure(groups: Sequence[Group]) -> dict[str, float]:
@@ -67,35 +72,48 @@ def measure(groups: Sequence[Group]) -> dict[str, float]:
     return {key: float(value) for key, value in measures.items()}
 
 
-def _records(name: str, groups: Sequence[Group]) -> list[dict[str, Any]]:
-    return [
-        {
-            "set": name,
-            "problem": group.problem.id,
-            "prompt": group.problem.question,
-            "answer": group.problem.answer,
-            "response": sample.text,
-            "stopped": sample.stopped,
-            "reward": verdict.score,
-            "correct": verdict.correct,
-            "error": verdict.error,
-        }
-        for group in groups
-        for sample, verdict in zip(group.samples, group.verdicts, strict=True)
-    ]
+def measure_second(first: Sequence[Graded], second: Sequence[Graded]) -> dict[str, float]:
+    """The accuracy of second attempts, and the four shares of all first attempts."""
+    before, after = (np.array([own.verdict.correct for own in side]) for side in (first, second))
+    outcomes = {"wrong": False, "right": True}
+    rates = {
+        f"{start}_to_{end}": float(np.mean((before == outcomes[start]) & (after == outcomes[end])))
+        for start, end in itertools.product(outcomes, repeat=2)
+    }
+    return {"second_accuracy": float(after.mean()), **rates}
+
+
+def _record(name: str, reply: Graded, second: Graded | None) -> dict[str, Any]:
+    problem, sample, verdict = reply
+    return {
+        "set": name,
+        "problem": problem.id,
+        "prompt": problem.question,
+        "answer": problem.answer,
+        "response": sample.text,
+        "stopped": sample.stopped,
+        "reward": verdict.score,
+        "correct": verdict.correct,
+        "error": verdict.error,
+        **({"second_response": second.sample.text, "second_correct": second.verdict.correct} if second else {}),
+    }
 
 
 def evaluate(
-    actor: Actor, sets: Mapping[str, EvalSet], config: EvalConfig
+    actor: Actor, sets: Mapping[str, EvalSet], config: EvalConfig, method: Method
 ) -> tuple[dict[str, float], list[dict[str, Any]]]:
     """The metrics, of each set and as a mean over sets, and a record of each reply."""
+    # All first attempts come first, so that their random numbers are the same for every method.
     results = {name: list(itertools.chain(*own.attempt(actor, config))) for name, own in sets.items()}
-    measures = {name: measure(groups) for name, groups in results.items()}
+    measures, records = {}, []
+    for name, groups in results.items():
+        replies = [member for group in groups for member in group.members]
+        second = method.second_attempts(sets[name].actor(actor, config), replies)
+        measures[name] = measure(groups) | (measure_second(replies, second) if second else {})
+        records += [_record(name, *pair) for pair in itertools.zip_longest(replies, second or ())]
     first, *others = measures.values()
-    if others:
-        metrics = {f"eval/{name}/{key}": value for name, own in measures.items() for key, value in own.items()}
-        means = [key for key in first if key not in ("accuracy_low", "accuracy_high", "longest")]
-        metrics |= {f"eval/{key}": float(np.mean([own[key] for own in measures.values()])) for key in means}
-    else:
-        metrics = {f"eval/{key}": value for key, value in first.items()}
-    return metrics, [record for name, groups in results.items() for record in _records(name, groups)]
+    if not others:
+        return {f"eval/{key}": value for key, value in first.items()}, records
+    metrics = {f"eval/{name}/{key}": value for name, own in measures.items() for key, value in own.items()}
+    means = [key for key in first if key not in ("accuracy_low", "accuracy_high", "longest")]
+    return metrics | {f"eval/{key}": float(np.mean([own[key] for own in measures.values()])) for key in means}, records

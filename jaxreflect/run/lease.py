@@ -25,6 +25,10 @@ EXPIRY_SECONDS = 60.0
 _CLOCK_ERROR_SECONDS = 60.0  # Allowed between two machines.
 
 
+class BusyError(UserError):
+    """The directory belongs to a live run."""
+
+
 class Lease:
     def __init__(self, folder: files.Location) -> None:
         self._folder, self._file = folder, folder / ".lease"
@@ -57,10 +61,10 @@ class Lease:
         if time.time() - self._renewed > 2 * HEARTBEAT_SECONDS:
             self._renew()
         if self._lost:
-            raise UserError(f"Another run has taken over {self._folder}, so this one stops. Let that one finish.")
+            raise BusyError(f"Another run has taken over {self._folder}, so this one stops. Let that one finish.")
 
     def _busy(self) -> UserError:
-        return UserError(f"Another run is using {self._folder}. Wait for it, or choose another workdir.")
+        return BusyError(f"Another run is using {self._folder}. Wait for it, or choose another workdir.")
 
     def _lock(self, stack: contextlib.ExitStack) -> bool:
         """False where the drive has no locks. The system frees the lock if this process dies."""

@@ -24,6 +24,8 @@ from jaxreflect.run.profiling import profiled
 from jaxreflect.run.settings import Resolved, resolve
 from jaxreflect.run.state import TrainState
 from jaxreflect.run.summary import Result, read_result
+from jaxreflect.run.symptoms import Watch
+from jaxreflect.run.tracking import tracked
 from jaxreflect.run.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -57,7 +59,9 @@ def train(config: Any, workdir: str | os.PathLike[str]) -> Result:
             Checkpoints(run, resolved.settings.checkpoint) as checkpoints,
             hosts.watch(),
         ):
-            stop = _run_steps(trainer, run, checkpoints) if _begin(resolved, trainer, run, checkpoints) else None
+            stop = (
+                _run_steps(resolved, trainer, run, checkpoints) if _begin(resolved, trainer, run, checkpoints) else None
+            )
             saved = checkpoints.latest
         if stop:
             hosts.gather(None, "the stop")  # Host 0 may take longer to close, and all must raise together.
@@ -120,11 +124,18 @@ def _lacks_evaluation(trainer: Trainer, run: RunDirectory, step: int) -> bool:
     return _evaluates(trainer, step) and any(own["step"] == step and "time/eval" not in own for own in run.metrics())
 
 
-def _run_steps(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) -> hosts.Stop | None:
+def _run_steps(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) -> hosts.Stop | None:
     """Trains to the last step, or until a signal asks for a stop. Either way the last finished step is saved."""
     settings, state = trainer.settings, _starting_state(trainer, run, checkpoints)
     trainer.load_other_models()
-    with hosts.stoppable(), console.Progress(state.step, settings.steps) as progress:
+    watch = Watch(flatten(resolved.record()))
+    for line in run.metrics():  # A trend is measured from the start of the run, and not from a resume.
+        watch(line)
+    with (
+        tracked(settings.wandb, run, resolved.record()) as track,
+        hosts.stoppable(),
+        console.Progress(state.step, settings.steps, watch) as progress,
+    ):
 
         def evaluate() -> dict[str, float]:
             progress.status("evaluating")
@@ -140,6 +151,7 @@ def _run_steps(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) ->
                     run.log({"step": state.step, **metrics})
                 raise
             run.log({"step": state.step, **metrics})
+            track({"step": state.step, **metrics})
             progress.update(state.step, metrics)
 
         try:
@@ -147,6 +159,7 @@ def _run_steps(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) ->
                 log({})
             elif _lacks_evaluation(trainer, run, state.step):
                 run.amend(measured := evaluate())
+                track({"step": state.step, **measured})
                 progress.update(state.step, measured)
             while state.step < settings.steps:
                 hosts.pause()

@@ -60,6 +60,7 @@ def row_record(row: Row, tokenizer: Tokenizer) -> dict[str, Any]:
         "reward": row.reward,
         "text": tokenizer.decode(row.tokens),
         **row.notes,
+        "gaps": {name: plain(own) for name, own in row.notes.get("gaps", {}).items()},
         "context": tokenizer.decode(row.context, special=True),
         "contexts": {name: tokenizer.decode(own, special=True) for name, own in row.contexts.items()},
         "tokens": row.tokens,

@@ -13,6 +13,7 @@ from jaxreflect.methods.base import Method
 from jaxreflect.methods.registry import find_method
 from jaxreflect.model.lora import Lora
 from jaxreflect.options import build, option
+from jaxreflect.run.tracking import WandbConfig
 from jaxreflect.tasks.data import Columns
 from jaxreflect.tasks.verifiers import GradingConfig, describe_verifier
 
@@ -21,7 +22,7 @@ DEFAULT_METHOD = "grpo"
 
 @dataclasses.dataclass(frozen=True)
 class ModelConfig:
-    name: str = option("", "A hub id, a model folder, a run directory, or the built-in tiny.")
+    name: str = option("", "A hub id, a model folder, a run directory, or a built-in one: lab, lab-teacher, tiny.")
     chat: bool = option(True, "Use the model's chat template, if it has one; otherwise prompts are raw text.")
     template_options: dict[str, Any] = option({}, "Variables for the chat template.")
     shape: dict[str, Any] = option({}, "Fields of the model's config.json, so that `plan` needs no download.")
@@ -29,7 +30,7 @@ class ModelConfig:
 
 @dataclasses.dataclass(frozen=True)
 class DataConfig:
-    train: str = option("", "A file, a built-in task, gym:NAME or tfds:NAME.")
+    train: str = option("", "A file, a built-in task such as lab, gym:NAME or tfds:NAME.")
     eval: tuple[str, ...] = option((), "One set or several. Default: the task's test split, or held-out rows.")
     system: str | None = option(None, "A system message for the prompts that have none.")
     columns: Columns = dataclasses.field(default_factory=Columns)
@@ -68,6 +69,7 @@ class Settings:
     engine: EngineConfig = dataclasses.field(default_factory=EngineConfig)
     checkpoint: CheckpointConfig = dataclasses.field(default_factory=CheckpointConfig)
     eval: EvalConfig = dataclasses.field(default_factory=EvalConfig)
+    wandb: WandbConfig = dataclasses.field(default_factory=WandbConfig)
 
 
 @dataclasses.dataclass(frozen=True)

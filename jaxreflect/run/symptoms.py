@@ -1,43 +1,82 @@
-"""Signs in the metrics that a run is not learning what it should."""
+"""Signs in the metrics that a run is not learning what it should. Each warning names a key to change."""
 
-import collections
-from collections.abc import Iterator, Mapping
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-_PATIENCE = 5
+Lines = Sequence[Mapping[str, Any]]
+
+_PATIENCE = 5  # Steps over which a symptom is averaged.
+_TREND = 10  # The first and the latest steps, of this number, are compared.
 
 
-def _symptoms(metrics: Mapping[str, Any]) -> Iterator[tuple[int, str]]:
-    """Each present symptom: for how many steps in a row it must last, and what to tell the user."""
-    if metrics["updates/non_finite"]:
-        yield 1, "The gradient was not finite, so the update was skipped."
-    if metrics["below_cut_off"] and metrics["cut_off"]:
-        yield 1, "Finished replies score below cut-off ones, which rewards never stopping. Lower rollout.cut_off_score."
-    if metrics.get("spans/failed") == 1:
-        yield _PATIENCE, "No response has had a span for several steps. Change method.annotator or method.coverage."
+def _mean(lines: Lines, key: str) -> float:
+    """NaN if no line has it, so that every comparison is false."""
+    return statistics.fmean([line[key] for line in lines if line.get(key) is not None] or [float("nan")])
+
+
+def _at_once(line: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if line.get("updates/non_finite"):
+        yield "overflow", "The gradient was not finite, so the update was skipped. Lower optimizer.learning_rate."
+    if line.get("below_cut_off") and line.get("cut_off"):
+        text = "Finished replies score below cut-off ones, which rewards never stopping. Lower rollout.cut_off_score."
+        yield "stopping", text
+
+
+def _lasting(lines: Lines, config: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    over = f"over the last {len(lines)} steps"
+    if (failed := _mean(lines, "spans/failed")) > 0.5:
+        yield "spans", f"{failed:.0%} of annotations gave no span {over}. Change method.annotator or method.coverage."
+    if (gap := _mean(lines, "sampler_gap")) > 0.05:
+        text = f"The sampler's and the learner's log-probabilities differed by {gap:.2f} a token {over}"
+        yield "gap", f"{text}, so updates are off-policy. Set engine.dtype=float32."
+    fixed_length = config["rollout.min_new_tokens"] == config["rollout.max_new_tokens"]
+    if (cut := _mean(lines, "cut_off")) > 0.3 and config["rollout.cut_off"] == "wrong" and not fixed_length:
+        text = f"{cut:.0%} of answers ran out of tokens {over}, and counted as wrong"
+        yield "cut off", f"{text}. Raise rollout.max_new_tokens, or start with sft."
     # A teacher can make up for flat groups, so they matter only while none is at work.
-    if not metrics["rows/trained"] or (metrics["flat_groups"] == 1 and not any(key.endswith("/kl") for key in metrics)):
-        if metrics["reward"] is None:
-            advice = "Nothing has a score: check the verifier."
-        elif metrics["reward"] >= 1:
-            advice = "These problems have no more to teach."
-        elif (metrics["cut_off"] or 0) > 0.5:
-            advice = "Most replies were cut off: raise rollout.max_new_tokens, or start with sft."
-        else:
-            advice = "Raise rollout.group_size or rollout.temperature, use easier problems, or start with sft."
-        yield _PATIENCE, f"No group has had differing rewards for {_PATIENCE} steps, so rewards teach nothing. {advice}"
+    taught = any(key.endswith("/kl") for line in lines for key in line)
+    if (flat := _mean(lines, "flat_groups")) > 0.95 and not taught:
+        advice = "Raise rollout.group_size or rollout.temperature, use easier problems, or start with sft."
+        if _is_solved(lines):
+            advice = "These problems have little more to teach: lower steps, or give data.train harder ones."
+        yield "flat", f"{flat:.0%} of groups had equal rewards {over}, and rewards teach nothing there. {advice}"
+    elif all(line.get("reward") is None and not line["rows/trained"] for line in lines):
+        yield "unscored", f"Nothing had a score {over}. Check the key verifier."
+
+
+def _trends(first: Lines, latest: Lines) -> Iterator[tuple[str, str]]:
+    before, now = _mean(first, "entropy"), _mean(latest, "entropy")
+    if now < before / 5 and not _is_solved(latest):
+        text = f"Entropy has collapsed from {before:.3f} to {now:.3f}, so the model has stopped exploring"
+        yield "entropy", f"{text}. Lower optimizer.learning_rate, or raise method.kl_weight or rollout.temperature."
+    before, now = _mean(first, "length"), _mean(latest, "length")
+    if abs(now - before) > max(min(now, before) / 2, 8):
+        text = f"Answers have drifted from {before:.0f} to {now:.0f} tokens. Read the rollouts"
+        yield "length", f"{text}; if that is unwanted, set method.aggregation=fixed_length or raise method.kl_weight."
+
+
+def _is_solved(lines: Lines) -> bool:
+    return 0.9 <= _mean(lines, "reward") <= 1
 
 
 class Watch:
     """Given each step's metrics, returns the warnings that are due. Each is given once."""
 
-    def __init__(self) -> None:
-        self._streaks: Mapping[str, int] = collections.Counter()
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        """`config` has dotted keys."""
+        self._config = config
+        self._lines: list[Mapping[str, Any]] = []  # The first and the latest.
         self._given: set[str] = set()
 
     def __call__(self, metrics: Mapping[str, Any]) -> list[str]:
-        present = {text: patience for patience, text in _symptoms(metrics)}
-        self._streaks = collections.Counter({text: self._streaks[text] + 1 for text in present})
-        due = [text for text in present if self._streaks[text] >= present[text] and text not in self._given]
-        self._given.update(due)
+        if "rows/trained" not in metrics:  # An evaluation without a step.
+            return []
+        lines = self._lines = [*self._lines, metrics]
+        del lines[_TREND:-_TREND]
+        found = dict(_at_once(metrics))
+        found.update(_lasting(lines[-_PATIENCE:], self._config) if len(lines) >= _PATIENCE else ())
+        found.update(_trends(lines[:_TREND], lines[_TREND:]) if len(lines) == 2 * _TREND else ())
+        due = [text for name, text in found.items() if name not in self._given]
+        self._given.update(found)
         return due

@@ -42,6 +42,7 @@ class Trainer:
     def __init__(self, config: Resolved, source: Source | None = None) -> None:
         self.settings = settings = config.settings
         require_platform(settings.mesh)
+        settings.wandb.check()
         self.method = method = config.method
         self._blame = functools.partial(plugins.blame_plugin, config.method_name)
         with self._blame():
@@ -79,7 +80,11 @@ class Trainer:
         longest = max((load.new_tokens for load in loads if load.trained), default=rollout.max_new_tokens)
         at_once = min(rollout.group_size, self.settings.engine.micro_batch)
         sizes = Sizes.of(prompts, rollout.min_new_tokens, longest, at_once)
-        return dataclasses.replace(sizes, planned_prompt=rollout.max_prompt_tokens or 0)
+        squeeze = self.settings.engine.squeeze
+        if squeeze is None:  # Replies of a fixed length leave no padding to speak of.
+            on_cpu = self.model.programs.decoder.execution.platform == "cpu"
+            squeeze = on_cpu and rollout.min_new_tokens < rollout.max_new_tokens
+        return dataclasses.replace(sizes, planned_prompt=rollout.max_prompt_tokens or 0, squeeze=squeeze)
 
     def _check_problems(self) -> None:
         actor = self._actor(TrainState(0, {}, None), _TRAINING)
@@ -137,18 +142,22 @@ class Trainer:
         sampled = time.perf_counter()
 
         rows, sizes = collected.rows, self.model.sizes
-        params, optimizer, learned = learner.update(
+        params, optimizer, learned, gaps = learner.update(
             programs, settings.optimizer, state.weights, state.optimizer, rows, self.terms, state.step, sizes
         )
         state = TrainState(state.step + 1, {**state.weights, POLICY: params}, optimizer, collected.state)
         ended = time.perf_counter()
         metrics = {**rollout_metrics(rows, actor), **learned, **collected.metrics}
         seconds = {"step": ended - started, "collect": sampled - started, **actor.seconds, "update": ended - sampled}
+        rows = [row.replace(notes={**row.notes, "gaps": gaps[i]}) if i in gaps else row for i, row in enumerate(rows)]
         return state, rows, metrics | speed_metrics(seconds, metrics)
 
     def evaluate(self, state: TrainState) -> tuple[dict[str, float], list[dict[str, Any]]]:
         started = time.perf_counter()
-        metrics, records = evaluate(self._actor(state, _EVALUATION), self.eval_sets, self.settings.eval)
+        with self._blame():
+            metrics, records = evaluate(
+                self._actor(state, _EVALUATION), self.eval_sets, self.settings.eval, self.method
+            )
         return metrics | {"time/eval": time.perf_counter() - started}, records
 
 

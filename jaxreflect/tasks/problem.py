@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 Message = Mapping[str, Any]
 
@@ -54,6 +54,14 @@ class GymEntry:
     entry: Mapping[str, Any]
 
 
+@dataclasses.dataclass(frozen=True)
+class Chain:
+    """A problem of the task `lab`: apply each word to the digit in turn."""
+
+    start: int
+    words: tuple[str, ...]
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Problem:
     """A prompt, and privileged facts that reach verifiers and teachers but never an evaluation prompt.
@@ -78,7 +86,7 @@ class Problem:
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     system: str | None = None
     tools: Sequence[Mapping[str, Any]] = ()
-    target: CodeTests | ExpectedCalls | Countdown | GymEntry | None = None
+    target: CodeTests | ExpectedCalls | Countdown | GymEntry | Chain | None = None
     verifier: str | None = None
     raw_answer: Any = dataclasses.field(default=None, compare=False)
 
@@ -112,6 +120,14 @@ class Response:
     token_ids: Sequence[int] = ()
 
 
+class Mark(NamedTuple):
+    """The characters `start:end` of a response, and the kind of step or mistake that they are."""
+
+    start: int
+    end: int
+    label: str
+
+
 @dataclasses.dataclass(frozen=True)
 class Verdict:
     """A verifier's judgement of one response.
@@ -122,6 +138,7 @@ class Verdict:
       answer: the final answer that was found, in a form that equal answers share, for majority votes.
       error: why there is no score, if the verifier hung or crashed.
       success: the lowest score that counts as right.
+      marks: the parts that made it right or wrong, the most important first, for `annotator=verifier`.
     """
 
     score: float | None
@@ -129,6 +146,7 @@ class Verdict:
     answer: str | None = None
     error: str | None = None
     success: float = 1.0
+    marks: Sequence[Mark] = ()
 
     @property
     def correct(self) -> bool:

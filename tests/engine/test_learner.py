@@ -132,7 +132,7 @@ def update(model, rows, config):
     params = model.programs.copy(model.weights["policy"])
     return learner.update(
         model.programs, config, {"policy": params}, model.programs.init_state(params), rows, TERMS[:1], 0
-    )
+    )[:3]
 
 
 def test_a_step_with_nothing_to_learn_changes_nothing(tiny):
@@ -161,7 +161,7 @@ def test_small_updates_survive_bfloat16_activations():
     params = programs.copy(model.weights["policy"])
     state = programs.init_state(params)
     for step in range(50):
-        params, state, _ = learner.update(programs, config, {"policy": params}, state, ROWS, TERMS[:1], step)
+        params, state, *_ = learner.update(programs, config, {"policy": params}, state, ROWS, TERMS[:1], step)
     assert {leaf.dtype for leaf in jax.tree.leaves((params, state.mu, state.nu))} == {jnp.dtype("float32")}
     assert np.median(np.abs(params["norm"]["weight"] - 1)) == pytest.approx(5e-5, rel=0.2)
 

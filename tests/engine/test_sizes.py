@@ -2,13 +2,15 @@ import jax
 import numpy as np
 import pytest
 
-from jaxreflect.engine import learner
+from jaxreflect.engine import learner, squeeze
 from jaxreflect.engine.batches import plan_work
+from jaxreflect.engine.mesh import MeshConfig
+from jaxreflect.engine.optimizer import OptimizerConfig
 from jaxreflect.engine.sizes import Sizes
 from jaxreflect.methods import Distillation, PolicyGradient, Row, Teacher
 from tests import dense
-from tests.engine.test_learner import with_reference
-from tests.helpers import assert_trees_close, tiny_model
+from tests.engine.test_learner import ROWS, TERMS, naive, with_reference
+from tests.helpers import all_logits, assert_trees_close, tiny_model
 
 PREFIX = tuple(range(100, 130))
 
@@ -62,3 +64,46 @@ def test_notes_after_a_shared_prompt_are_tails_and_leave_the_gradient_as_it_is()
     loss, expected = naive(weights["policy"])
     assert sum(map(float, reports[0].losses.values())) == pytest.approx(float(loss), abs=1e-5)
     assert_trees_close(gradient, expected, 1e-4)
+
+
+def test_prompts_of_like_length_share_a_micro_batch_where_each_row_has_its_own():
+    rows = [Row((index,) * length, (2,) * (9 + index), 1.0) for index, length in enumerate((90, 5, 80, 6))]
+    work = plan_work(rows, [PolicyGradient()], 0, 2, 1, Sizes((), (8, 96), (16,)))
+    assert [batch.tree[0].tokens.shape for batch in work.batches] == [(1, 2, 96), (1, 2, 8)]
+
+
+@pytest.mark.parametrize(("length", "room"), [(100, 512), (128, 768), (200, None)])
+def test_a_tree_is_squeezed_into_the_fewest_slots_that_were_compiled(length, room):
+    rows = [Row((1,) * 9, (2,) * length, 1.0)] * 4
+    [batch] = plan_work(rows, [PolicyGradient()], 0, 4, 1, Sizes((), (8,), (256,), squeeze=True)).batches
+    assert (None if batch.tree[-1].kept is None else batch.tree[-1].kept.shape[1]) == room
+    assert jax.tree.map(np.shape, batch.tree) in [jax.tree.map(np.shape, own) for own in squeeze.shapes(batch.tree)]
+
+
+def test_the_gradient_of_squeezed_trees_equals_the_dense_reference():
+    model = tiny_model(MeshConfig(2, 1, 1))
+    work = plan_work(ROWS, TERMS, 5, 8, 2, Sizes((), (), (128,), squeeze=True))
+    assert all(tree[-1].kept is not None for trees in work.teacher_trees.values() for tree in trees)
+    gradient, reports = learner.total_gradient(model.programs, with_reference(model), work)
+    loss, expected = naive(reference_weight=0.3, forward_weight=0.5, reverse_weight=0.2)
+    assert sum(float(own) for report in reports for own in report.losses.values()) == pytest.approx(
+        float(loss), abs=1e-5
+    )
+    assert_trees_close(gradient, expected, 1e-4)
+
+
+def test_each_row_gets_its_own_teachers_gaps_where_the_term_has_weight():
+    model = tiny_model(MeshConfig(2, 2, 2), micro_batch=2, head_chunk=12)
+    programs, weights = model.programs, with_reference(model)
+    trained = programs.copy(weights["policy"])
+    state = programs.init_state(trained)
+    gaps = learner.update(programs, OptimizerConfig(), weights | {"policy": trained}, state, ROWS, TERMS, 5).gaps
+    index, row = next((i, row) for i, row in enumerate(ROWS) if i > 3 and row.contexts and np.any(row.mask))
+
+    def logprobs(name, context):
+        logits = all_logits(programs.arch, jax.device_get(weights[name]), context + row.tokens)[len(context) - 1 : -1]
+        return jax.nn.log_softmax(logits / row.temperature)[np.arange(len(row.tokens)), np.array(row.tokens)]
+
+    expected = logprobs("reference", row.contexts["hint"]) - logprobs("policy", row.context)
+    taught = row.mask & row.weights["reverse"]
+    np.testing.assert_allclose(gaps[index]["reverse"], np.where(taught, expected, np.nan), atol=1e-4)

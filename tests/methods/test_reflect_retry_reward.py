@@ -4,6 +4,8 @@ from jaxreflect.engine import learner
 from jaxreflect.engine.batches import plan_work
 from jaxreflect.methods import Problem, Rollout
 from jaxreflect.methods.reflect_retry_reward import ReflectRetryReward
+from jaxreflect.run.evaluation import EvalSet, evaluate
+from jaxreflect.run.settings import EvalConfig
 from tests.helpers import assert_trees_close, scripted
 
 METHOD = ReflectRetryReward(reflect_prompt="Why?", retry_prompt="Again: {problem}", kl_weight=0)
@@ -44,3 +46,24 @@ def test_the_text_of_a_retry_does_not_reach_the_gradient(tiny):
 def test_a_success_ends_the_episode_with_nothing_to_train():
     rows = METHOD.collect(scripted(["2", "4"]), PROBLEMS, None).rows
     assert len(rows) == 2 and not any(row.mask for row in rows)
+
+
+def test_each_sample_names_the_one_that_it_follows():
+    links = {(row.role, row.notes["sample"], row.notes["follows"]) for row in episode(["4", "7", "8", "9"])[0].rows}
+    assert {("attempt", 1, None), ("reflection", 5, 1), ("retry", 9, 5)} < links
+
+
+def test_without_reflection_the_retries_are_the_group_that_is_trained():
+    actor = scripted(["2", "5"], ["4", "7", "8", "9"], group_size=4)
+    rows = ReflectRetryReward(reflect=False, retry_prompt="{feedback}").collect(actor, PROBLEMS, None).rows
+    assert [(row.role, row.mask) for row in rows] == [("attempt", False)] * 2 + [("retry", True)] * 4
+    assert_allclose([row.advantages for row in rows[2:]], [1.7321, -0.5774, -0.5774, -0.5774], atol=1e-4)
+    assert actor.model.seen[1][0].endswith("5<|end|><|user|>That is not the expected answer.<|end|><|assistant|>")
+
+
+def test_evaluation_retries_the_failures_and_gives_the_four_rates():
+    actor = scripted(["2", "3", "5", "6"], ["r0", "r1", "r2"], ["1", "4", "4"])
+    metrics, records = evaluate(actor, {"set": EvalSet(PROBLEMS, actor.verifier)}, EvalConfig(samples=2), METHOD)
+    keys = "accuracy", "second_accuracy", "wrong_to_wrong", "wrong_to_right", "right_to_wrong", "right_to_right"
+    assert [metrics[f"eval/{key}"] for key in keys] == [0.25, 0.75, 0.25, 0.5, 0, 0.25]
+    assert [own["second_response"] for own in records] == ["2", "1", "4", "4"]

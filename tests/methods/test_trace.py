@@ -10,11 +10,11 @@ from jaxreflect import UserError
 from jaxreflect.engine import learner
 from jaxreflect.engine.batches import plan_work
 from jaxreflect.engine.terms import TokenValues, token_weights
-from jaxreflect.methods import GRPO, Problem, Rollout, Span
-from jaxreflect.methods.annotators import Graded
+from jaxreflect.methods import GRPO, Graded, Problem, Rollout, Span, Verdict
 from jaxreflect.methods.spans import segments, span_mask
 from jaxreflect.methods.trace import TRACE
 from jaxreflect.run.state import TrainState, with_snapshots
+from jaxreflect.tasks.verifiers.functions import read_result
 from tests.helpers import assert_trees_close, scripted
 
 PROBLEM = Problem("p", "Q?", "abc")
@@ -177,3 +177,24 @@ def test_a_users_annotator(tmp_path):
     file = tmp_path / "mine.py"
     file.write_text("from jaxreflect.methods import Span\nlast = lambda actor, rs: [[Span(3, 4, 'end')] for _ in rs]")
     assert_array_equal(collect(TRACE(annotator=f"{file}:last"))[0].weights["key_spans"], [0, 0, 0, 1])
+
+
+def marked_by_verifier(**options):
+    verdict = read_result({"score": 1, "marks": [(1, 3, "setup"), (5, 6, "the answer is 7")]})
+    actor = scripted(["aébcdefg"], group_size=1, verifier=lambda responses: [verdict])
+    [row] = TRACE(annotator="verifier", **options).collect(actor, [PROBLEM], None).rows
+    return row, actor.tokenizer.decode(row.contexts["teacher"])
+
+
+def test_a_verifiers_marks_become_token_spans_and_only_listed_labels_reach_the_teacher():
+    row, seen = marked_by_verifier(coverage=1.0)
+    assert row.notes["spans"] == [[1, 4, "setup"], [6, 7, "key step"]]  # The é has two tokens.
+    assert "key step, setup" in seen and "7" not in seen
+    assert not isinstance(read_result({"score": 1, "marks": [3]}), Verdict)
+
+
+@pytest.mark.parametrize(("positions", "count"), [("spans", 2), ("random", 2), ("all", 10)])
+def test_a_control_moves_the_mask_and_keeps_what_the_teacher_sees(positions, count):
+    (row, seen), (plain, usual) = marked_by_verifier(positions=positions), marked_by_verifier()
+    assert seen == usual and row.weights["key_spans"].sum() == count
+    assert (row.notes["spans"] == plain.notes["spans"]) == (positions == "spans")

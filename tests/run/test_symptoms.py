@@ -1,5 +1,7 @@
 import pytest
 
+from jaxreflect.run.directory import flatten
+from jaxreflect.run.settings import resolve
 from jaxreflect.run.symptoms import Watch
 
 HEALTHY = {
@@ -9,26 +11,41 @@ HEALTHY = {
     "flat_groups": 0.5,
     "rows/trained": 8,
     "reward": 0.5,
+    "entropy": 1.0,
+    "length": 100,
+    "sampler_gap": 0.01,
 }
+
+
+def warnings(changes, **rollout):
+    """With their steps, for ten healthy steps and then twenty changed ones."""
+    watch = Watch(flatten(resolve({"rollout": rollout}).record()))
+    return [(step - 10, own) for step in range(30) for own in watch(HEALTHY | (changes if step >= 10 else {}))]
 
 
 @pytest.mark.parametrize(
     ("changes", "step", "text"),
     [
         ({"flat_groups": 1}, 4, "rollout.group_size"),
-        ({"flat_groups": 1, "cut_off": 0.9}, 4, "rollout.max_new_tokens"),
-        ({"spans/failed": 1}, 4, "method.annotator"),
+        ({"flat_groups": 1, "reward": 1}, 4, "data.train"),
+        ({"cut_off": 0.4}, 3, "rollout.max_new_tokens"),
+        ({"spans/failed": 0.8}, 0, "method.annotator"),
         ({"below_cut_off": 2}, 0, "rollout.cut_off_score"),
-        ({"updates/non_finite": 1}, 0, "not finite"),
+        ({"updates/non_finite": 1}, 0, "optimizer.learning_rate"),
+        ({"sampler_gap": 0.08}, 2, "engine.dtype"),
+        ({"entropy": 0.1}, 9, "from 1.000 to 0.100"),
+        ({"length": 50}, 9, "from 100 to 50 tokens"),
+        ({"length": 200}, 9, "method.aggregation"),
+        ({"reward": None, "flat_groups": None, "rows/trained": 0}, 4, "verifier"),
     ],
 )
 def test_a_symptom_is_reported_once_with_the_key_to_change(changes, step, text):
-    watch = Watch()
-    [(when, warning)] = [(index, own) for index in range(12) for own in watch(HEALTHY | changes)]
+    [(when, warning)] = warnings(changes)
     assert when == step and text in warning
 
 
-def test_flat_groups_are_no_symptom_if_they_pass_or_a_teacher_is_at_work():
-    watch = Watch()
-    assert not any(watch(HEALTHY | {"flat_groups": index % 4 != 0}) for index in range(12))
-    assert not any(watch(HEALTHY | {"flat_groups": 1, "error_spans/kl": 0.3}) for _ in range(12))
+def test_what_is_meant_to_happen_is_no_symptom():
+    assert not warnings({"flat_groups": 0.8, "length": 130, "entropy": 0.3})
+    assert not warnings({"flat_groups": 1, "error_spans/kl": 0.3})
+    assert not warnings({"entropy": 0.01, "reward": 0.95})
+    assert not warnings({"cut_off": 1}, cut_off="grade") and not warnings({"cut_off": 1}, min_new_tokens=256)

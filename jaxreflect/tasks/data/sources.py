@@ -9,11 +9,13 @@ from jaxreflect.tasks.data import generated, gym, tfds
 from jaxreflect.tasks.data.files import read_file
 from jaxreflect.tasks.data.layouts import Layouts
 from jaxreflect.tasks.data.records import Columns, Record
+from jaxreflect.tasks.lab import problems as lab
 from jaxreflect.tasks.problem import Problem, Response
 
 T = TypeVar("T")
 
 BUILT_IN = {"requests": generated.requests, "digits": generated.digits, "countdown": gym.countdown}
+_WITH_OPTIONS = {"gym": gym, "lab": lab}
 
 
 def load_problems(spec: str, split: str = "train", columns: Columns = Columns()) -> list[Problem]:  # noqa: B008
@@ -23,15 +25,15 @@ def load_problems(spec: str, split: str = "train", columns: Columns = Columns())
         if (rest or split) not in gym.SPLITS:
             raise unknown(f"split of {kind}:", rest or split, gym.SPLITS)
         return BUILT_IN[kind](rest or split)
-    if kind == "gym":
-        return gym.problems(rest, split)
+    if kind in _WITH_OPTIONS:
+        return _WITH_OPTIONS[kind].problems(rest, split)
     layouts = Layouts(spec, columns)
     return _some([layouts.problem(record) for record in _records(spec, split, layouts.key_columns())], spec)
 
 
 def load_responses(spec: str, columns: Columns = Columns(), response: str = "response") -> list[Response]:  # noqa: B008
     """Each row's column `response`, with the problem that the rest of the row gives. A prompt is optional."""
-    if spec.partition(":")[0] in (*BUILT_IN, "gym"):
+    if spec.partition(":")[0] in (*BUILT_IN, *_WITH_OPTIONS):
         raise UserError(f"{spec} has no responses. Give a file whose rows have a {response!r} column.")
     layouts = Layouts(spec, columns)
     records = _records(spec, "test", {response, *layouts.key_columns()})
@@ -43,8 +45,8 @@ def test_split_of(spec: str) -> str | None:
     kind, _, rest = spec.partition(":")
     if kind in BUILT_IN:
         return f"{kind}:test"
-    if kind == "gym":
-        return gym.held_out(rest)
+    if kind in _WITH_OPTIONS:
+        return _WITH_OPTIONS[kind].held_out(rest)
     return tfds.held_out(rest) if kind == "tfds" else None
 
 
@@ -78,7 +80,7 @@ def _records(spec: str, split: str, key_columns: Collection[str]) -> Iterator[Re
         return read_file(path, spec, key_columns)
     if exists:
         raise UserError(f"{spec} is a folder or a pipe. Give the path of one file.")
-    raise UserError(f"{spec!r} is not a file, a built-in task ({', '.join(BUILT_IN)}), gym:NAME or tfds:NAME.")
+    raise UserError(f"{spec!r} is not a file, a built-in task (lab, {', '.join(BUILT_IN)}), gym:NAME or tfds:NAME.")
 
 
 def _some(rows: list[T], spec: str) -> list[T]:

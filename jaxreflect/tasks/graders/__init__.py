@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxreflect.tasks.graders import code, countdown, gym, math, strings, tool_call
+from jaxreflect.tasks.graders import code, countdown, gym, lab, math, strings, tool_call
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.problem import Problem, Verdict
 
@@ -30,6 +30,7 @@ GRADERS: dict[str, Grader] = {
     "exact": Grader(strings.exact, strings.needs_answer("exact"), isolated=False),
     "verbatim": Grader(strings.verbatim, strings.needs_answer("verbatim"), isolated=False),
     "digits": Grader(strings.digits, strings.needs_answer("digits"), isolated=False),
+    "lab": Grader(lab.grade, lab.check, isolated=False),
     "math": Grader(math.grade, math.check, warm_up=math.warm_up),
     "countdown": Grader(countdown.grade, countdown.check),
     "gym": Grader(gym.grade, gym.check, warm_up=gym.warm_up),

@@ -73,4 +73,5 @@ class CombinedVerifier:
             feedback="\n".join(own.feedback for own in verdicts if own.feedback),
             answer=next((own.answer for own in verdicts if own.answer is not None), None),
             success=self._success,
+            marks=tuple(mark for own in verdicts for mark in own.marks),
         )

@@ -19,7 +19,7 @@ import cloudpickle
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError
-from jaxreflect.tasks.problem import Verdict
+from jaxreflect.tasks.problem import Mark, Verdict
 from jaxreflect.tasks.verifiers.failures import Failure, Outcome
 
 Function = Callable[..., Any]
@@ -139,15 +139,23 @@ def start(function: UserFunction) -> Callable[[Mapping[str, Any]], Any]:
 
 
 def read_result(value: Any) -> Outcome:
-    """One row's result: a number, None or NaN, or a dict with `score` and perhaps `feedback` and verl's `pred`."""
+    """One row's result: a number, None or NaN, or a dict with `score` and perhaps `feedback`, `marks` and `pred`."""
     fields = value if isinstance(value, Mapping) else {"score": value}
     try:
         score = _number(fields["score"])
     except (KeyError, TypeError, ValueError, OverflowError):
         wanted = "a finite number, None or a dict with 'score'"
         return Failure(f"A score must be {wanted}, not {reprlib.repr(value)}.", raised=True)
+    try:
+        marks = tuple(Mark(int(start), int(end), str(label)) for start, end, label in fields.get("marks") or ())
+    except (TypeError, ValueError, OverflowError):
+        return Failure(
+            f"Marks must be a list of (start, end, label), not {reprlib.repr(fields['marks'])}.", raised=True
+        )
     feedback, answer = fields.get("feedback"), fields.get("pred")
-    return Verdict(score, "" if feedback is None else str(feedback), None if answer is None else str(answer))
+    return Verdict(
+        score, "" if feedback is None else str(feedback), None if answer is None else str(answer), marks=marks
+    )
 
 
 def _number(value: Any) -> float | None:
