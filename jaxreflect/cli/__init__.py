@@ -7,7 +7,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from jaxreflect.cli import actions
+from jaxreflect.cli import actions, lab
 from jaxreflect.cli.arguments import parse
 from jaxreflect.errors import UserError
 
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Namespace) -> None:
-    if arguments.run is actions.export:  # On one worker of a pod, starting the TPU would wait for the others.
+    if arguments.run in (actions.export, lab.report):  # On one worker of a pod, the TPU would wait for the others.
         os.environ.setdefault("JAX_PLATFORMS", "cpu")
     from jaxreflect import hosts
     from jaxreflect.run.console import messages

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable, Mapping, Sequence
 
-from jaxreflect.cli import actions
+from jaxreflect.cli import actions, lab
 from jaxreflect.errors import UserError
 
 _MODEL = "a hub id, a model folder or a run directory"
@@ -60,6 +60,30 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument("--config", required=True, help="as for train")
     plan.add_argument("--tpu", required=True, help="a slice of v4, v5e, v5p or v6e, such as v5e-16")
     plan.add_argument("--json", action="store_true")
+
+    summary = "Train methods and config values over seeds, and compare them. The same command again does what is left."
+    sweep = command("sweep", lab.sweep, summary, sections=("",))
+    sweep.add_argument(
+        "file", nargs="?", help="a Python file with get_sweep, in place of --config, --methods and --vary"
+    )
+    sweep.add_argument("--config", help="as for train")
+    sweep.add_argument("--methods", metavar="A,B", help="the first is the baseline; default: the config's")
+    sweep.add_argument("--vary", action="append", default=[], metavar="KEY=A,B", help="may be given several times")
+    sweep.add_argument("--seeds", help="a count, or a list such as 7,8; default: 3")
+    sweep.add_argument("--workdir", help="the sweep's folder, which several machines may share")
+    sweep.add_argument("--workers", type=int, default=1, help="runs side by side, each on its share of the CPU's cores")
+    sweep.add_argument("--plan", metavar="TPU", help="train nothing, and say whether each arm fits this slice")
+
+    report = command("report", lab.report, "Write an HTML page about runs or sweeps, and print their table.")
+    report.add_argument("folders", nargs="+", metavar="DIR", help="run directories, or folders of sweeps")
+    report.add_argument("--out", metavar="FILE", help="default: report.html in the first DIR")
+    report.add_argument("--metric", help="default: eval/accuracy")
+    report.add_argument("--at", default="end", help="end, mean, or a budget: step=N, tokens=N, seconds=N, or tokens")
+    report.add_argument("--baseline", metavar="ARM", help="default: the first")
+    report.add_argument(
+        "--table", choices=["markdown", "latex", "csv"], default="markdown", help="default: %(default)s"
+    )
+    report.add_argument("--figure", metavar="FILE", help="also draw the curves to a .png, .pdf or .svg")
 
     flags = _PROMPTING | _sampling("rollout", "0")
     generate = command("generate", actions.generate, "Print a model's reply to a prompt.", flags, _RUNNING)

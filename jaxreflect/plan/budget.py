@@ -14,6 +14,7 @@ from jaxreflect import plugins
 from jaxreflect.engine.chips import GIB
 from jaxreflect.engine.mesh import inefficiencies, make_mesh
 from jaxreflect.engine.programs import Programs
+from jaxreflect.engine.programs import programs as shared_programs
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.engine.warmup import abstract_params, optimizer_arguments
@@ -66,7 +67,8 @@ def make_plan(config: Resolved, tpu: Slice) -> Plan:
     arch, devices = _architecture(settings.model), slices.devices(tpu)
 
     def place(arch: Architecture) -> Programs:
-        return Programs(arch, make_mesh(settings.mesh, arch, devices), settings.engine, settings.mesh.sampler_tensor)
+        mesh = make_mesh(settings.mesh, arch, devices)
+        return shared_programs(arch, mesh, settings.engine, settings.mesh.sampler_tensor)
 
     prompt_tokens = settings.rollout.max_prompt_tokens or min(_ASSUMED_PROMPT_TOKENS, arch.max_positions // 2)
     if prompt_tokens + settings.rollout.max_new_tokens > arch.max_positions:

@@ -1,5 +1,6 @@
 """TPU slices by name, as devices that can be compiled for but not run on."""
 
+import functools
 import importlib.util
 import math
 import os
@@ -49,6 +50,7 @@ def find_slice(name: str) -> Slice:
     return known[name]
 
 
+@functools.cache  # Plans for the same devices share their compiled programs.
 def devices(tpu: Slice) -> list[Any]:
     """Loads the TPU compiler into this process, which from then on runs JAX on the CPU only."""
     if importlib.util.find_spec("libtpu") is None:

@@ -1,0 +1,92 @@
+"""The commands `sweep` and `report`."""
+
+import dataclasses
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jaxreflect.errors import UserError
+
+if TYPE_CHECKING:
+    from jaxreflect.lab import Sweep
+
+
+def sweep(arguments: Namespace) -> None:
+    from jaxreflect import lab
+
+    design = _design(arguments)
+    if arguments.plan:
+        _plan(design, arguments.plan)
+        return
+    if not arguments.workdir or arguments.workers < 1:
+        raise UserError("A sweep needs --workdir, and at least one worker.")
+    comparison = lab.sweep(design, arguments.workdir, arguments.workers)
+    print(comparison, flush=True)
+    if any(row.arm.missing.get(job.seed) for row in comparison.rows for job in design.jobs if job.arm == row.arm.name):
+        raise SystemExit(1)
+
+
+def _design(arguments: Namespace) -> "Sweep":
+    from jaxreflect.lab.design import Sweep, grid, load_sweep
+    from jaxreflect.run.config import load_config
+
+    if arguments.file:
+        if arguments.config or arguments.methods or arguments.vary:
+            raise UserError(
+                f"{arguments.file} gives the config and the arms. Leave out --config, --methods and --vary."
+            )
+        design = load_sweep(arguments.file)
+        design = dataclasses.replace(design, shared={**design.shared, **arguments.overrides})
+    elif arguments.config:
+        values = {}
+        for key, equals, listed in (own.partition("=") for own in arguments.vary):
+            if not equals or key in ("method", "method.name"):
+                raise UserError(f"Cannot vary {key}. Use --vary KEY=VALUE,VALUE, or --methods for methods.")
+            values[key] = [own.strip() for own in listed.split(",")]
+        methods = arguments.methods.split(",") if arguments.methods else [load_config(arguments.config).method.name]
+        design = Sweep(arguments.config, grid([own.strip() for own in methods], values), shared=arguments.overrides)
+    else:
+        raise UserError("Give --config, or a Python file that defines get_sweep.")
+    if arguments.seeds is None:
+        return design
+    try:
+        seeds = (
+            [int(own) for own in arguments.seeds.split(",") if own] if "," in arguments.seeds else int(arguments.seeds)
+        )
+    except ValueError:
+        raise UserError(f"--seeds takes a count, or a list such as 7,8. It got {arguments.seeds!r}.") from None
+    return dataclasses.replace(design, seeds=seeds)
+
+
+def _plan(design: "Sweep", tpu: str) -> None:
+    from jaxreflect.engine.chips import GIB
+    from jaxreflect.lab.design import Job
+    from jaxreflect.plan import budget, slices
+
+    chosen, configs = slices.find_slice(tpu), {arm: design.resolve(Job(arm, 0)) for arm in design.arms}
+    fits = []
+    for arm, config in configs.items():
+        plan = budget.make_plan(config, chosen)
+        fits.append(plan.fits)
+        sizes = f"{plan.peak / GIB:.2f} of {chosen.chip.memory / GIB:.2f} GiB"
+        print(f"{arm}: {'fits' if plan.fits else 'does not fit'}, with {sizes} on a chip", flush=True)
+    if not all(fits):
+        raise SystemExit(1)
+
+
+def report(arguments: Namespace) -> None:
+    from jaxreflect import files, lab
+
+    folders, choices = arguments.folders, {key: getattr(arguments, key) for key in ("metric", "at", "baseline")}
+    if arguments.figure and Path(arguments.figure).suffix not in (".png", ".pdf", ".svg"):
+        raise UserError("--figure takes a file that ends in .png, .pdf or .svg.")
+    drawn = lab.figure(*folders, metric=arguments.metric) if arguments.figure else None
+    page = lab.report(*folders, **choices)
+    saved = page.save(arguments.out or files.locate(folders[0]) / "report.html")
+    if drawn:
+        with files.explained("write", target := Path(arguments.figure)):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            drawn.savefig(target)
+    print(getattr(page.comparison, arguments.table)().rstrip("\n"))
+    print(f"The report is in {saved}", file=sys.stderr)

@@ -1,0 +1,104 @@
+"""What a sweep consists of: arms, and a run of each for every seed."""
+
+import dataclasses
+import hashlib
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jaxreflect import plugins
+from jaxreflect.errors import UserError
+from jaxreflect.methods.registry import find_method
+from jaxreflect.run.config import load_config
+from jaxreflect.run.settings import Resolved, resolve
+
+Overrides = Mapping[str, Any]
+
+_LONGEST_SLUG = 80
+
+
+class Job(NamedTuple):
+    arm: str
+    seed: int
+
+    def __str__(self) -> str:
+        return f"{self.arm}, seed {self.seed}"
+
+    @property
+    def slug(self) -> str:
+        """The arm as a file name."""
+        plain = re.sub(r"[^a-z0-9_.+-]+", "-", self.arm.lower()).strip("-.")
+        digest = hashlib.sha256(self.arm.encode(errors="replace")).hexdigest()[:8]
+        return plain if 0 < len(plain) <= _LONGEST_SLUG else plain[: _LONGEST_SLUG - len(digest)] + digest
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """A set of runs to compare.
+
+    Attributes:
+      config: a shipped config or a Python file, as for `load_config`.
+      arms: for each name, the dotted keys that it changes; `method` picks the method. The first is the baseline.
+      seeds: how many, or which.
+      shared: keys that every arm changes.
+    """
+
+    config: str
+    arms: Mapping[str, Overrides]
+    seeds: int | Sequence[int] = 3
+    shared: Overrides = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.arms or not self.jobs:
+            raise UserError("A sweep needs at least one arm and one seed.")
+        if any("seed" in own for own in (self.shared, *self.arms.values())):
+            raise UserError("A sweep sets the key seed itself. Say which with --seeds, as in --seeds 7,8.")
+        slugs: dict[str, str] = {}
+        for arm in self.arms:
+            if slugs.setdefault(slug := Job(arm, 0).slug, arm) != arm:
+                raise UserError(f"The arms {slugs[slug]!r} and {arm!r} would share the folder {slug}. Rename one.")
+
+    @property
+    def jobs(self) -> list[Job]:
+        """Seed by seed, so that a sweep that is cut short has whole pairs."""
+        seeds = range(self.seeds) if isinstance(self.seeds, int) else dict.fromkeys(self.seeds)
+        return [Job(arm, seed) for seed in seeds for arm in self.arms]
+
+    def resolve(self, job: Job) -> Resolved:
+        try:
+            return resolve(load_config(self.config, {**self.shared, **self.arms[job.arm], "seed": job.seed}))
+        except UserError as error:
+            raise UserError(f"In the arm {job.arm!r}: {error}") from None
+
+
+def grid(methods: Sequence[str], values: Mapping[str, Sequence[Any]] | None = None) -> dict[str, Overrides]:
+    """An arm for each method and each combination of `values`. A method's own key varies only where it exists."""
+    values, arms = values or {}, dict[str, Overrides]()
+    for key, own in values.items():
+        if isinstance(own, str) or not own:
+            raise UserError(f"Give {key} a list of values.")
+        if not any(_has(method, key) for method in methods):
+            raise UserError(f"None of {', '.join(methods)} has the key {key}. See jaxreflect methods NAME.")
+    for method in methods:
+        keys = [key for key in values if _has(method, key)]
+        for chosen in itertools.product(*(values[key] for key in keys)):
+            changes = dict(zip(keys, chosen, strict=True))
+            parts = [f"{key.removeprefix('method.')}={value}" for key, value in changes.items()]
+            arms[" ".join([method.rpartition(":")[2], *parts])] = {"method": method, **changes}
+    return arms
+
+
+def _has(method: str, key: str) -> bool:
+    own = {f"method.{field.name}" for field in dataclasses.fields(find_method(method))}
+    return key in own or not key.startswith("method.")
+
+
+def load_sweep(path: str) -> Sweep:
+    """What `get_sweep` in a Python file returns."""
+    get_sweep = getattr(plugins.load_module(path), "get_sweep", None)
+    with plugins.blame(path):
+        found = get_sweep() if callable(get_sweep) else None
+    if not isinstance(found, Sweep):
+        raise UserError(f"{path} must define get_sweep(), which returns a jaxreflect.lab.Sweep.")
+    return found

@@ -1,0 +1,47 @@
+"""Means over seeds, with 95% intervals from Student's t."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import scipy.special
+
+from jaxreflect.lab.records import AXES, Record
+
+
+class Estimate(NamedTuple):
+    mean: float
+    margin: float | None  # Half the interval's width; None from one seed.
+    seeds: int
+
+    @property
+    def verdict(self) -> str:
+        """What a difference shows."""
+        # Accuracies are discrete, so two seeds agree exactly by chance often enough.
+        if self.margin is None or (self.seeds == 2 and self.margin < 1e-9 < abs(self.mean)):
+            return "too few seeds"
+        return "no clear difference" if abs(self.mean) <= self.margin else "higher" if self.mean > 0 else "lower"
+
+
+def estimate(values: Sequence[float]) -> Estimate | None:
+    if len(values) < 2:
+        return Estimate(values[0], None, 1) if values else None
+    spread = statistics.stdev(values) / math.sqrt(len(values))
+    return Estimate(
+        statistics.fmean(values), float(scipy.special.stdtrit(len(values) - 1, 0.975)) * spread, len(values)
+    )
+
+
+def paired(values: Mapping[int, float], baseline: Mapping[int, float]) -> Estimate | None:
+    """The difference, over the seeds that both have. A seed fixes the order of the data and the random numbers."""
+    return estimate([value - baseline[seed] for seed, value in values.items() if seed in baseline])
+
+
+def mean_curve(records: Sequence[Record], metric: str) -> dict[str, list[float | None]]:
+    """The mean `AXES`, and the `mean` and `margin` of the metric, at each step that every seed has."""
+    curves = [{point["step"]: point for point in record.curve(metric)} for record in records]
+    shared = [[own[step] for own in curves] for step in (curves or [{}])[0] if all(step in own for own in curves)]
+    found = [own for points in shared if (own := estimate([point["value"] for point in points]))]
+    axes = {axis: [statistics.fmean(point[axis] for point in points) for points in shared] for axis in AXES}
+    return {**axes, "mean": [own.mean for own in found], "margin": [own.margin for own in found]}  # type: ignore[dict-item]

@@ -1,0 +1,55 @@
+"""Curves for a paper or a notebook, drawn by matplotlib."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxreflect.errors import UserError, unknown
+from jaxreflect.lab.comparison import choose_metric, is_share
+from jaxreflect.lab.estimates import mean_curve
+from jaxreflect.lab.loading import Folder, load_arms
+from jaxreflect.lab.records import AXES
+
+AXIS_NAMES = {"step": "Steps", "tokens": "Sampled tokens", "seconds": "Seconds of training"}
+# Paul Tol's muted scheme and two more, which colour-blind readers can tell apart.
+COLOURS = ("#332288", "#cc6677", "#117733", "#e69f00", "#56b4e9", "#882255", "#44aa99", "#999933", "#aa4499", "#777777")
+
+
+def figure(*folders: Folder, metric: str | None = None, axes: Sequence[str] = AXES, arms: Sequence[str] = ()) -> Any:
+    """A matplotlib Figure of each arm's mean and 95% interval over seeds, with a panel for each of `axes`.
+
+    `arms` picks some by name. `folders` and `metric` are as for `compare`.
+    """
+    try:
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import EngFormatter
+    except ImportError:
+        raise UserError("A figure needs matplotlib. Run: pip install matplotlib") from None
+    loaded = {arm.name: arm for arm in load_arms(folders)}
+    for kind, given, known in (("arm", arms, loaded), ("axis", axes, AXES)):
+        for name in (own for own in given if own not in known):
+            raise unknown(kind, name, known)
+    chosen = [loaded[name] for name in arms or loaded]
+    metric = choose_metric(chosen, metric)
+    scale = 100 if is_share(metric) else 1
+    drawn = Figure(figsize=(3.6 * len(axes) + 2.6, 3.6), dpi=130, layout="constrained")
+    panels = drawn.subplots(1, len(axes), sharey=True, squeeze=False)[0]
+    for panel, axis in zip(panels, axes, strict=True):
+        for index, arm in enumerate(chosen):
+            curve = {key: np.array(own, float) for key, own in mean_curve(arm.records, metric).items()}
+            colour, dashes = COLOURS[index % len(COLOURS)], ("-", "--", ":")[index // len(COLOURS) % 3]
+            low, high = (scale * (curve["mean"] + side * curve["margin"]) for side in (-1, 1))
+            panel.plot(curve[axis], scale * curve["mean"], dashes, color=colour, linewidth=1.6)
+            panel.fill_between(curve[axis], low, high, color=colour, alpha=0.13, linewidth=0)
+        panel.set_xlabel(AXIS_NAMES[axis])
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(alpha=0.25)
+    if scale == 100:
+        panels[0].set_ylim(np.clip(panels[0].get_ylim(), -1, 101))
+    panels[0].set_ylabel(metric + " (%)" * (scale == 100), parse_math=False)
+    legend = drawn.legend(panels[0].lines, [arm.name for arm in chosen], loc="outside right center", frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return drawn

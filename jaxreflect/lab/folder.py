@@ -1,0 +1,90 @@
+"""A sweep's folder: `runs/ARM/seed-N/`, the small files in `results/`, and the errors in `failed/`."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from jaxreflect import files
+from jaxreflect.errors import UserError
+from jaxreflect.lab.design import Job, Sweep
+from jaxreflect.lab.records import FORMAT, Record, read_json, read_record
+from jaxreflect.run.directory import config_changes
+from jaxreflect.run.settings import Resolved
+
+_INDEX = "sweep.json"
+
+
+class SweepFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        """`path` may also be a copy of `results/` alone."""
+        self.path = files.locate(path)
+        with files.explained("read", self.path):
+            self._results = self.path if _INDEX in files.names(self.path) else self.path / "results"
+
+    def seeds(self) -> dict[str, list[int]]:
+        """Those that were asked for, by arm, with the baseline first. Empty if this is no sweep."""
+        return (read_json(self._results / _INDEX) or {}).get("arms", {})
+
+    def register(self, sweep: Sweep) -> None:
+        """Arms and seeds of earlier commands stay, so that a sweep can grow, or be run in parts."""
+        if files.is_file(self.path) or read_json(self.path / "config.json"):
+            raise UserError(f"{self.path} is a file or a single run. Choose another workdir for the sweep.")
+        earlier = self.seeds()
+        order = dict.fromkeys(
+            [*sweep.arms, *earlier] if earlier.keys() <= sweep.arms.keys() else [*earlier, *sweep.arms]
+        )
+        Sweep(sweep.config, {arm: {} for arm in order})  # Refuses names that would share a folder.
+        asked = {arm: {job.seed for job in sweep.jobs if job.arm == arm} for arm in order}
+        arms = {arm: sorted(own.union(earlier.get(arm, ()))) for arm, own in asked.items()}
+        if list(arms.items()) != list(earlier.items()):
+            self._write_json(self._results / _INDEX, {"arms": arms})
+
+    def run(self, job: Job) -> files.Location:
+        return self.path / "runs" / job.slug / f"seed-{job.seed}"
+
+    def result(self, job: Job) -> Record | None:
+        return read_record(self._results / _name(job))
+
+    def is_finished(self, job: Job, config: Resolved) -> bool:
+        """Raises a UserError if the result that is there answers another question."""
+        if (record := self.result(job)) is None:
+            return False
+        changes = config_changes(record.config, config.record(), config.defaults())
+        if (taken := record.config["steps"]) > config.settings.steps:
+            changes.append(f"steps was {taken} and is now {config.settings.steps}")
+        if changes:
+            raise UserError(
+                f"{self.path} holds a result for {job} with another config: {'; '.join(changes)}. "
+                "Use the same values, rename the arm, or choose another workdir."
+            )
+        return taken == config.settings.steps
+
+    def finish(self, job: Job, record: Record) -> None:
+        self._write(self._results / _name(job), record.encode())
+        with files.explained("write to", self.path):
+            files.remove(self._failure(job))
+
+    def fail(self, job: Job, error: str, details: str = "") -> None:
+        self._write_json(self._failure(job), {"time": time.time(), "error": error, "details": details.splitlines()})
+
+    def failure(self, job: Job, since: float = 0) -> str | None:
+        found = read_json(self._failure(job))
+        return found["error"] if found and found["time"] >= since else None
+
+    def _failure(self, job: Job) -> files.Location:
+        return self.path / "failed" / _name(job)
+
+    def _write_json(self, file: files.Location, fields: Mapping[str, Any]) -> None:
+        self._write(file, json.dumps({"format_version": FORMAT, **fields}, indent=1).encode() + b"\n")
+
+    def _write(self, file: files.Location, content: bytes) -> None:
+        # Another machine that writes the same file at the same moment takes our partial copy with it.
+        with files.explained("write to", self.path), contextlib.suppress(FileNotFoundError):
+            files.write(file, content)
+
+
+def _name(job: Job) -> str:
+    return f"{job.slug}.seed-{job.seed}.json"

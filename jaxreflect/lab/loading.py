@@ -1,0 +1,97 @@
+"""Reads sweeps and single runs as arms."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jaxreflect import files
+from jaxreflect.errors import UserError
+from jaxreflect.lab.design import Job
+from jaxreflect.lab.folder import SweepFolder
+from jaxreflect.lab.records import Record, summarise
+from jaxreflect.run.directory import RunDirectory, config_changes
+
+Folder = str | os.PathLike[str]
+
+_POINTS = 250
+
+
+class Arm(NamedTuple):
+    name: str
+    records: Sequence[Record]  # One for each seed.
+    missing: Mapping[int, str | None]  # By seed, the error of a run without a result, or None if it has not ended.
+
+
+def load_arms(folders: Sequence[Folder]) -> list[Arm]:
+    """Single runs that differ only in their seed make one arm."""
+    if not folders:
+        raise UserError("Give at least one run directory or sweep folder.")
+    arms, runs = list[Arm](), list[Record]()
+    for path in dict.fromkeys(map(files.locate, folders)):
+        if (run := RunDirectory(path)).stored():
+            runs.append(summarise(run, run.path.name, _POINTS))
+        elif (sweep := SweepFolder(path)).seeds():
+            arms += _of_sweep(sweep, f"{path.name}: " if len(folders) > 1 else "")
+        else:
+            raise UserError(f"{path} is neither a run directory nor the folder of a sweep.")
+    arms += _grouped(runs)
+    names = [arm.name for arm in arms]
+    repeats = (names[:index].count(name) for index, name in enumerate(names))
+    return [
+        arm._replace(name=f"{arm.name} ({own + 1})") if own else arm for arm, own in zip(arms, repeats, strict=True)
+    ]
+
+
+def _of_sweep(folder: SweepFolder, prefix: str) -> Iterator[Arm]:
+    for name, seeds in folder.seeds().items():
+        results = {job: folder.result(job) for job in (Job(name, seed) for seed in seeds)}
+        records = [dataclasses.replace(own, run=folder.run(job)) for job, own in results.items() if own]
+        yield Arm(prefix + name, records, {job.seed: folder.failure(job) for job, own in results.items() if not own})
+
+
+def _grouped(runs: Sequence[Record]) -> Iterator[Arm]:
+    def is_twin(first: Record, second: Record) -> bool:
+        changes = config_changes(first.config, {**second.config, "seed": first.seed}, {})
+        differences = [change for change in changes if not change.startswith("versions.")]
+        return first.seed != second.seed and first.total("step") == second.total("step") and not differences
+
+    groups: list[list[Record]] = []
+    for run in runs:
+        if group := next((own for own in groups if all(is_twin(member, run) for member in own)), None):
+            group.append(run)
+        else:
+            groups.append([run])
+    for group in groups:
+        common = os.path.commonprefix([run.arm for run in group])  # noqa: RUF071
+        name = common if len(group) == 1 else common.rstrip("-_. ").removesuffix("seed").rstrip("-_. ")
+        yield Arm(name or group[0].config["method.name"], group, {})
+
+
+def dataframe(*folders: Folder) -> Any:
+    """A pandas DataFrame with a row for each `arm`, `seed` and `step`.
+
+    Its other columns are the sampled `tokens` and the `seconds` so far, the metrics, and the config keys in which the
+    arms differ. A sweep's training metrics are means since the row before.
+    """
+    try:
+        import pandas
+    except ImportError:
+        raise UserError("A DataFrame needs pandas. Run: pip install pandas") from None
+    arms, rows = load_arms(folders), []
+    keys = differing_keys(arms)
+    for arm, record in ((own, run) for own in arms for run in own.records):
+        lines: dict[int, dict[str, Any]] = {}
+        for columns in (record.training, record.evaluations):
+            for index, step in enumerate(columns.get("step", ())):
+                lines.setdefault(step, {}).update({key: own[index] for key, own in columns.items()})
+        config = {f"config.{key}": record.config.get(key) for key in keys}
+        rows += [{"arm": arm.name, "seed": record.seed, **lines[step], **config} for step in sorted(lines)]
+    return pandas.DataFrame(rows)
+
+
+def differing_keys(arms: Sequence[Arm]) -> list[str]:
+    """The config keys that have several values among the arms that have them."""
+    configs = [arm.records[0].config for arm in arms if arm.records]
+    keys = dict.fromkeys(key for config in configs for key in config if key not in ("seed", "data_fingerprint"))
+    return [key for key in keys if len({repr(config[key]) for config in configs if key in config}) > 1]

@@ -1,0 +1,130 @@
+"""What is kept of a run for comparing it: a few kilobytes, which can be committed."""
+
+import dataclasses
+import itertools
+import json
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxreflect import files
+from jaxreflect.errors import UserError
+from jaxreflect.run.directory import RunDirectory, flatten
+from jaxreflect.run.symptoms import Watch
+
+FORMAT = 1
+AXES = ("step", "tokens", "seconds")  # Each counts from the start of the run.
+
+Line = Mapping[str, Any]
+Columns = dict[str, list[Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """One run.
+
+    Attributes:
+      config: by dotted key.
+      training: the `AXES`, and each metric's mean since the entry before.
+      evaluations: the `AXES`, and the metrics of each evaluation.
+      warnings: a step and a text for each.
+      run: its directory, if that is at hand.
+    """
+
+    arm: str
+    seed: int
+    config: Mapping[str, Any]
+    training: Columns
+    evaluations: Columns
+    warnings: Sequence[Sequence[Any]]
+    hardware: str = ""
+    run: files.Location | None = None
+
+    @property
+    def metrics(self) -> list[str]:
+        return [key for key in (*self.evaluations, *self.training) if key not in AXES]
+
+    def total(self, axis: str) -> float:
+        return (self.training.get(axis) or [0])[-1]
+
+    def curve(self, metric: str) -> list[dict[str, float]]:
+        """The `AXES` and the `value` wherever the metric has one."""
+        columns = self.evaluations if metric in self.evaluations else self.training
+        found = ((index, value) for index, value in enumerate(columns.get(metric, ())) if value is not None)
+        return [{"value": value, **{axis: columns[axis][index] for axis in AXES}} for index, value in found]
+
+    def encode(self) -> bytes:
+        """JSON, with a line for each field."""
+        fields = {"format_version": FORMAT} | {key: own for key, own in vars(self).items() if key != "run"}
+        lines = (f'"{key}":{json.dumps(own, separators=(",", ":"))}' for key, own in fields.items())
+        return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+
+
+def read_json(file: files.Location) -> dict[str, Any] | None:
+    """The fields of one of a sweep's files, or None if it does not exist."""
+    with files.explained("read", file):
+        content = files.read(file)
+    try:
+        fields = None if content is None else dict(json.loads(content))
+        is_newer = fields is not None and fields.pop("format_version") > FORMAT
+    except (ValueError, TypeError, KeyError):
+        raise UserError(f"{file} is damaged, or was not written by a sweep. Move it away.") from None
+    if is_newer:
+        raise UserError(f"{file} was written by a newer jaxreflect. Upgrade to open it.")
+    return fields
+
+
+def read_record(file: files.Location) -> Record | None:
+    try:
+        return None if (fields := read_json(file)) is None else Record(**fields)
+    except TypeError:
+        raise UserError(f"{file} is not the result of a run. Move it away.") from None
+
+
+def summarise(run: RunDirectory, arm: str, points: int) -> Record:
+    """With at most `points` entries of training metrics."""
+    config, lines = flatten(run.stored() or {}), _with_axes(run.metrics())
+    if not lines:
+        raise UserError(f"The run in {run.path} has logged nothing yet.")
+    watch = Watch(config)
+    warnings = [(line["step"], text) for line in lines for text in watch(line)]
+    steps = [_only(line, evaluation=False) for line in lines if line["step"]]
+    size = max(math.ceil(len(steps) / points), 1)
+    training = _columns([_merged(steps[start : start + size]) for start in range(0, len(steps), size)])
+    evaluations = _columns([_only(line, evaluation=True) for line in lines if "time/eval" in line])
+    return Record(arm, config["seed"], config, training, evaluations, warnings, run=run.path)
+
+
+def _with_axes(lines: Sequence[Line]) -> list[Line]:
+    """Seconds leave out compilation, of which a sweep's first run would bear all: such a step counts as a usual one."""
+    times = [(line.get("time/step", 0), line.get("time/compile", 0) > 0) for line in lines]
+    usual = statistics.median([seconds for seconds, compiled in times if seconds and not compiled] or [math.inf])
+    seconds = itertools.accumulate(min(own, usual) if compiled else own for own, compiled in times)
+    tokens = itertools.accumulate(line.get("tokens/sampled", 0) for line in lines)
+    return [{**line, "tokens": own, "seconds": time} for line, own, time in zip(lines, tokens, seconds, strict=True)]
+
+
+def _only(line: Line, evaluation: bool) -> Line:
+    def is_kept(key: str) -> bool:
+        return key in AXES or (key.startswith("eval/") == evaluation and not key.startswith("time/"))
+
+    return {key: value for key, value in line.items() if is_kept(key) and isinstance(value, int | float)}
+
+
+def _merged(lines: Sequence[Line]) -> Line:
+    keys = dict.fromkeys(key for line in lines for key in line)
+    means = {key: statistics.fmean(line[key] for line in lines if key in line) for key in keys}
+    return means | {axis: lines[-1][axis] for axis in AXES}
+
+
+def _columns(lines: Sequence[Line]) -> Columns:
+    keys = dict.fromkeys(key for line in lines for key in line)
+    return {key: [short(line.get(key)) for line in lines] for key in keys}
+
+
+def short(value: Any) -> Any:
+    """Five digits of a float."""
+    if not isinstance(value, float):
+        return value
+    return int(value) if value.is_integer() else float(f"{value:.5g}")

@@ -1,0 +1,72 @@
+"""The report in Chromium. It opens only pages that these tests write."""
+
+import shutil
+
+import pytest
+
+from jaxreflect import lab
+from tests.lab.made_up import HOSTILE, episode, write_sweep
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    options = {HOSTILE: {"rows": episode(HOSTILE), "data.system": HOSTILE, "extra": {HOSTILE: 1.0}}}
+    return lab.report(write_sweep(tmp_path_factory.mktemp("sweep"), {HOSTILE: [0.5, 0.6], "b": [0.1, None]}, **options))
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    assert shutil.which("chromium"), "install chromium"
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags).new_page()
+        faults = []
+        for event in ("pageerror", "console", "request", "dialog"):
+            page.on(event, faults.append)
+        yield page
+    assert not faults
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_hostile_text_is_shown_and_not_run(report, page, inline):
+    page.set_content(report._repr_html_() if inline else report.html)
+    frame = page.frames[-1]
+    frame.select_option("#metric", HOSTILE)
+    assert HOSTILE in frame.locator(".reply").nth(2).inner_text()
+    assert frame.evaluate("window.hacked") is None and frame.locator("img").count() == 0
+
+
+def test_the_cards_stand_side_by_side_and_can_be_filtered(report, page):
+    page.set_content(report.html)
+    page.select_option("#step", "2")
+    assert page.locator(".chain").count() == 2
+    page.select_option("#outcome", "wrong to right")
+    assert page.locator(".card b").all_inner_texts() == ["attempt", "reflection", "retry"]
+    boxes = [card.bounding_box() for card in page.locator(".card").all()]
+    assert len({box["y"] for box in boxes}) == 1 and boxes[0]["x"] < boxes[1]["x"] < boxes[2]["x"]
+
+
+def test_tokens_are_coloured_by_advantage_span_or_gap(report, page):
+    def colours(choice, card):
+        page.select_option("#colour", choice)
+        tokens = page.locator(".reply").nth(card).locator("span")
+        return [own[5:8] for own in tokens.evaluate_all("all => all.map(own => own.style.backgroundColor)")]
+
+    page.set_content(report.html)
+    blue, orange, yellow = "33,", "230", "240"
+    assert colours("advantage", 1) == [blue] * 5 and colours("advantage", 3) == [orange] * 4
+    assert colours("span", 0) == ["", yellow, yellow, ""]
+    assert colours("gap:kl", 0) == ["", blue, orange, ""]
+
+
+def test_the_curves_follow_the_axis_and_the_legend(report, page):
+    page.set_content(report.html)
+    chart = page.locator("#charts svg").first
+    page.select_option("#axis", "tokens")
+    assert "400Sampled tokens" in chart.text_content() and chart.locator("path").count() == 4
+    page.locator("#legend button").last.click()
+    assert chart.locator("path").count() == 2
