@@ -4,6 +4,7 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 TUNIX ?= .venv-tunix
 GSM8K ?= ../shared/data/gsm8k/train.jsonl
+WORKERS ?= $(shell nproc)
 BIN := $(VENV)/bin
 
 # libtpu would otherwise ask a cloud metadata service where it is running.
@@ -11,6 +12,7 @@ export TPU_SKIP_MDS_QUERY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: quickstart smoke test lint format keys test-slow test-parity test-tpu test-hosts test-kills test-install references benchmark benchmark-gpu quickstart-table
+.PHONY: lab-models lab-check replication replication-rates notebooks test-browser test-experiments
 
 quickstart smoke: $(VENV)/.installed
 	$(BIN)/jaxreflect train --config $@ --workdir runs/$@$(if $(SEED),-$(SEED) --config.seed=$(SEED))
@@ -40,8 +42,11 @@ test-parity: $(VENV)/.installed-dev $(PEERS)/.installed
 test-tpu: $(VENV)/.installed-dev $(VENV)/.installed-tpu
 	$(BIN)/pytest -m tpu -s
 
-test-hosts test-kills: test-%: $(VENV)/.installed-dev
+test-hosts test-kills test-experiments: test-%: $(VENV)/.installed-dev
 	$(BIN)/pytest -m $* -s
+
+test-browser: $(VENV)/.installed-dev $(VENV)/.installed-browser
+	$(BIN)/pytest -m browser
 
 test-install: $(VENV)/.installed-dev
 	$(BIN)/pytest -m install
@@ -57,6 +62,25 @@ benchmark-gpu: $(VENV)/.installed-gpu $(PEERS)/.installed
 
 quickstart-table: $(VENV)/.installed
 	$(BIN)/python experiments/quickstart_table.py
+
+lab-models: $(VENV)/.installed
+	$(BIN)/python experiments/lab_model/make.py
+
+lab-check: $(VENV)/.installed
+	$(BIN)/python experiments/lab_model/check.py
+
+replication: $(VENV)/.installed-lab
+	$(BIN)/jaxreflect sweep experiments/replications/on_lab.py --workdir runs/$@ --workers $(WORKERS) >/dev/null
+	$(BIN)/python experiments/replications/show.py runs/$@
+
+replication-rates: $(VENV)/.installed
+	$(BIN)/jaxreflect sweep experiments/replications/lab_rates.py --workdir runs/$@ --workers $(WORKERS)
+
+notebooks: $(VENV)/.installed-notebooks
+	rm -rf runs/notebooks
+	mkdir -p runs/notebooks
+	cp experiments/notebooks/*.ipynb runs/notebooks
+	$(BIN)/jupyter execute --inplace runs/notebooks/*.ipynb
 
 $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

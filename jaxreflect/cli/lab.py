@@ -1,6 +1,7 @@
 """The commands `sweep` and `report`."""
 
 import dataclasses
+import io
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -85,8 +86,8 @@ def report(arguments: Namespace) -> None:
     page = lab.report(*folders, **choices)
     saved = page.save(arguments.out or files.locate(folders[0]) / "report.html")
     if drawn:
-        with files.explained("write", target := Path(arguments.figure)):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            drawn.savefig(target)
+        drawn.savefig(image := io.BytesIO(), format=Path(arguments.figure).suffix[1:])
+        with files.explained("write", target := files.locate(arguments.figure)):
+            files.write(target, image.getvalue())
     print(getattr(page.comparison, arguments.table)().rstrip("\n"))
     print(f"The report is in {saved}", file=sys.stderr)

@@ -16,6 +16,7 @@ from jaxreflect.lab.estimates import Estimate, estimate, paired
 from jaxreflect.lab.loading import Arm, Folder, load_arms
 from jaxreflect.lab.records import AXES, Record
 from jaxreflect.lab.tables import Table
+from jaxreflect.tasks.data import test_split_of
 
 _TWO_ATTEMPTS = ("accuracy", "second_accuracy", "wrong_to_wrong", "wrong_to_right", "right_to_wrong", "right_to_right")
 _SHARES = re.compile(r"(accuracy|pass@\d+|majority|cut_off|flat_groups|_to_(wrong|right))$")
@@ -28,6 +29,7 @@ class Summary(NamedTuple):
     start: Estimate | None
     result: Estimate | None
     difference: Estimate | None  # None for the baseline.
+    verdict: str
     totals: dict[str, float]  # The mean of each of the `AXES` at the end.
     two_attempts: dict[str, Estimate]
 
@@ -53,10 +55,9 @@ class Comparison:
 
     def _cells(self, row: Summary) -> list[str]:
         share, done, missing = is_share(self.metric), len(row.arm.records), len(row.arm.missing)
-        verdict = "baseline" if row.arm.name == self.baseline else row.difference.verdict if row.difference else ""
         values = [_shown(row.start, share), _shown(row.result, share), _shown(row.difference, share, sign="+")]
         totals = [f"{row.totals[axis]:,.0f}" if done else "" for axis in AXES]
-        return [row.arm.name, f"{done} of {done + missing}" if missing else str(done), *values, verdict, *totals]
+        return [row.arm.name, f"{done} of {done + missing}" if missing else str(done), *values, row.verdict, *totals]
 
     def notes(self) -> Iterator[str]:
         unit = ", in percent" * is_share(self.metric)
@@ -66,6 +67,8 @@ class Comparison:
         )
         hardware = sorted({record.hardware for row in self.rows for record in row.arm.records} - {""})
         yield "Seconds leave out compilation and evaluation." + f" Hardware: {'; '.join(hardware)}." * bool(hardware)
+        if any(row.two_attempts for row in self.rows):
+            yield "A second attempt may have used the verifier's verdict, as when only failures are tried again."
         for row in self.rows:
             for seed, error in row.arm.missing.items():
                 yield f"{row.arm.name}, seed {seed}, " + (f"failed: {error}" if error else "has not finished.")
@@ -85,8 +88,7 @@ class Comparison:
         lines: list[list[Any]] = [["arm", "seeds", "metric", "at", "baseline", "verdict", *AXES, *names]]
         for row in self.rows:
             estimates = [row.start, row.result, row.difference, *map(row.two_attempts.get, twice)]
-            verdict = row.difference.verdict if row.difference else None
-            line = [row.arm.name, len(row.arm.records), self.metric, self.at, self.baseline, verdict]
+            line = [row.arm.name, len(row.arm.records), self.metric, self.at, self.baseline, row.verdict]
             line += [*map(row.totals.get, AXES), *(number for own in estimates for number in (own or [None] * 2)[:2])]
             lines.append(line)
         return tables.as_csv(lines)
@@ -150,22 +152,35 @@ def _place(arms: Sequence[Arm], metric: str, at: str) -> str:
     return at
 
 
+def _problems(arm: Arm) -> tuple[list[str], int]:
+    """Which the arm was evaluated on."""
+    config = arm.records[0].config
+    return config["data.eval"] or [test_split_of(config["data.train"]) or config["data.train"]], config["eval.problems"]
+
+
 def compare_arms(arms: Sequence[Arm], metric: str | None, at: str, baseline: str | None) -> Comparison:
     metric, names = choose_metric(arms, metric), [arm.name for arm in arms]
     at, baseline = _place(arms, metric, at), names[0] if baseline is None else baseline
     if baseline not in names:
         raise unknown("baseline", baseline, names)
 
+    base = arms[names.index(baseline)]
+
     def values(arm: Arm, key: str, place: str) -> dict[int, float]:
         return {record.seed: own for record in arm.records if (own := _value(record, key, place)) is not None}
 
     def summary(arm: Arm) -> Summary:
         start, result = values(arm, metric, "start"), values(arm, metric, at)
-        difference = None if arm.name == baseline else paired(result, values(arms[names.index(baseline)], metric, at))
+        difference = None if arm is base else paired(result, values(base, metric, at))
+        verdict = difference.verdict if difference else "baseline" * (arm is base)
+        if difference and metric.startswith("eval/") and _problems(arm) != _problems(base):
+            verdict = "other evaluation problems"
         totals = {axis: statistics.fmean(own.total(axis) for own in arm.records) for axis in AXES if arm.records}
         twice = {key: own for key in _TWO_ATTEMPTS if (own := estimate([*values(arm, f"eval/{key}", at).values()]))}
         twice = twice if len(twice) == len(_TWO_ATTEMPTS) else {}
-        return Summary(arm, estimate([*start.values()]), estimate([*result.values()]), difference, totals, twice)
+        return Summary(
+            arm, estimate([*start.values()]), estimate([*result.values()]), difference, verdict, totals, twice
+        )
 
     return Comparison(metric, at, baseline, [summary(arm) for arm in arms])
 

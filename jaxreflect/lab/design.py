@@ -54,6 +54,9 @@ class Sweep:
             raise UserError("A sweep needs at least one arm and one seed.")
         if any("seed" in own for own in (self.shared, *self.arms.values())):
             raise UserError("A sweep sets the key seed itself. Say which with --seeds, as in --seeds 7,8.")
+        for arm, own in self.arms.items():
+            for key in _keys(own) & _keys(self.shared):
+                raise UserError(f"{key} is set for all arms, and also by the arm {arm!r}. Set it in one place.")
         slugs: dict[str, str] = {}
         for arm in self.arms:
             if slugs.setdefault(slug := Job(arm, 0).slug, arm) != arm:
@@ -67,9 +70,19 @@ class Sweep:
 
     def resolve(self, job: Job) -> Resolved:
         try:
-            return resolve(load_config(self.config, {**self.shared, **self.arms[job.arm], "seed": job.seed}))
+            # A shared key of a method is for the arms that have it. If none has, it is refused.
+            methods = {arm: own["method"] for arm, own in self.arms.items() if "method" in own}
+            having = {
+                key: {arm for arm in self.arms if arm not in methods or _has(methods[arm], key)} for key in self.shared
+            }
+            shared = {key: value for key, value in self.shared.items() if job.arm in having[key] or not having[key]}
+            return resolve(load_config(self.config, {**shared, **self.arms[job.arm], "seed": job.seed}))
         except UserError as error:
             raise UserError(f"In the arm {job.arm!r}: {error}") from None
+
+
+def _keys(overrides: Overrides) -> set[str]:
+    return {"method" if key == "method.name" else key for key in overrides}
 
 
 def grid(methods: Sequence[str], values: Mapping[str, Sequence[Any]] | None = None) -> dict[str, Overrides]:
@@ -80,18 +93,19 @@ def grid(methods: Sequence[str], values: Mapping[str, Sequence[Any]] | None = No
             raise UserError(f"Give {key} a list of values.")
         if not any(_has(method, key) for method in methods):
             raise UserError(f"None of {', '.join(methods)} has the key {key}. See jaxreflect methods NAME.")
-    for method in methods:
+    short = {method: method.rpartition(":")[2] for method in methods}
+    for method, name in (short if len(set(short.values())) == len(short) else {own: own for own in methods}).items():
         keys = [key for key in values if _has(method, key)]
         for chosen in itertools.product(*(values[key] for key in keys)):
             changes = dict(zip(keys, chosen, strict=True))
             parts = [f"{key.removeprefix('method.')}={value}" for key, value in changes.items()]
-            arms[" ".join([method.rpartition(":")[2], *parts])] = {"method": method, **changes}
+            arms[" ".join([name, *parts])] = {"method": method, **changes}
     return arms
 
 
 def _has(method: str, key: str) -> bool:
-    own = {f"method.{field.name}" for field in dataclasses.fields(find_method(method))}
-    return key in own or not key.startswith("method.")
+    section, _, name = key.partition(".")
+    return section != "method" or name in (field.name for field in dataclasses.fields(find_method(method)))
 
 
 def load_sweep(path: str) -> Sweep:

@@ -11,7 +11,6 @@ from jaxreflect import files
 from jaxreflect.errors import UserError
 from jaxreflect.lab.design import Job, Sweep
 from jaxreflect.lab.records import FORMAT, Record, read_json, read_record
-from jaxreflect.run.directory import config_changes
 from jaxreflect.run.settings import Resolved
 
 _INDEX = "sweep.json"
@@ -24,21 +23,20 @@ class SweepFolder:
         with files.explained("read", self.path):
             self._results = self.path if _INDEX in files.names(self.path) else self.path / "results"
 
-    def seeds(self) -> dict[str, list[int]]:
-        """Those that were asked for, by arm, with the baseline first. Empty if this is no sweep."""
+    def arms(self) -> dict[str, dict[str, Any]]:
+        """The `seeds` and `steps` that were asked for, by arm, with the baseline first. Empty if this is no sweep."""
         return (read_json(self._results / _INDEX) or {}).get("arms", {})
 
     def register(self, sweep: Sweep) -> None:
         """Arms and seeds of earlier commands stay, so that a sweep can grow, or be run in parts."""
-        if files.is_file(self.path) or read_json(self.path / "config.json"):
+        if files.is_file(self.path) or "config.json" in files.names(self.path):
             raise UserError(f"{self.path} is a file or a single run. Choose another workdir for the sweep.")
-        earlier = self.seeds()
-        order = dict.fromkeys(
-            [*sweep.arms, *earlier] if earlier.keys() <= sweep.arms.keys() else [*earlier, *sweep.arms]
-        )
-        Sweep(sweep.config, {arm: {} for arm in order})  # Refuses names that would share a folder.
-        asked = {arm: {job.seed for job in sweep.jobs if job.arm == arm} for arm in order}
-        arms = {arm: sorted(own.union(earlier.get(arm, ()))) for arm, own in asked.items()}
+        earlier = self.arms()
+        arms = {} if earlier.keys() <= sweep.arms.keys() else dict(earlier)  # A part does not change the order.
+        for arm in sweep.arms:
+            seeds = {job.seed for job in sweep.jobs}.union(earlier.get(arm, {}).get("seeds", ()))
+            arms[arm] = {"seeds": sorted(seeds), "steps": sweep.resolve(Job(arm, 0)).settings.steps}
+        Sweep(sweep.config, {arm: {} for arm in arms})  # Refuses names that would share a folder.
         if list(arms.items()) != list(earlier.items()):
             self._write_json(self._results / _INDEX, {"arms": arms})
 
@@ -52,7 +50,7 @@ class SweepFolder:
         """Raises a UserError if the result that is there answers another question."""
         if (record := self.result(job)) is None:
             return False
-        changes = config_changes(record.config, config.record(), config.defaults())
+        changes = record.changes(config.record(), config.defaults())
         if (taken := record.config["steps"]) > config.settings.steps:
             changes.append(f"steps was {taken} and is now {config.settings.steps}")
         if changes:

@@ -10,7 +10,7 @@ from jaxreflect.errors import UserError
 from jaxreflect.lab.design import Job
 from jaxreflect.lab.folder import SweepFolder
 from jaxreflect.lab.records import Record, summarise
-from jaxreflect.run.directory import RunDirectory, config_changes
+from jaxreflect.run.directory import RunDirectory
 
 Folder = str | os.PathLike[str]
 
@@ -30,8 +30,9 @@ def load_arms(folders: Sequence[Folder]) -> list[Arm]:
     arms, runs = list[Arm](), list[Record]()
     for path in dict.fromkeys(map(files.locate, folders)):
         if (run := RunDirectory(path)).stored():
-            runs.append(summarise(run, run.path.name, _POINTS))
-        elif (sweep := SweepFolder(path)).seeds():
+            name = f"{path.parent.name} {path.name}" if path.name.startswith("seed-") else path.name
+            runs.append(summarise(run, name, _POINTS))
+        elif (sweep := SweepFolder(path)).arms():
             arms += _of_sweep(sweep, f"{path.name}: " if len(folders) > 1 else "")
         else:
             raise UserError(f"{path} is neither a run directory nor the folder of a sweep.")
@@ -44,15 +45,17 @@ def load_arms(folders: Sequence[Folder]) -> list[Arm]:
 
 
 def _of_sweep(folder: SweepFolder, prefix: str) -> Iterator[Arm]:
-    for name, seeds in folder.seeds().items():
-        results = {job: folder.result(job) for job in (Job(name, seed) for seed in seeds)}
+    for name, asked in folder.arms().items():
+        found = {job: folder.result(job) for job in (Job(name, seed) for seed in asked["seeds"])}
+        # A result from before `steps` was raised cannot be compared with the others.
+        results = {job: own if own and own.config["steps"] >= asked["steps"] else None for job, own in found.items()}
         records = [dataclasses.replace(own, run=folder.run(job)) for job, own in results.items() if own]
         yield Arm(prefix + name, records, {job.seed: folder.failure(job) for job, own in results.items() if not own})
 
 
 def _grouped(runs: Sequence[Record]) -> Iterator[Arm]:
     def is_twin(first: Record, second: Record) -> bool:
-        changes = config_changes(first.config, {**second.config, "seed": first.seed}, {})
+        changes = first.changes({**second.config, "seed": first.seed}, {})
         differences = [change for change in changes if not change.startswith("versions.")]
         return first.seed != second.seed and first.total("step") == second.total("step") and not differences
 

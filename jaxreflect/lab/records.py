@@ -10,7 +10,7 @@ from typing import Any
 
 from jaxreflect import files
 from jaxreflect.errors import UserError
-from jaxreflect.run.directory import RunDirectory, flatten
+from jaxreflect.run.directory import RunDirectory, config_changes, flatten
 from jaxreflect.run.symptoms import Watch
 
 FORMAT = 1
@@ -44,6 +44,13 @@ class Record:
     @property
     def metrics(self) -> list[str]:
         return [key for key in (*self.evaluations, *self.training) if key not in AXES]
+
+    def changes(self, config: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
+        """What would make a run of `config` answer another question. A resume allows a little more."""
+        new = flatten(config)
+        stricter = (key for key in ("engine.dtype", "eval.every") if new[key] != self.config[key])
+        own = [f"{key} was {self.config[key]!r} and is now {new[key]!r}" for key in stricter]
+        return config_changes(self.config, config, defaults) + own
 
     def total(self, axis: str) -> float:
         return (self.training.get(axis) or [0])[-1]

@@ -52,6 +52,7 @@ def sweep(design: Sweep, workdir: str | os.PathLike[str], workers: int = 0) -> C
             processes.supervise(work, work.crashed, workers)
         elif left:
             work(lambda job: None, ())
+        folder.register(design)  # Again: a machine that started at the same moment may have written over it.
         errors = [error for job in design.jobs if (error := folder.failure(job, began))]
         if len(errors) == len(design.jobs):
             raise UserError(f"Every run failed. The first: {errors[0]}")
@@ -72,7 +73,8 @@ class _Work:
             if self.workers > 1:
                 if jax.default_backend() != "cpu" or hosts.count() > 1:
                     raise UserError("Several workers are for the CPU of one machine. Leave out --workers.")
-                logging.getLogger("jaxreflect.run").setLevel(logging.ERROR)  # Their lines would be mixed up.
+                for name in ("jaxreflect.run", "jaxreflect.model"):  # Their lines would be mixed up.
+                    logging.getLogger(name).setLevel(logging.ERROR)
             for action in (self._check, self._train):
                 for job in self.design.jobs:
                     if job not in crashed and hosts.on_leader(functools.partial(self._is_due, job)):
@@ -80,6 +82,11 @@ class _Work:
                         with self._surviving(job):
                             action(job)
                         announce(None)
+
+    @property
+    def _chatter(self) -> int:
+        """Workers side by side try each other's jobs all the time."""
+        return logging.DEBUG if self.workers > 1 else logging.INFO
 
     def _is_due(self, job: Job) -> bool:
         return not (self.folder.failure(job, self.began) or self.folder.is_finished(job, self.design.resolve(job)))
@@ -90,7 +97,7 @@ class _Work:
             Trainer(self.design.resolve(job)).close()
 
     def _train(self, job: Job) -> None:
-        logger.info("%s: starting", job)
+        logger.log(self._chatter, "%s: starting", job)
         result = loop.train(self.design.resolve(job).as_dict(), self.folder.run(job))
         record = summarise(RunDirectory(result.workdir), job.arm, _POINTS)
         hosts.on_leader(lambda: self.folder.finish(job, dataclasses.replace(record, hardware=_hardware())))
@@ -104,7 +111,7 @@ class _Work:
         try:
             yield
         except BusyError:
-            logger.info("%s: another process has it", job)
+            logger.log(self._chatter, "%s: another process has it", job)
         except Exception as error:
             text = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
             logger.warning("%s failed: %s", job, text)

@@ -25,6 +25,8 @@ from jaxreflect.tasks.problem import Problem, Response, Verdict, Verifier
 
 T = TypeVar("T")
 
+CUT_OFF = "The reply ran out of tokens before it ended."  # The feedback on such a reply.
+
 
 @dataclasses.dataclass(frozen=True)
 class Rollout(Sampling):
@@ -257,7 +259,7 @@ class Actor:
         responses = [Response(p, s.text, s.tokens) for p, group in pairs for s in group if is_graded(s)]
         with self.timed("verify"):
             verdicts = iter(self.verifier(responses) if responses else ())
-        cut_off = Verdict(self.rollout.cut_off_score, "The reply ran out of tokens before it ended.")
+        cut_off = Verdict(self.rollout.cut_off_score, CUT_OFF)
         groups = [Group(p, group, [next(verdicts) if is_graded(s) else cut_off for s in group]) for p, group in pairs]
         self.verdicts.extend(verdict for group in groups for verdict in group.verdicts)
         return groups

@@ -13,6 +13,7 @@ from huggingface_hub import errors, utils
 from jaxreflect import files
 from jaxreflect.errors import UserError
 
+BUILT_IN = ("tiny", "lab", "lab-teacher")  # A folder of such a name is given as ./NAME.
 SHIPPED = Path(__file__).with_name("shipped")
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
@@ -33,7 +34,7 @@ def fetch(name: str, patterns: Sequence[str]) -> Iterator[Path]:
 
 
 def _folder(name: str, patterns: Sequence[str]) -> Path:
-    if name in ("lab", "lab-teacher") and not Path(name, "config.json").exists():
+    if name in BUILT_IN:
         return SHIPPED / name
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()

@@ -5,7 +5,6 @@ import dataclasses
 import json
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from jaxreflect.errors import UserError
@@ -88,8 +87,8 @@ def stored_tensors(name: str, arch: Architecture, with_vision: bool = False) -> 
 
 
 def open_model(name: str) -> Source:
-    """Opens a hub id, a Hugging Face folder (local or gs://), or the built-in `tiny`."""
-    built_in = name == "tiny" and not Path(name, "config.json").exists()
+    """Opens a hub id, a Hugging Face folder (local or gs://), or a built-in model."""
+    built_in = name == "tiny"
     if built_in:
         files = tiny.tiny_files()
     else:

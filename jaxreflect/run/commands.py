@@ -14,7 +14,7 @@ from jaxreflect.methods.actor import Actor, Group
 from jaxreflect.options import build
 from jaxreflect.run import evaluation, models
 from jaxreflect.run.config import with_overrides
-from jaxreflect.run.directory import RunDirectory, json_lines
+from jaxreflect.run.directory import json_lines
 from jaxreflect.run.grading import Verifiers
 from jaxreflect.run.problems import subset, with_system
 from jaxreflect.run.settings import Settings
@@ -31,7 +31,7 @@ _ROWS_AT_ONCE = 512
 def _settings(model: str, overrides: Mapping[str, Any], spec: str = "") -> Settings:
     """A run directory is prompted and graded as in training, but for a verifier that would run its code."""
     values: dict[str, Any] = {}
-    if stored := RunDirectory(model).stored():
+    if stored := models.stored_run(model):
         rollout = {key: stored["rollout"][key] for key in ("max_new_tokens", "cut_off", "cut_off_score")}
         values = {"model": stored["model"], "data": {"system": stored["data"]["system"]}, "rollout": rollout}
         # Columns and verifier belong to the run's data, so other data does not get them.

@@ -41,7 +41,7 @@ def export(workdir: str | os.PathLike[str], out: str | os.PathLike[str], dtype: 
     with files.explained("write", target):
         if files.names(target) or files.is_file(target):
             raise UserError(f"{out} already exists. Choose a new or empty folder.")
-    source = models.open_source(os.fspath(workdir))
+    source = models.open_source(str(run.path))
     arch, small = models.adapted(source.arch, build(lora.Lora, stored.get("lora", {}))), _small_files(source, dtype)
     with _parameters(run, arch) as params, files.explained("write", target):
         _write_folder(target, itertools.chain(tensor_files(params, source.arch, dtype), small.items()))

@@ -2,6 +2,8 @@
 
 import dataclasses
 import logging
+from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -13,6 +15,7 @@ from jaxreflect.methods.actor import Model
 from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture, read_architecture
 from jaxreflect.model.decoder import Params, param_shapes
+from jaxreflect.model.hub import BUILT_IN
 from jaxreflect.model.lora import Lora
 from jaxreflect.model.source import Source, open_model
 from jaxreflect.options import build
@@ -25,12 +28,19 @@ logger = logging.getLogger(__name__)
 _SIZES = ("vocab_size", "width", "mlp_width", "layers", "heads", "kv_heads", "head_size", "tied")
 
 
+def stored_run(name: str) -> dict[str, Any] | None:
+    """The config of the run that a model's name points to, if it does."""
+    return None if name in BUILT_IN else RunDirectory(name).stored()
+
+
 def open_source(name: str) -> Source:
     """A hub id, a model folder, or the newest checkpoint of a run directory with any adapters merged."""
     if not name:
         raise UserError("Set model.name to a hub id, a model folder or a run directory.")
     run = RunDirectory(name)
-    if (stored := run.stored()) is None:
+    if name in BUILT_IN and Path(name, "config.json").exists():
+        logger.warning("%s is the built-in model. For the folder of that name, give ./%s", name, name)
+    if (stored := stored_run(name)) is None:
         return open_model(name)
     if not run.has_checkpoint():
         raise UserError(f"The run in {name} has no checkpoint yet.")

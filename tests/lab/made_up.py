@@ -71,7 +71,7 @@ def write_run(path, accuracies, *, steps=4, rows=(), tokens=100, extra=None, eva
 def write_sweep(path, ends, **options):
     """`ends` has each arm's last accuracy for each seed, or None for a run that failed. `options` are by arm."""
     folder = SweepFolder(path)
-    folder.register(Sweep("smoke", {arm: {} for arm in ends}, seeds=len(next(iter(ends.values())))))
+    folder.register(Sweep("smoke", {arm: {} for arm in ends}, len(next(iter(ends.values()))), {"steps": 4}))
     for arm, own in ends.items():
         for job, end in ((Job(arm, seed), end) for seed, end in enumerate(own)):
             if end is None:

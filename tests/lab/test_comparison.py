@@ -8,6 +8,7 @@ import scipy.stats
 
 from jaxreflect import UserError, lab
 from jaxreflect.lab.estimates import estimate, paired
+from jaxreflect.lab.folder import SweepFolder
 from tests.lab.made_up import write_run, write_sweep
 
 ENDS = {"base": [0.3, 0.5, 0.7], "better": [0.32, 0.53, 0.725], "noisy": [0.6, 0.4, 0.8], "worse": [0.1, 0.29, 0.51]}
@@ -131,3 +132,18 @@ def test_other_folders_and_damaged_files_are_refused(tmp_path):
         result.write_text(content)
         with pytest.raises(UserError, match=message):
             lab.compare(tmp_path)
+
+
+def test_a_result_from_before_steps_were_raised_is_not_compared(tmp_path):
+    write_sweep(tmp_path, {"a": [0.2, 0.3], "b": [0.5, 0.6]}, b={"steps": 8})
+    SweepFolder(tmp_path).register(lab.Sweep("smoke", {"a": {}, "b": {}}, 2, {"steps": 8}))
+    assert [(len(row.arm.missing), row.difference) for row in lab.compare(tmp_path).rows] == [(2, None), (0, None)]
+
+
+def test_arms_that_were_evaluated_on_other_problems_get_no_verdict(tmp_path):
+    options = {"hard": {"data.train": "lab:hard"}, "few": {"data.train": "lab:size=9"}, "lab": {"data.train": "lab"}}
+    write_sweep(tmp_path, {"lab": [0.5, 0.6], "hard": [0, 0], "few": [0.5, 0.6]}, **options)
+    assert [row.verdict for row in lab.compare(tmp_path).rows[1:]] == [
+        "other evaluation problems",
+        "no clear difference",
+    ]

@@ -55,6 +55,9 @@ def test_a_methods_own_key_varies_only_where_it_exists():
     arms = lab.grid(["grpo", "trace"], {"method.coverage": [0.1, 0.5], "steps": [3]})
     assert list(arms) == ["grpo steps=3", "trace coverage=0.1 steps=3", "trace coverage=0.5 steps=3"]
     assert arms["trace coverage=0.5 steps=3"] == {"method": "trace", "method.coverage": 0.5, "steps": 3}
+    design = lab.Sweep("smoke", lab.grid(["grpo", "trace"]), shared={"method.coverage": 0.5})
+    assert [getattr(design.resolve(job).method, "coverage", None) for job in design.jobs[:2]] == [None, 0.5]
+    assert list(lab.grid(["old.py:M", "new.py:M"])) == ["old.py:M", "new.py:M"]
 
 
 @pytest.mark.parametrize("name", ["../..", "/etc", "漢", "x" * 300])
@@ -89,6 +92,8 @@ def test_a_run_that_another_machine_holds_is_left_to_it_and_a_sweep_can_grow(tmp
     assert trained == ["a/seed-0", "a/seed-1"]
     with pytest.raises(UserError, match=r"rollout\.top_k was 0 and is now 3"):
         lab.sweep(design(3, a={"rollout.top_k": 3}), tmp_path)
+    with pytest.raises(UserError, match=r"engine\.dtype was"):
+        lab.sweep(design(3, a={"engine.dtype": "bfloat16"}), tmp_path)
     with pytest.raises(UserError, match="steps was 3 and is now 2"):
         lab.sweep(design(), tmp_path)
 
@@ -111,6 +116,8 @@ def test_missing_data_shows_before_anything_trains(tmp_path, trained, capsys):
         (["--vary=steps"], "KEY=VALUE"),
         (["--seeds=few"], "takes a count"),
         (["--seeds=0"], "at least one arm and one seed"),
+        (["--config.method.name=trace"], "Set it in one place"),
+        (["--config.method.coverage=0.1"], "Unknown config key 'method.coverage'"),
         (["--config.seed=3"], "--seeds"),
         (["--vary=data.system=A,a"], "would share the folder"),
     ],

@@ -8,7 +8,7 @@ from jaxreflect.run.settings import resolve
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("name", ["quickstart", "smoke"])
+@pytest.mark.parametrize("name", ["lab", "quickstart", "smoke"])
 def test_each_shipped_config_takes_each_method(name, method):
     assert isinstance(resolve(jaxreflect.load_config(f"{name}:{method}")).method, METHODS[method])
 

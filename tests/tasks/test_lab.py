@@ -82,7 +82,7 @@ def test_only_the_last_attempt_counts_and_all_of_it(text, correct):
         ("lab:step=2", "Did you mean 'lab:steps'"),
         ("lab:steps=0", "at least 1"),
         ("lab:misleading=4", "at most steps"),
-        ("lab:steps=1", "has only"),
+        ("lab:steps=1:size=1000", "has only"),
     ],
 )
 def test_a_bad_option_is_named(spec, message):

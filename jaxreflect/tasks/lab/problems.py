@@ -10,7 +10,8 @@ from jaxreflect.options import build, option
 from jaxreflect.tasks.lab import language, prompts
 from jaxreflect.tasks.problem import Chain, Problem
 
-SPLITS = ("train", "validation", "test")
+# With their usual sizes. A run sees each training problem four times, which methods with a memory need.
+SPLITS = {"train": 160, "validation": 1024, "test": 1024}
 _DRAWS_PER_PROBLEM = 100
 
 
@@ -19,7 +20,7 @@ class Difficulty:
     steps: int = option(3, "Words in a problem. The lab model has seen two to four.", low=1, high=8)
     words: int = option(48, "How many of the familiar words occur.", low=8, high=len(language.FAMILIAR))
     misleading: int = option(0, "Steps with a word that means neither of its known senses.", low=0, high=8)
-    size: int = option(1024, "Problems in the split.", low=1)
+    size: int | None = option(None, "Problems in the split; None for its usual number.", low=1)
 
 
 def split_of(chain: Chain) -> str:
@@ -45,15 +46,15 @@ def held_out(spec: str) -> str:
 def problems(spec: str, default_split: str) -> list[Problem]:
     """`spec` is what follows `lab:`."""
     split, difficulty = _parse([part for part in spec.split(":") if part], default_split)
-    rng, chains = random.Random(split), dict[Chain, None]()
+    rng, chains, size = random.Random(split), dict[Chain, None](), difficulty.size or SPLITS[split]
     misleading = language.MISLEADING[: max(difficulty.words // 4, difficulty.misleading)]
-    for _ in range(difficulty.size * _DRAWS_PER_PROBLEM):
+    for _ in range(size * _DRAWS_PER_PROBLEM):
         words = rng.sample(language.FAMILIAR[: difficulty.words], difficulty.steps - difficulty.misleading)
         words += rng.sample(misleading, difficulty.misleading)
         chain = Chain(rng.randrange(10), tuple(rng.sample(words, len(words))))
         if split_of(chain) == split:
             chains[chain] = None
-        if len(chains) == difficulty.size:
+        if len(chains) == size:
             return [_problem(f"lab:{split}:{index}", own, index) for index, own in enumerate(chains)]
     raise UserError(f"lab:{spec} has only {len(chains)} problems in its {split} split. Set size, or raise steps.")
 
