@@ -1,7 +1,7 @@
 """The lab model keeps its promises, and the notebooks and the pod's sweep work as far as they can here."""
 
 import dataclasses
-import importlib.util
+import importlib.metadata
 import json
 import subprocess
 import sys
@@ -83,7 +83,7 @@ def test_grpo_gains_fifteen_points_on_the_lab(tmp_path):
 
 @pytest.mark.experiments
 def test_a_tiny_stand_in_runs_the_pods_sweep(tmp_path, monkeypatch):
-    """The arms, files, verifier and evaluation are the pod's. The model and the problems are the lab's."""
+    """All is as on the pod, but for the annotator, and the lab's model and problems."""
     monkeypatch.chdir(tmp_path)
     pod = plugins.load_module(file := EXPERIMENTS / "replications" / "on_pod.py")
     problems = iter(load_problems("lab"))
@@ -133,7 +133,7 @@ def test_on_colab_the_notebooks_install_the_package_and_keep_runs_on_drive(on_tp
         sys.modules, "google.colab", types.SimpleNamespace(drive=types.SimpleNamespace(mount=calls.append))
     )
     monkeypatch.setattr(subprocess, "run", lambda command, check: calls.append(command[-1]))
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr(importlib.metadata, "distributions", lambda name: ())
     monkeypatch.setattr(Path, "glob", lambda self, pattern: [self] * on_tpu)
     monkeypatch.delenv("TPU_ACCELERATOR_TYPE", raising=False)
     exec(set_up.replace('SOURCE = ""', 'SOURCE = "/content/my clone"'), names)

@@ -37,3 +37,5 @@ def test_the_shipped_configs_run_from_an_installed_package(source, environment, 
     short = ["--config.steps=1", "--config.eval.problems=0"]
     run(environment / "jaxreflect", "train", "--config=quickstart", "--workdir=quickstart", *short)
     assert json.loads((tmp_path / "quickstart" / "metrics.jsonl").read_text())["grad_norm"] > 0
+    run(environment / "jaxreflect", "train", "--config=lab", "--workdir=lab-run", *short)
+    assert "lab-run" in run(environment / "jaxreflect", "report", "lab-run")

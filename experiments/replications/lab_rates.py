@@ -1,6 +1,8 @@
 """Chooses the learning rate of each arm in on_lab.py, on the validation split and with a seed of its own.
 
 make replication-rates
+
+An arm gets the rate with the best accuracy at the end. For the two that retry, that is the second attempt's.
 """
 
 from on_lab import ARMS

@@ -19,7 +19,7 @@ ARMS: dict[str, dict[str, Any]] = TRACE | {
     | {"method.reflect": False, "method.retry_prompt": f"{prompts.WRONG} {prompts.RETRY}"},
 }
 # Each arm's best in lab_rates.py.
-RATES = dict.fromkeys(ARMS, 2e-4)
+RATES = dict.fromkeys(ARMS, 4e-4) | dict.fromkeys(["TRACE, no annealing", "All tokens", "Retry, no reflection"], 8e-4)
 
 
 def get_sweep() -> Sweep:

@@ -16,15 +16,16 @@ from jaxreflect.lab.tables import Table
 RETRYING = [name for name in ARMS if name not in TRACE]
 # An arm, its control, and the metric on which a paper sets them apart.
 CONTRASTS = [
+    *((name, "GRPO", "eval/accuracy") for name in ("TRACE", "TRACE, no clip", "TRACE, reverse KL on error spans")),
     *((name, "TRACE", "eval/accuracy") for name in TRACE if name not in ("GRPO", "TRACE")),
-    *((name, "GRPO", metric) for name in TRACE if name.startswith("All") for metric in ("entropy", "length")),
+    *((name, "GRPO", "entropy") for name in ("TRACE", "All tokens")),
     *((*RETRYING, metric) for metric in ("eval/second_accuracy", "eval/accuracy")),
 ]
 
 
 def contrast(folder: Path, arm: str, control: str, metric: str) -> list[str]:
     cells = [arm, control, metric]
-    for at in ("end", "mean"):
+    for at in ("step=40", "end"):
         table, *_ = lab.compare(folder, metric=metric, at=at, baseline=control).tables()
         [row] = (dict(zip(table.header, own, strict=True)) for own in table.rows if own[0] == arm)
         cells.append(f"{row['Difference']}, {row['Verdict']}")
@@ -36,9 +37,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--figure", type=Path, help="default: curves.png in the folder")
     arguments = parser.parse_args()
-    header = ["Arm", "Control", "Metric", "Difference at the end", "Difference in the curve's mean"]
+    header = ["Arm", "Control", "Metric", "Difference at step 40", "Difference at the end"]
     print(lab.compare(arguments.folder), end="\n\n")
     print(Table(header, [contrast(arguments.folder, *own) for own in CONTRASTS]).markdown())
+    print(f"\n{lab.compare(arguments.folder, metric='eval/second_accuracy').tables()[0].markdown()}")
     lab.figure(arguments.folder).savefig(arguments.figure or arguments.folder / "curves.png")
 
 

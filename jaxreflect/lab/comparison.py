@@ -19,7 +19,7 @@ from jaxreflect.lab.tables import Table
 from jaxreflect.tasks.data import test_split_of
 
 _TWO_ATTEMPTS = ("accuracy", "second_accuracy", "wrong_to_wrong", "wrong_to_right", "right_to_wrong", "right_to_right")
-_SHARES = re.compile(r"(accuracy|pass@\d+|majority|cut_off|flat_groups|_to_(wrong|right))$")
+_SHARES = re.compile(r"(accuracy|pass@\d+|majority|(?<!_)cut_off|flat_groups|_to_(wrong|right))$")
 
 
 class Summary(NamedTuple):

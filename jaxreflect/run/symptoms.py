@@ -34,8 +34,9 @@ def _lasting(lines: Lines, config: Mapping[str, Any]) -> Iterator[tuple[str, str
     if (cut := _mean(lines, "cut_off")) > 0.3 and config["rollout.cut_off"] == "wrong" and not fixed_length:
         text = f"{cut:.0%} of answers ran out of tokens {over}, and counted as wrong"
         yield "cut off", f"{text}. Raise rollout.max_new_tokens, or start with sft."
-    # A teacher can make up for flat groups, so they matter only while none is at work.
-    taught = any(key.endswith("/kl") for line in lines for key in line)
+    # A teacher or an imitation can make up for flat groups, so they matter only while none is at work.
+    others = {key for line in lines for key in line if key.startswith("loss/")} - {"loss/policy", "loss/reference_kl"}
+    taught = any(line.get(key) for line in lines for key in others)
     if (flat := _mean(lines, "flat_groups")) > 0.95 and not taught:
         advice = "Raise rollout.group_size or rollout.temperature, use easier problems, or start with sft."
         if _is_solved(lines):
@@ -47,7 +48,8 @@ def _lasting(lines: Lines, config: Mapping[str, Any]) -> Iterator[tuple[str, str
 
 def _trends(first: Lines, latest: Lines) -> Iterator[tuple[str, str]]:
     before, now = _mean(first, "entropy"), _mean(latest, "entropy")
-    if now < before / 5 and not _is_solved(latest):
+    is_rising = _mean(latest[-_PATIENCE:], "reward") > _mean(latest[:_PATIENCE], "reward")
+    if now < before / 5 and not (is_rising or _is_solved(latest)):
         text = f"Entropy has collapsed from {before:.3f} to {now:.3f}, so the model has stopped exploring"
         yield "entropy", f"{text}. Lower optimizer.learning_rate, or raise method.kl_weight or rollout.temperature."
     before, now = _mean(first, "length"), _mean(latest, "length")

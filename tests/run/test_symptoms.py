@@ -46,6 +46,6 @@ def test_a_symptom_is_reported_once_with_the_key_to_change(changes, step, text):
 
 def test_what_is_meant_to_happen_is_no_symptom():
     assert not warnings({"flat_groups": 0.8, "length": 130, "entropy": 0.3})
-    assert not warnings({"flat_groups": 1, "error_spans/kl": 0.3})
+    assert not warnings({"flat_groups": 1, "loss/error_spans": 0.3})
     assert not warnings({"entropy": 0.01, "reward": 0.95})
     assert not warnings({"cut_off": 1}, cut_off="grade") and not warnings({"cut_off": 1}, min_new_tokens=256)

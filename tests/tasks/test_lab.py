@@ -88,3 +88,7 @@ def test_only_the_last_attempt_counts_and_all_of_it(text, correct):
 def test_a_bad_option_is_named(spec, message):
     with pytest.raises(UserError, match=message):
         data.load_problems(spec)
+
+
+def test_a_small_task_gives_the_problems_that_it_has():
+    assert 0 < len(data.load_problems("lab:steps=1:test")) < 100

@@ -20,7 +20,7 @@ class Difficulty:
     steps: int = option(3, "Words in a problem. The lab model has seen two to four.", low=1, high=8)
     words: int = option(48, "How many of the familiar words occur.", low=8, high=len(language.FAMILIAR))
     misleading: int = option(0, "Steps with a word that means neither of its known senses.", low=0, high=8)
-    size: int | None = option(None, "Problems in the split; None for its usual number.", low=1)
+    size: int | None = option(None, "Problems in the split; None for its usual number, or all there are.", low=1)
 
 
 def split_of(chain: Chain) -> str:
@@ -55,8 +55,10 @@ def problems(spec: str, default_split: str) -> list[Problem]:
         if split_of(chain) == split:
             chains[chain] = None
         if len(chains) == size:
-            return [_problem(f"lab:{split}:{index}", own, index) for index, own in enumerate(chains)]
-    raise UserError(f"lab:{spec} has only {len(chains)} problems in its {split} split. Set size, or raise steps.")
+            break
+    if len(chains) < (difficulty.size or 1):
+        raise UserError(f"lab:{spec} has only {len(chains)} problems in its {split} split. Lower size, or raise steps.")
+    return [_problem(f"lab:{split}:{index}", own, index) for index, own in enumerate(chains)]
 
 
 def _parse(parts: Sequence[str], split: str) -> tuple[str, Difficulty]:
