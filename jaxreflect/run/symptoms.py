@@ -49,7 +49,7 @@ def _lasting(lines: Lines, config: Mapping[str, Any]) -> Iterator[tuple[str, str
 def _trends(first: Lines, latest: Lines) -> Iterator[tuple[str, str]]:
     before, now = _mean(first, "entropy"), _mean(latest, "entropy")
     is_rising = _mean(latest[-_PATIENCE:], "reward") > _mean(latest[:_PATIENCE], "reward")
-    if now < before / 5 and not (is_rising or _is_solved(latest)):
+    if now < before / 5 and not (is_rising or _is_solved(latest, 0.75)):
         text = f"Entropy has collapsed from {before:.3f} to {now:.3f}, so the model has stopped exploring"
         yield "entropy", f"{text}. Lower optimizer.learning_rate, or raise method.kl_weight or rollout.temperature."
     before, now = _mean(first, "length"), _mean(latest, "length")
@@ -58,8 +58,8 @@ def _trends(first: Lines, latest: Lines) -> Iterator[tuple[str, str]]:
         yield "length", f"{text}; if that is unwanted, set method.aggregation=fixed_length or raise method.kl_weight."
 
 
-def _is_solved(lines: Lines) -> bool:
-    return 0.9 <= _mean(lines, "reward") <= 1
+def _is_solved(lines: Lines, share: float = 0.9) -> bool:
+    return share <= _mean(lines, "reward") <= 1
 
 
 class Watch:
