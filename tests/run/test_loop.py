@@ -156,7 +156,7 @@ def test_a_users_data_and_reward_and_a_warning_when_groups_stay_flat(tmp_path, c
         smoke(steps=5, data__train=data, verifier=f"{tmp_path}/reward.py:score"), tmp_path / "run"
     )
     assert {(line["reward"], line["unscored"], line["flat_groups"]) for line in result.metrics[1:]} == {(0.5, 1, 1)}
-    assert "No group has had differing rewards for 5 steps" in capsys.readouterr().err
+    assert "100% of groups had equal rewards over the last 5 steps" in capsys.readouterr().err
     held_out = {row["problem"] for row in read_jsonl(result.workdir / "rollouts" / "eval-000000.jsonl")}
     trained = {row["problem"] for file in result.workdir.glob("rollouts/train*") for row in read_jsonl(file)}
     assert len(held_out) == 2 and len(trained) == 18 and not held_out & trained
