@@ -13,6 +13,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: quickstart smoke test lint format keys test-slow test-parity test-tpu test-hosts test-kills test-install references benchmark benchmark-gpu quickstart-table
 .PHONY: lab-models lab-check replication replication-rates notebooks test-browser test-experiments
+.PHONY: test-contract distillation distillation-rates
 
 quickstart smoke: $(VENV)/.installed
 	$(BIN)/jaxreflect train --config $@ --workdir runs/$@$(if $(SEED),-$(SEED) --config.seed=$(SEED))
@@ -31,7 +32,7 @@ format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix .
 
 keys: $(VENV)/.installed-dev
-	WRITE_KEYS=1 $(BIN)/pytest tests/test_docs.py -k page_of_keys
+	WRITE_KEYS=1 $(BIN)/pytest tests/test_docs.py -k is_current
 
 test-slow: $(VENV)/.installed-dev
 	REAL_MODELS=1 $(BIN)/pytest -m slow -s
@@ -41,6 +42,9 @@ test-parity: $(VENV)/.installed-dev $(PEERS)/.installed
 
 test-tpu: $(VENV)/.installed-dev $(VENV)/.installed-tpu
 	$(BIN)/pytest -m tpu -s
+
+test-contract: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses=2 -m 'contract or not contract' tests/methods/test_contract.py
 
 test-hosts test-kills test-experiments: test-%: $(VENV)/.installed-dev
 	$(BIN)/pytest -m $* -s
@@ -75,6 +79,14 @@ replication: $(VENV)/.installed-lab
 
 replication-rates: $(VENV)/.installed
 	$(BIN)/jaxreflect sweep experiments/replications/lab_rates.py --workdir runs/$@ --workers $(WORKERS)
+
+distillation: $(VENV)/.installed-lab
+	$(BIN)/jaxreflect sweep experiments/$@/on_lab.py --workdir runs/$@/lab --workers $(WORKERS) >/dev/null
+	$(BIN)/jaxreflect sweep experiments/$@/on_lab.py --workdir runs/$@/hard --workers $(WORKERS) --config.data.train=lab:hard >/dev/null
+	$(BIN)/python experiments/$@/show.py runs/$@/lab runs/$@/hard
+
+distillation-rates: $(VENV)/.installed
+	$(BIN)/jaxreflect sweep experiments/distillation/lab_rates.py --workdir runs/$@ --workers $(WORKERS)
 
 notebooks: $(VENV)/.installed-notebooks
 	rm -rf runs/notebooks

@@ -104,3 +104,6 @@ def test_methods_lists_every_option_with_its_documentation(capsys):
     assert all(option["doc"] for method in methods for option in method["options"].values())
     assert main(["methods", "trace"]) == 0
     assert "method.clip_high = 0.28" in capsys.readouterr().out
+    assert main(["methods", "sdpo"]) == 0
+    shown = capsys.readouterr().out
+    assert all(part in shown for part in ("L = mean", "Departures", "--config papers/sdpo", "method.top_k = 100"))

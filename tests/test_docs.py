@@ -7,8 +7,12 @@ import shlex
 import typing
 
 from jaxreflect.cli import main
+from jaxreflect.methods.distillation.lessons import Taught
+from jaxreflect.methods.registry import METHODS
 from jaxreflect.options import describe
-from jaxreflect.run.settings import Settings
+from jaxreflect.run.catalogue import entry
+from jaxreflect.run.config import load_config
+from jaxreflect.run.settings import Settings, resolve
 from tests.helpers import ROOT
 
 DOCS = ROOT / "docs"
@@ -21,6 +25,15 @@ stand under `method.`. This page is made by `make keys`.
 |---|---|---|
 | `method.name` | `'grpo'` | A built-in method, or file.py:ClassName. |
 """
+METHODS_INTRODUCTION = """# The distillation methods
+
+Each is a choice among [the same parts](distillation.md). `jaxreflect methods NAME` prints the same entry, with all its
+options. This page is made from the methods' files by `make keys`.
+
+`y` is a response, `p` the student, `q` the teacher, `A` the group's advantage, `l_t` [GRPO's](methods.md#grpo) token
+loss, and `sg` stops the gradient.
+"""
+HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
 
 
 def blocks(page, language):
@@ -28,7 +41,7 @@ def blocks(page, language):
 
 
 def all_keys(group, prefix=""):
-    keys = {key: entry for key, entry in describe(group, prefix).items() if entry["doc"]}
+    keys = {key: own for key, own in describe(group, prefix).items() if own["doc"]}
     for name, kind in typing.get_type_hints(group).items():
         if dataclasses.is_dataclass(kind):
             keys |= all_keys(kind, f"{prefix}{name}.")
@@ -39,14 +52,48 @@ def default(value):
     return f"`{value!r}`" if len(repr(value)) < 100 else "see the source"
 
 
-def test_the_page_of_keys_is_current():
-    keys = all_keys(Settings)
-    page = INTRODUCTION + "".join(
-        f"| `{key}` | {default(own['default'])} | {own['doc']} |\n" for key, own in keys.items()
-    )
+def table(keys):
+    return "".join(f"| `{key}` | {default(own['default'])} | {own['doc']} |\n" for key, own in keys.items())
+
+
+def assert_current(page, text):
     if os.environ.get("WRITE_KEYS"):
-        (DOCS / "keys.md").write_text(page)
-    assert (DOCS / "keys.md").read_text() == page, "run `make keys`"
+        (DOCS / page).write_text(text)
+    assert (DOCS / page).read_text() == text, "run `make keys`"
+
+
+def test_the_page_of_keys_is_current():
+    assert_current("keys.md", INTRODUCTION + table(all_keys(Settings)))
+
+
+def section(name, general):
+    own, shared = entry(name), entry(general)["options"]
+    text = f"\n## `{name}`\n\n{own['about']}\n"
+    if name == general:
+        return f"{text}\n{HEADER}{table({k: v for k, v in shared.items() if k not in entry('grpo')['options']})}"
+    changed = {key: v["default"] for key, v in own["options"].items() if shared.get(key, v)["default"] != v["default"]}
+    sets = (
+        f"`{key.removeprefix('method.')}={','.join(v) if isinstance(v, tuple) else v}`"
+        for key, v in changed.items()
+        if not key.endswith("_prompt")
+    )
+    text += (
+        f"\n- Source: {own['paper']}\n- The paper's settings: `--config {own['config']}`\n- It sets {', '.join(sets)}\n"
+    )
+    added = {key: value for key, value in own["options"].items() if key not in shared}
+    return text + f"\n{HEADER}{table(added)}" * bool(added)
+
+
+def test_the_page_of_distillation_methods_is_current():
+    names = sorted((name for name, own in METHODS.items() if issubclass(own, Taught)), key="self_distillation".__ne__)
+    assert_current("distillation-methods.md", METHODS_INTRODUCTION + "".join(section(own, names[0]) for own in names))
+
+
+def test_the_examples_of_combined_parts_are_valid():
+    for command in "".join(blocks("distillation.md", "sh")).replace("\\\n", "").splitlines():
+        words = shlex.split(command, comments=True)
+        overrides = dict(own.removeprefix("--config.").split("=", 1) for own in words if own.startswith("--config."))
+        assert isinstance(resolve(load_config(words[words.index("--config") + 1], overrides)).method, Taught)
 
 
 def test_the_example_method_trains(tmp_path, monkeypatch, capsys):

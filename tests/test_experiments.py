@@ -105,7 +105,7 @@ def test_a_tiny_stand_in_runs_the_pods_sweep(tmp_path, monkeypatch):
     for row in comparison.rows:
         [record] = row.arm.records
         assert all(len(record.curve(f"eval/{name}/pass@8")) == 2 for name in pod.EVAL)
-        assert any(key.endswith("/kl") for key in record.metrics) == (row.arm.name != "GRPO")
+        assert any(key.endswith("/divergence") for key in record.metrics) == (row.arm.name != "GRPO")
     assert main(["report", "sweep", "--metric=eval/aime24.jsonl/accuracy"]) == 0
 
 

@@ -9,7 +9,7 @@ import work
 
 from jaxreflect.methods import GRPO, Actor, Collected, Graded, PolicyGradient, Problem, Rollout, Row, Span, Term
 from jaxreflect.methods.annotators import ERROR_LABELS
-from jaxreflect.methods.trace import TRACE
+from jaxreflect.methods.distillation.trace import TRACE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,5 +61,5 @@ class Trace(Measured, TRACE):
 class Annealed(Trace):
     """Its teacher is gone after the first step."""
 
-    hold_steps: int = 0
+    hold_steps: int | None = 0
     decay_steps: int = 1

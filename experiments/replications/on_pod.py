@@ -23,4 +23,4 @@ EVAL = ("aime24.jsonl", "aime25.jsonl", "amc23.jsonl", "math500.jsonl", "gpqa_di
 
 def get_sweep() -> Sweep:
     shared = {"data.train": TRAIN, "data.eval": EVAL, "eval.problems": 500, "eval.samples": 8}
-    return Sweep("trace_qwen3_8b", TRACE, seeds=3, shared=shared)
+    return Sweep("trace_qwen3_8b", TRACE | {"OPSD": {"method": "opsd"}}, seeds=3, shared=shared)

@@ -76,20 +76,18 @@ def export(arguments: Namespace) -> None:
 
 
 def methods(arguments: Namespace) -> None:
-    from jaxreflect.methods.registry import METHODS, find_method
-    from jaxreflect.options import describe
+    from jaxreflect.methods.registry import METHODS
+    from jaxreflect.run.catalogue import entry
 
-    chosen = {arguments.name: find_method(arguments.name)} if arguments.name else METHODS
-    entries = [
-        {"name": name, "summary": (cls.__doc__ or "").partition("\n")[0], "paper": cls.paper}
-        for name, cls in chosen.items()
-    ]
-    options = [describe(cls, "method.") for cls in chosen.values()]
+    entries = [entry(name) for name in ([arguments.name] if arguments.name else METHODS)]
     if arguments.json:
-        print(json.dumps([entry | {"options": own} for entry, own in zip(entries, options, strict=True)], indent=2))
+        print(json.dumps(entries, indent=2))
         return
-    for entry in entries:
-        paper = f" ({entry['paper']})" if entry["paper"] else ""
-        print(f"{entry['name']:<{max(map(len, chosen))}}  {entry['summary']}{paper}")
-    for key, option in options[0].items() if arguments.name else ():
-        print(f"\n  {key} = {option['default']!r}\n      {option['doc']}")
+    for own in entries:
+        paper = f" ({own['paper']})" if own["paper"] else ""
+        print(f"{own['name']:<{max(len(each['name']) for each in entries)}}  {own['summary']}{paper}")
+    if arguments.name:
+        [own] = entries
+        print(f"\n{own['about']}" + f"\n\nThe paper's settings: --config {own['config']}" * bool(own["config"]))
+        for key, option in own["options"].items():
+            print(f"\n  {key} = {option['default']!r}\n      {option['doc']}")

@@ -30,20 +30,26 @@ def on_tpu(method: str, size: str) -> ConfigDict:
     return config
 
 
+def for_paper(method: str, size: str, *, steps: int = 200, thinking: bool = False) -> ConfigDict:
+    """What the papers' configs share, all of which is our choice."""
+    config = on_tpu(method, size)
+    config.model.template_options = {"enable_thinking": thinking}
+    config.steps = steps
+    config.rollout.max_prompt_tokens = 1024
+    config.checkpoint.every = 5
+    config.engine.micro_batch = 1
+    return config
+
+
 def as_in_trace(method: str, size: str) -> ConfigDict:
     """The settings of arXiv 2605.10194, as far as we know them. The method's own are its defaults."""
-    config = on_tpu(method, size)
-    config.model.template_options = {"enable_thinking": True}
+    config = for_paper(method, size, thinking=True)
     config.data.train = "openthoughts_math.jsonl"  # See docs/tpus.md.
     config.verifier = "math"
     config.eval.update(temperature=0.6, top_p=0.95, top_k=20)
     # The rest is our choice.
-    config.steps = 200
-    config.rollout.max_prompt_tokens = 1024
     config.optimizer.learning_rate = 1e-6
     config.eval.update(every=50, problems=64, samples=8)
-    config.checkpoint.every = 5
-    config.engine.micro_batch = 1
     if method == "trace":
         config.method.annotator_tokens = 2048  # The student annotates, and thinks before it does.
     return config

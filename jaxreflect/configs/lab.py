@@ -14,12 +14,19 @@ from jaxreflect.tasks.lab import language, prompts
 _LABELS = (language.ANY_KIND, *language.KINDS)
 # The model knows only its own wording. A method gets each of these options that it has.
 _OPTIONS = {
-    "annotator": "verifier",
     "annotator_prompt": prompts.ANNOTATE,
     "annotator_tokens": 8,
     "key_labels": _LABELS,
     "error_labels": _LABELS,
-    "teacher_prompt": prompts.LABELS,
+    "labels_prompt": prompts.LABELS,
+    "solution_prompt": prompts.SOLUTION,
+    "wrong_sibling_prompt": prompts.SOLUTION.format(solution="{wrong_sibling}"),
+    **{f"{view}_prompt": prompts.HINT.format(hint=f"{{{view}}}") for view in ("feedback", "advice", "skill")},
+    "keep_thinking": True,  # All the steps are in there.
+    "skill_column": "hint",
+    "coach_prompt": f"{{feedback}} {prompts.ADVISE}",
+    "coach_tokens": 12,
+    "feedback_characters": 64,
     "reflect_prompt": f"{prompts.WRONG} {prompts.REFLECT}",
     "reflection_tokens": 12,
     "retry_prompt": prompts.RETRY,
@@ -37,4 +44,8 @@ def get_config(method: str = "grpo") -> ConfigDict:
     config.checkpoint.update(every=40, keep=1)
     config.eval.update(every=20, problems=512, temperature=1.0)
     config.method.update({key: value for key, value in _OPTIONS.items() if key in config.method})
+    if config.method.get("annotator") == "self":
+        config.method.annotator = "verifier"
+    if config.method.get("teacher") == "model":
+        config.method.teacher_model = "lab-teacher"
     return config

@@ -13,6 +13,12 @@ from ml_collections import ConfigDict
 
 from jaxreflect.run.config import default_config
 
+_SKILLS = (
+    "To ring, call, dial or talk to someone, reply only with phone(NAME).",
+    "For a forecast, or whether it is raining, hot or sunny, reply only with weather(CITY).",
+    "To order, purchase or add something to the basket, reply only with buy(THING).",
+)
+
 
 def get_config(method: str = "trace") -> ConfigDict:
     config = default_config(method)
@@ -24,10 +30,12 @@ def get_config(method: str = "trace") -> ConfigDict:
     config.engine.micro_batch = 16
     config.checkpoint.update(every=20, keep=1)
     config.eval.problems = 240
+    if "teacher" in config.method:  # 135M parameters cannot follow a note, but can copy an earlier turn.
+        config.method.solution_prompt = None
     if method == "trace":
         config.method.update(
-            teacher_sees="reference",  # 135M parameters cannot use a label, but can copy an earlier turn.
-            teacher_refresh=0,  # Frozen.
+            teacher_sees="reference",
+            teacher="frozen",
             annotator="reference",
             coverage=1.0,
             key_spans="off",
@@ -36,4 +44,10 @@ def get_config(method: str = "trace") -> ConfigDict:
             hold_steps=20,
             decay_steps=10,
         )
+    if method == "sdar":
+        config.method.skills = _SKILLS
+    if method in ("seed", "experiential"):
+        config.method.update(coach_tokens=16, coach_tag=None)
+    if method == "failed_opd":
+        config.method.teacher_model = "HuggingFaceTB/SmolLM2-360M-Instruct"
     return config

@@ -24,7 +24,10 @@ def get_config(method: str = "grpo") -> ConfigDict:
     config.eval.update(every=10, problems=16)
     if method == "trace":  # A random model cannot annotate, and is never right at first.
         config.method.update(annotator="random", error_spans="reverse", hold_steps=2, decay_steps=6)
-        config.method.update(teacher_refresh=2, teacher_prompt="Mind: {labels}")
+        config.method.update(teacher_refresh=2, labels_prompt="Mind: {labels}")
+    elif "teacher" in config.method:  # Nor has it right siblings or advice to offer.
+        config.method.update(teacher_sees="reference", solution_prompt="Like {solution}")
+        config.method.teacher_model = "tiny" if config.method.teacher == "model" else None
     if method == "reflect_retry_reward":
         config.method.update(
             partial_credit=True, reflection_tokens=8, reflect_prompt="Why wrong?", retry_prompt="Again."

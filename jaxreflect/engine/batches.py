@@ -1,6 +1,6 @@
 """Rows and terms to the learner's micro-batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ class Batch(NamedTuple):
     sampler_logprobs: Any  # NaN where unknown.
     old_logprobs: Any  # NaN where they are the present ones.
     weights: tuple[Any, ...]  # One array for each term.
+    extras: dict[str, Any]
 
 
 class Work(NamedTuple):
@@ -34,6 +35,10 @@ class Work(NamedTuple):
     rows_run: int
     sizes: Sizes = NO_RUN
     packs: Sequence[packing.Packs] = ()  # For each batch, the indices of its rows.
+
+
+def extras_of(terms: Iterable[Term]) -> set[str]:
+    return {name for term in terms for name in term.extras}
 
 
 def plan_work(
@@ -70,6 +75,7 @@ def plan_work(
     advantages = [row.spread(row.advantages) for row in rows]
     temperatures = [row.spread(row.temperature) for row in rows]
     sampled = [() if row.sampler_logprobs is None else row.sampler_logprobs for row in rows]
+    extras = {name: [row.spread(row.extras.get(name, 0)) for row in rows] for name in extras_of(weights)}
     batches = []
     for packs, tree in zip(dealt, trees(None), strict=True):
         shape = tree[-1].tokens.shape[1:]
@@ -82,6 +88,7 @@ def plan_work(
             sampler_logprobs=packing.gather(sampled, packs, shape, np.float32, fill=np.nan),
             old_logprobs=np.full((shards, *shape), np.nan, np.float32),
             weights=tuple(packing.gather(own, packs, shape, np.float32) for own in weights.values()),
+            extras={name: packing.gather(own, packs, shape, np.float32) for name, own in extras.items()},
         )
         batches.append(batch)
     teachers = dict.fromkeys(term.teacher for term in weights if term.teacher)

@@ -80,7 +80,8 @@ def batch_loss(
         teacher = jnp.where(active, logprobs[slot], old) if slot else old
         gaps |= {term.name: jnp.where(active, teacher - old, jnp.nan)} if slot else {}
         own = {name: jnp.where(active, value, 0) for name, value in own.items()} if slot else own
-        values = TokenValues(logprobs[0], old, sampler, teacher, rows.advantages, rows.mask, own)
+        extras = {name: rows.extras[name] for name in term.extras}
+        values = TokenValues(logprobs[0], old, sampler, teacher, rows.advantages, rows.mask, own, active, extras)
         losses[f"loss/{term.name}"] = (weights * jnp.where(active, term.loss(values), 0)).sum()
         for name, value in {**own, **term.statistics(values)}.items():
             means[f"{term.name}/{name}"] = (jnp.where(active, value, 0).sum(), active.sum())

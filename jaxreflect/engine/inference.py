@@ -1,6 +1,6 @@
 """Sampling and scoring of ragged token sequences."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.sizes import NO_RUN, Sizes
 from jaxreflect.engine.waves import Completion
+from jaxreflect.model.attention import Tree
 from jaxreflect.model.decoder import Params
 from jaxreflect.model.tokenizer import Tokens
 
@@ -52,16 +53,26 @@ def score(
         raise ValueError(f"there are {len(contexts)} contexts for {len(continuations)} continuations")
     if not contexts:
         return []
-    size = packing.pack_size(len(contexts), programs.config.micro_batch, programs.shards)
-    prompts = packing.prompts_per_pack(contexts, size)
-    filled = packing.fill(range(len(contexts)), contexts, contexts, continuations, (prompts, size))
-    dealt, layout = packing.deal(filled, programs.shards), packing.PromptLayout.of(contexts, sizes)
-    trees = packing.completion_trees(contexts, continuations, contexts, dealt, layout, (prompts, size))
     results: dict[int, np.ndarray] = {}
-    for packs, tree in zip(dealt, trees, strict=True):
+    for packs, tree, targets in scoring_batches(programs, contexts, continuations, sizes):
         hosts.pause()
-        targets = packing.gather(continuations, packs, tree[-1].tokens.shape[1:], np.int32)
         logprobs = np.asarray(programs.score(params, *programs.put((tree, targets)), np.float32(temperature)))
         for shard, pack in enumerate(packs):
             results |= {i: logprobs[shard, slot, : len(continuations[i])] for slot, i in enumerate(pack)}
     return [results[i] for i in range(len(contexts))]
+
+
+def scoring_batches(
+    programs: Programs, contexts: Sequence[Tokens], continuations: Sequence[Tokens], sizes: Sizes = NO_RUN
+) -> Iterator[tuple[packing.Packs, Tree, np.ndarray]]:
+    """For each call, the indices of its continuations, its tree and its targets."""
+    size = packing.pack_size(len(contexts), programs.config.micro_batch, programs.shards)
+    prompts = packing.prompts_per_pack(contexts, size)
+    if sizes.replies:  # In a run the count differs from step to step, and should not make a new shape.
+        size = programs.config.micro_batch
+        prompts = min(size, max(prompts, size // 2))
+    filled = packing.fill(range(len(contexts)), contexts, contexts, continuations, (prompts, size))
+    dealt, layout = packing.deal(filled, programs.shards), packing.PromptLayout.of(contexts, sizes)
+    trees = packing.completion_trees(contexts, continuations, contexts, dealt, layout, (prompts, size))
+    for packs, tree in zip(dealt, trees, strict=True):
+        yield packs, tree, packing.gather(continuations, packs, tree[-1].tokens.shape[1:], np.int32)

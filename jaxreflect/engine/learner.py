@@ -19,6 +19,10 @@ from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import Params, output_matrix
 
+Others = Mapping[str, tuple[Programs, Params]]  # By name, the other models that may teach.
+
+_ALONE: Others = {}
+
 
 class Update(NamedTuple):
     params: Params
@@ -28,7 +32,7 @@ class Update(NamedTuple):
 
 
 def total_gradient(
-    programs: Programs, weights: Mapping[str, Params], work: Work, interruptible: bool = True
+    programs: Programs, weights: Mapping[str, Params], work: Work, interruptible: bool = True, others: Others = _ALONE
 ) -> tuple[Params, list[Report]]:
     """The gradient of the whole loss with respect to `weights[POLICY]`, and a report on each micro-batch."""
     total = programs.zeros_like(lora.trainable(weights[POLICY]))
@@ -38,8 +42,9 @@ def total_gradient(
             hosts.pause()
         teachers = []
         for teacher in teachers_of(work.terms):
-            params, tree = weights[teacher.weights], programs.put(work.teacher_trees[teacher][index])
-            teachers.append(HeadInput(programs.hidden_states(params, tree), output_matrix(params)))
+            own, params = others[teacher.model] if teacher.model else (programs, weights[teacher.weights])
+            hidden = own.hidden_states(params, programs.put(work.teacher_trees[teacher][index]))
+            teachers.append(HeadInput(hidden, output_matrix(params)))
         total, report = programs.accumulate(work.terms, total, weights[POLICY], programs.put(batch), teachers)
         # Waiting for the previous batch keeps the device busy without queueing every batch's memory.
         jax.block_until_ready(reports[-1:])
@@ -56,6 +61,7 @@ def update(
     terms: Sequence[Term],
     step: int,
     sizes: Sizes = NO_RUN,
+    others: Others = _ALONE,
 ) -> Update:
     """Learns from `rows`. The old weights and state are used up.
 
@@ -65,13 +71,13 @@ def update(
     work = plan_work(rows, *layout)
     # A run may begin with flat groups, and its later steps should not wait for the compiler either.
     example = work if work.batches else plan_work([row.replace(advantages=1.0) for row in rows], *layout)
-    warmup.learner(programs, example, terms, config)
+    warmup.learner(programs, example, terms, config, {name: own for name, (own, _) in others.items()})
     params, rate = weights[POLICY], config.rate(step)
     reports: list[Report] = []
     norms = []
     for repeat in range(config.updates_per_step if work.batches else 0):
         # After the first update the old state is gone, so the step can no longer be abandoned.
-        total, latest = total_gradient(programs, {**weights, POLICY: params}, work, interruptible=repeat == 0)
+        total, latest = total_gradient(programs, {**weights, POLICY: params}, work, repeat == 0, others)
         norms.append(float(programs.norm(total)))
         if math.isfinite(norms[-1]):
             scalars = np.float32(norms[-1]), np.float32(rate)

@@ -174,10 +174,19 @@ class Programs(_OnMesh):
         self.init_state = jax.jit(optimizer.init_state, out_shardings=state)
         self.zeros_like = jax.jit(optax.tree.zeros_like, out_shardings=params)
         self._copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree), out_shardings=params)
+        self._blend = jax.jit(_blend, donate_argnums=0, out_shardings=params)
 
     def copy(self, params: Params) -> Params:
         """Weights that later updates leave alone. What is frozen is shared, not copied."""
         return lora.combine(params, self._copy(lora.trainable(params)))
+
+    def blend(self, average: Params, params: Params, rate: float) -> Params:
+        """Moves `average`, which is used up, this share of the way to `params`."""
+        return lora.combine(params, self._blend(lora.trainable(average), lora.trainable(params), np.float32(rate)))
+
+
+def _blend(average: Params, params: Params, rate: jax.Array) -> Params:
+    return jax.tree.map(lambda old, new: old + rate * (new - old), average, params)
 
 
 programs = functools.cache(Programs)

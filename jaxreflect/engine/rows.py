@@ -1,7 +1,7 @@
 """The row: what a method hands to the learner."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ class Row:
       weights: factors on single terms, by term name; 1 where absent. A weight of 0 still counts in the
         normaliser.
       contexts: further contexts, by name, in which a teacher scores the same tokens.
+      extras: further numbers, by name, for the terms that list them in `extras`; 0 where absent.
       sampler_logprobs: `[T]` from the sampler, if the tokens were sampled after `context`.
       temperature: divides the logits of the learner and of every teacher.
       group: rows with equal keys were compared with each other.
@@ -38,6 +39,7 @@ class Row:
     mask: PerToken = True
     weights: Mapping[str, PerToken] = dataclasses.field(default_factory=dict)
     contexts: Mapping[str, Tokens] = dataclasses.field(default_factory=dict)
+    extras: Mapping[str, PerToken] = dataclasses.field(default_factory=dict)
     sampler_logprobs: np.ndarray | None = None
     temperature: float = 1.0
     group: Hashable = None
@@ -53,7 +55,9 @@ class Row:
         if not all(map(len, (self.context, *self.contexts.values()))):
             raise ValueError("a row's contexts need at least one token each")
         named = {"advantages": self.advantages, "mask": self.mask, "sampler_logprobs": self.sampler_logprobs}
-        for name, value in (named | {f"weights[{k!r}]": v for k, v in self.weights.items()}).items():
+        named |= {f"weights[{name!r}]": own for name, own in self.weights.items()}
+        named |= {f"extras[{name!r}]": own for name, own in self.extras.items()}
+        for name, value in named.items():
             if np.shape(value) not in ((), (len(self.tokens),)):
                 raise ValueError(f"{name} has shape {np.shape(value)}, but the row has {len(self.tokens)} tokens")
 
@@ -63,3 +67,12 @@ class Row:
 
     def replace(self, **changes: Any) -> "Row":
         return dataclasses.replace(self, **changes)
+
+
+def flat_share(rows: Sequence[Row]) -> float | None:
+    """The share of the trained groups whose rewards are all equal."""
+    groups: dict[Hashable, set[float]] = {}
+    for row in rows:
+        if row.reward is not None and np.any(row.mask):
+            groups.setdefault((row.group, row.role), set()).add(row.reward)
+    return float(np.mean([len(rewards) == 1 for rewards in groups.values()])) if groups else None

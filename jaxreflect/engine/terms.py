@@ -18,6 +18,7 @@ class Teacher(NamedTuple):
 
     weights: str = POLICY  # The live weights, or one of the method's snapshots.
     context: str | None = None  # A key of `Row.contexts`, or None for the row's own context.
+    model: str | None = None  # One of the method's `other_models`, in place of `weights`. It has the same vocabulary.
 
 
 class TokenValues(NamedTuple):
@@ -30,6 +31,8 @@ class TokenValues(NamedTuple):
     advantages: jax.Array
     mask: jax.Array
     reduced: Mapping[str, jax.Array]  # What the term's `reduce` returned.
+    active: jax.Array  # The part of the mask on which the term has weight.
+    extras: Mapping[str, jax.Array]  # Those of `Row.extras` that the term lists.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,6 +45,7 @@ class Term:
     Attributes:
       name: the key of this term in `Row.weights` and in the metrics.
       teacher: whose distribution the term needs, if any. A row without that context gets weight 0.
+      extras: the keys of `Row.extras` that `loss` reads. They are data, so changing them compiles nothing.
       weight: a number, or a function of the step.
       roles: the rows that the term covers and counts; None for all.
       aggregation: see `losses.aggregate`.
@@ -50,6 +54,7 @@ class Term:
 
     name: str
     teacher: Teacher | None = None
+    extras: tuple[str, ...] = ()
     weight: float | Callable[[int], float] = dataclasses.field(default=1.0, compare=False)
     roles: tuple[str, ...] | None = dataclasses.field(default=None, compare=False)
     aggregation: Aggregation = dataclasses.field(default="token_mean", compare=False)

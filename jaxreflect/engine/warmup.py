@@ -3,7 +3,7 @@
 import concurrent.futures
 import itertools
 import os
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,13 +11,13 @@ import numpy as np
 
 from jaxreflect.engine import cache as kv
 from jaxreflect.engine import squeeze, waves
-from jaxreflect.engine.batches import Batch, Work
+from jaxreflect.engine.batches import Batch, Work, extras_of
 from jaxreflect.engine.gradient import HeadInput, teachers_of
 from jaxreflect.engine.optimizer import OptimizerConfig
 from jaxreflect.engine.programs import Programs, SamplingPrograms
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.sizes import Sizes
-from jaxreflect.engine.terms import Term
+from jaxreflect.engine.terms import Teacher, Term
 from jaxreflect.model import lora
 from jaxreflect.model.attention import Tree
 from jaxreflect.model.decoder import Params, output_matrix, param_shapes
@@ -107,11 +107,16 @@ def sampler(
         _compile(programs.warmed, (settings, stop_ids, sizes), wave, lowered())
 
 
-def learner(programs: Programs, work: Work, terms: Sequence[Term], config: OptimizerConfig) -> None:
+def learner(
+    programs: Programs, work: Work, terms: Sequence[Term], config: OptimizerConfig, others: Mapping[str, Programs]
+) -> None:
     """Compiles for all of `terms` too, and for those that are left on a step without hints or after annealing."""
     if not (work.batches and work.sizes.replies):
         return
     params, sizes = abstract_params(programs), work.sizes
+
+    def programs_of(teacher: Teacher) -> Programs:
+        return others[teacher.model] if teacher.model else programs
 
     def trees(tree: Tree) -> Iterator[Tree]:
         own = _variants(tree, _prompt_level(tree[:-1], sizes), sizes.prompts)
@@ -124,16 +129,21 @@ def learner(programs: Programs, work: Work, terms: Sequence[Term], config: Optim
             length = tree[-1].tokens.shape[-1]
             arrays = jax.tree.map(lambda array, length=length: _resized(array, length), batch._replace(tree=()))
             resized = abstract(arrays, programs.batch_sharding)._replace(tree=tree)
-            teachers = [teacher_input(programs, tree)] * len(teachers_of(terms))
+            teachers = [teacher_input(programs_of(own), tree) for own in teachers_of(terms)]
             yield programs.accumulate.lower(terms, lora.trainable(params), params, resized, teachers)
 
     passing = {own.teacher for own in terms if own.teacher and (own.teacher.context or callable(own.weight))}
     for chosen in dict.fromkeys([work.terms, tuple(terms), tuple(own for own in terms if own.teacher not in passing)]):
         if chosen:
-            batch = work.batches[0]._replace(weights=work.batches[0].weights[:1] * len(chosen))
+            array = work.batches[0].advantages
+            batch = work.batches[0]._replace(
+                weights=(array,) * len(chosen), extras=dict.fromkeys(extras_of(chosen), array)
+            )
             _compile(programs.warmed, (chosen, sizes), batch, lowered(chosen, batch))
-    for first, *_ in work.teacher_trees.values():
-        _compile(programs.warmed, sizes, first, (programs.hidden_states.lower(params, tree) for tree in trees(first)))
+    for teacher, (first, *_) in work.teacher_trees.items():
+        model = programs_of(teacher)
+        passes = (model.hidden_states.lower(abstract_params(model), tree) for tree in trees(first))
+        _compile(model.warmed, sizes, first, passes)
 
     def update() -> Iterator[Any]:
         arguments = optimizer_arguments(programs)

@@ -1,8 +1,17 @@
-"""Divergences between a student's and a teacher's next-token distributions."""
+"""Divergences between a student's next-token distribution `p` and a teacher's `q`, which never gets a gradient."""
+
+import math
+from typing import Literal, get_args
 
 import chex
 import jax
 import jax.numpy as jnp
+
+Divergence = Literal["forward", "reverse", "jensen_shannon", "cross_entropy"]
+Tail = Literal["bucket", "renormalise", "drop"]
+
+_MAX_LOG_RATIO = 20.0  # Keeps exp() and its gradient finite.
+_LOG_ZERO = -1e30  # With -inf, a sum of nothing would have a NaN gradient.
 
 
 def _distributions(student: jax.Array, teacher: jax.Array, mask: jax.Array | None) -> list[jax.Array]:
@@ -10,57 +19,134 @@ def _distributions(student: jax.Array, teacher: jax.Array, mask: jax.Array | Non
     logits = [student, jax.lax.stop_gradient(teacher)]
     if mask is not None:
         chex.assert_shape(mask, student.shape[:-1])
-        # Equal logits have divergence 0, and whatever stood there cannot reach the gradient.
+        # Whatever stood there cannot reach the gradient.
         logits = [jnp.where(mask[..., None], side, 0) for side in logits]
     return [jax.nn.log_softmax(side.astype(jnp.float32)) for side in logits]
 
 
-def _summands(log_a: jax.Array, log_b: jax.Array) -> jax.Array:
-    """`a log(a / b)` for each vocabulary entry, with `0 log 0 = 0`."""
-    return jnp.exp(log_a) * jnp.where(log_a > -jnp.inf, log_a - log_b, 0)
+def _on_top_k(sides: list[jax.Array], k: int, top_k_of: str, tail: Tail) -> list[jax.Array]:
+    """Both sides' log-probabilities `[..., K]` of one side's likeliest tokens, or `[..., K + 1]` with a bucket."""
+    if top_k_of not in ("student", "teacher") or tail not in get_args(Tail):
+        raise ValueError(f"top_k_of is 'student' or 'teacher', and tail one of {get_args(Tail)}")
+    chooser = jax.lax.stop_gradient(sides[top_k_of == "teacher"])
+    if not 0 < k < chooser.shape[-1]:
+        return sides
+    values, ids = jax.lax.top_k(chooser, k)
+    kept = [jnp.take_along_axis(side, ids, -1) for side in sides]
+    if tail != "bucket":
+        return kept if tail == "drop" else [jax.nn.log_softmax(own) for own in kept]
+    # The rest is summed, since 1 less the top K's mass has few digits in float32. Of equals, top_k takes the first.
+    last, is_later = values[..., -1:], jnp.arange(chooser.shape[-1]) > ids[..., -1:]
+    is_rest = (chooser < last) | ((chooser == last) & is_later)
+    rests = [jax.nn.logsumexp(jnp.where(is_rest, side, _LOG_ZERO), -1, keepdims=True) for side in sides]
+    return [jnp.concatenate(pair, -1) for pair in zip(kept, rests, strict=True)]
 
 
-def _total(summands: jax.Array, clip: float | None) -> jax.Array:
-    return (summands if clip is None else jnp.minimum(summands, clip)).sum(-1)
+def _weighted(log_a: jax.Array, values: jax.Array) -> jax.Array:
+    """`a * values`, which is 0 where `a` is."""
+    return jnp.exp(log_a) * jnp.where(log_a > -jnp.inf, values, 0)
 
 
-def forward_kl(
-    student_logits: jax.Array, teacher_logits: jax.Array, mask: jax.Array | None = None, *, clip: float | None = None
+def _summands(kind: Divergence, log_p: jax.Array, log_q: jax.Array, mixture: float) -> jax.Array:
+    if kind == "forward":
+        return _weighted(log_q, log_q - log_p)
+    if kind == "reverse":
+        return _weighted(log_p, log_p - log_q)
+    if kind == "cross_entropy":
+        return _weighted(log_q, -log_p)
+    if kind != "jensen_shannon":
+        raise ValueError(f"kind must be one of {get_args(Divergence)}, not {kind!r}")
+    if not 0 < mixture < 1:
+        raise ValueError(f"mixture must lie between 0 and 1, not {mixture}; the ends are 'forward' and 'reverse'")
+    log_m = jnp.logaddexp(log_p + math.log1p(-mixture), log_q + math.log(mixture))
+    return (1 - mixture) * _weighted(log_p, log_p - log_m) + mixture * _weighted(log_q, log_q - log_m)
+
+
+def divergence(
+    student_logits: jax.Array,
+    teacher_logits: jax.Array,
+    kind: Divergence,
+    mask: jax.Array | None = None,
+    *,
+    mixture: float = 0.5,
+    top_k: int = 0,
+    top_k_of: Literal["student", "teacher"] = "student",
+    tail: Tail = "bucket",
+    clip: float | None = None,
 ) -> jax.Array:
-    """`KL(teacher || student) = sum_v q log(q / p)`. It lifts the tokens that the teacher supports.
+    """A sum over the vocabulary, or over its likeliest part.
+
+        forward         sum_v q log(q / p)
+        reverse         sum_v p log(p / q)
+        jensen_shannon  (1 - a) KL(p || m) + a KL(q || m), with m = (1 - a) p + a q
+        cross_entropy   -sum_v q log p
 
     Args:
       student_logits: `[..., V]`.
-      teacher_logits: `[..., V]`, which get no gradient.
+      teacher_logits: `[..., V]`.
+      kind: one of the four.
       mask: `[...]`, true on the spans to train. Elsewhere value and gradient are 0.
+      mixture: `a`.
+      top_k: sum over only this many tokens; 0 for all.
+      top_k_of: whose likeliest tokens those are.
+      tail: the other tokens count as one more (`bucket`), or are left out. With `drop` and no `renormalise`, the
+        result is no true divergence and may be negative.
       clip: caps each summand from above. The sum may then be negative, and a capped summand has no
         gradient: see `clipped_teacher_mass`.
 
     Returns:
       `[...]`, in float32.
     """
-    student, teacher = _distributions(student_logits, teacher_logits, mask)
-    return _total(_summands(teacher, student), clip)
+    student, teacher = _on_top_k(_distributions(student_logits, teacher_logits, mask), top_k, top_k_of, tail)
+    summands = _summands(kind, student, teacher, mixture)
+    total = (summands if clip is None else jnp.minimum(summands, clip)).sum(-1)
+    return total if mask is None else jnp.where(mask, total, 0)
+
+
+def forward_kl(
+    student_logits: jax.Array, teacher_logits: jax.Array, mask: jax.Array | None = None, *, clip: float | None = None
+) -> jax.Array:
+    """`KL(teacher || student)`, as in `divergence`. It lifts the tokens that the teacher supports."""
+    return divergence(student_logits, teacher_logits, "forward", mask, clip=clip)
 
 
 def reverse_kl(
     student_logits: jax.Array, teacher_logits: jax.Array, mask: jax.Array | None = None, *, clip: float | None = None
 ) -> jax.Array:
-    """`KL(student || teacher) = sum_v p log(p / q)`. It lowers the tokens that the teacher rejects.
-
-    Arguments and result are those of `forward_kl`.
-    """
-    student, teacher = _distributions(student_logits, teacher_logits, mask)
-    return _total(_summands(student, teacher), clip)
+    """`KL(student || teacher)`, as in `divergence`. It lowers the tokens that the teacher rejects."""
+    return divergence(student_logits, teacher_logits, "reverse", mask, clip=clip)
 
 
 def clipped_teacher_mass(
-    student_logits: jax.Array, teacher_logits: jax.Array, clip: float, *, reverse: bool = False
+    student_logits: jax.Array,
+    teacher_logits: jax.Array,
+    kind: Divergence,
+    *,
+    clip: float,
+    mixture: float = 0.5,
+    top_k: int = 0,
+    top_k_of: Literal["student", "teacher"] = "student",
+    tail: Tail = "bucket",
 ) -> jax.Array:
-    """The teacher's probability `[...]` on the entries whose summand `clip` caps.
+    """The teacher's probability `[...]` on the entries whose summand in `divergence` the `clip` caps.
 
     In the forward KL these are the tokens that the teacher most wants raised, and the cap lowers them.
     """
-    student, teacher = _distributions(student_logits, teacher_logits, None)
-    summands = _summands(student, teacher) if reverse else _summands(teacher, student)
-    return jnp.where(summands > clip, jnp.exp(teacher), 0).sum(-1)
+    student, teacher = _on_top_k(_distributions(student_logits, teacher_logits, None), top_k, top_k_of, tail)
+    return jnp.where(_summands(kind, student, teacher, mixture) > clip, jnp.exp(teacher), 0).sum(-1)
+
+
+def sampled_divergence(
+    logprobs: jax.Array, teacher_logprobs: jax.Array, kind: Divergence, *, mixture: float = 0.5
+) -> jax.Array:
+    """Estimates `divergence` from one token `[...]` that was drawn from `p`: its summand, divided by its `p`.
+
+    Value and gradient are both unbiased. `reverse` has the value `log p - log q`, and that is also its gradient on
+    `log p`. `forward` and `cross_entropy` weight a token by `q / p`, so they are noisy where that is large.
+    """
+    chex.assert_equal_shape([logprobs, teacher_logprobs])
+    score = logprobs - jax.lax.stop_gradient(logprobs)  # 0, with a gradient whose expectation is 0.
+    log_ratio = jnp.minimum(jax.lax.stop_gradient(teacher_logprobs - logprobs), _MAX_LOG_RATIO)
+    estimate = _summands(kind, logprobs if kind == "cross_entropy" else score, log_ratio, mixture)
+    # A baseline, so that there is no gradient where student and teacher agree.
+    return estimate + {"reverse": -1, "jensen_shannon": 0}.get(kind, 1) * score

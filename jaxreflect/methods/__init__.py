@@ -4,9 +4,11 @@ from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Teacher, Term, TokenValues
 from jaxreflect.methods.actor import Actor, Graded, Group, Rollout, Sample
 from jaxreflect.methods.base import Collected, Load, Method, Snapshot
+from jaxreflect.methods.distillation.self_distillation import SelfDistillation
+from jaxreflect.methods.distillation.terms import Distillation
 from jaxreflect.methods.grpo import GRPO
 from jaxreflect.methods.spans import Span
-from jaxreflect.methods.terms import Distillation, Likelihood, PolicyGradient, ReferenceKL
+from jaxreflect.methods.terms import Likelihood, PolicyGradient, ReferenceKL
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem, Verdict
 
@@ -26,6 +28,7 @@ __all__ = [
     "Rollout",
     "Row",
     "Sample",
+    "SelfDistillation",
     "Snapshot",
     "Span",
     "Teacher",

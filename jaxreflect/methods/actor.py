@@ -101,6 +101,16 @@ class Model:
         stops = self.tokenizer.stop_ids
         return inference.sample(self.programs, self.weights[weights], contexts, n, settings, stops, seed, self.sizes)
 
+    def require_same_vocabulary(self, name: str, other: "Model") -> None:
+        """A teacher scores the student's own token ids."""
+        if (size := self.programs.arch.vocab_size) != other.programs.arch.vocab_size:
+            fault = f"it has {other.programs.arch.vocab_size} tokens, and the student {size}"
+        elif len({own.tokenizer.decode(range(size), special=True) for own in (self, other)}) > 1:
+            fault = "its token ids stand for other text than the student's"
+        else:
+            return
+        raise UserError(f"{name} cannot teach this model: {fault}. Choose a teacher with the same vocabulary.")
+
 
 def _require_all_hosts(call: str, *tokens: Sequence[Tokens], **settings: Any) -> None:
     """Hosts that entered different device programs would hang."""
@@ -174,6 +184,10 @@ class Actor:
             return self.tokenizer.chat(problem.messages, problem.tools)
         return self.tokenizer.chat(problem)
 
+    def plain_text(self, sample: Sample) -> str:
+        """Its text without special tokens, which in another prompt could close a turn."""
+        return self.tokenizer.decode(sample.tokens)
+
     def room(self, context: Tokens) -> int:
         """How many more tokens fit into the model's window after `context`."""
         return self.model.programs.arch.max_positions - len(context)
@@ -238,6 +252,12 @@ class Actor:
         ]
         self.drawn.extend(itertools.chain(*groups))
         return groups
+
+    def ask(self, contexts: Sequence[Tokens], tokens: int, **settings: Any) -> list[Sample | None]:
+        """One reply of up to `tokens` to each context, or None where the window has no room for that."""
+        fitting = [context for context in contexts if self.room(context) >= tokens]
+        replies = iter(self.sample(fitting, max_new_tokens=tokens, min_new_tokens=0, **settings))
+        return [next(replies)[0] if self.room(context) >= tokens else None for context in contexts]
 
     def score(
         self, contexts: Sequence[Tokens], continuations: Sequence[Tokens], weights: str = POLICY

@@ -9,12 +9,12 @@ from typing import Literal
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.methods.actor import Actor, Graded, Rollout, Sample
-from jaxreflect.methods.base import Load
+from jaxreflect.methods.base import Load, Method
 from jaxreflect.methods.hints import check_fields, fill, reference_of, size
 from jaxreflect.methods.spans import Span, marked_tokens, segments
 from jaxreflect.options import option
 from jaxreflect.tasks.graders.reply import after_thinking
-from jaxreflect.tasks.problem import Mark
+from jaxreflect.tasks.problem import Mark, Problem
 
 # A closed list, so that a label cannot carry the answer or the text of a span to the teacher.
 KEY_LABELS = ("key step", "setup", "case split", "calculation", "verification", "conclusion")
@@ -38,11 +38,11 @@ Annotations = list[Sequence[Span] | None]
 
 
 @dataclasses.dataclass(frozen=True)
-class Annotating:
+class Annotating(Method):
     """The options of a method that needs spans."""
 
     annotator: str = option(
-        "self", "Who marks spans: self, model, verifier, reference, all, random or file.py:function."
+        "all", "Which tokens: all, or the spans of self, model, verifier, reference, random or file.py:function."
     )
     annotator_model: str | None = option(None, "For annotator=model: a hub id or a model folder.")
     annotator_prompt: str = option(_PROMPT, "What an annotating model is asked.")
@@ -55,6 +55,7 @@ class Annotating:
     error_labels: tuple[str, ...] = option(ERROR_LABELS, "The labels of wrong responses, the most general first.")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._annotator()
         if (self.annotator == "model") != (self.annotator_model is not None):
             raise UserError("method.annotator=model and method.annotator_model go together. Set both or neither.")
@@ -71,7 +72,12 @@ class Annotating:
         return self.key_labels if response.verdict.correct else self.error_labels
 
     def other_models(self) -> Sequence[str]:
-        return [self.annotator_model] if self.annotator_model else []
+        return [*super().other_models(), *filter(None, [self.annotator_model])]
+
+    def check(self, actor: Actor, problem: Problem) -> None:
+        super().check(actor, problem)
+        if self.annotator == "reference":
+            reference_of(problem, "annotator=reference")
 
     def annotation_loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         """Allows as many tokens for the reference and the segments' numbers together as for a response."""
@@ -111,8 +117,8 @@ class Annotating:
     def _ask_model(self, actor: Actor, responses: Sequence[Graded]) -> Annotations:
         reader = actor.other(self.annotator_model) if self.annotator_model else actor
         parts = [segments(actor.tokenizer, response.sample.tokens) for response in responses]
-        contexts = {}
-        for index, (response, own) in enumerate(zip(responses, parts, strict=True)):
+        contexts = []
+        for response, own in zip(responses, parts, strict=True):
             texts = [_text(actor, response.sample, part) for part in own]
             request = fill(
                 self.annotator_prompt,
@@ -122,14 +128,11 @@ class Annotating:
                 segments="\n".join(f"{number}. {text}" for number, text in enumerate(texts, 1)),
                 labels=", ".join(self.labels(response)),
             )
-            context = reader.prompt([{"role": "user", "content": request}])
-            if reader.room(context) >= self.annotator_tokens:  # Otherwise it counts as a failed annotation.
-                contexts[index] = context
-        settings = {"temperature": 0.0, "max_new_tokens": self.annotator_tokens, "min_new_tokens": 0}
-        replies = dict(zip(contexts, reader.sample(list(contexts.values()), 1, **settings), strict=True))  # type: ignore[arg-type]
+            contexts.append(reader.prompt([{"role": "user", "content": request}]))
+        replies = reader.ask(contexts, self.annotator_tokens, temperature=0.0)
         return [
-            _parse(replies[index][0].text, parts[index], self.labels(response)) if index in replies else None
-            for index, response in enumerate(responses)
+            _parse(reply.text, own, self.labels(response)) if reply else None
+            for reply, own, response in zip(replies, parts, responses, strict=True)
         ]
 
     def _from_marks(self, actor: Actor, responses: Sequence[Graded]) -> Annotations:

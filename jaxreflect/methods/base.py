@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, ClassVar, NamedTuple
 
 from jaxreflect.engine.rows import Row
@@ -18,14 +18,16 @@ class Snapshot:
     Attributes:
       every: take it anew at every multiple of this step; 0 for never.
       until: from this step on it is not needed, and its memory is freed.
+      rate: after each step, move it this share of the way to the policy, which makes it a moving average.
     """
 
     every: int = 0
     until: int | None = None
+    rate: float = 0.0
 
 
 class Load(NamedTuple):
-    """The most that a step samples or trains on in one call, for `jaxreflect plan`."""
+    """The most that a step samples, scores or trains on in one call, for `jaxreflect plan`."""
 
     name: str  # For trained rows, their role.
     contexts: int
@@ -36,6 +38,7 @@ class Load(NamedTuple):
     trained: bool = True
     teacher_tokens: int | None = None  # The longest of the rows' further contexts.
     model: str | None = None  # One of `other_models`, if not the policy.
+    scored: bool = False  # By `actor.score`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Collected:
 
     rows: Sequence[Row]
     state: Any = None
-    metrics: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    metrics: Mapping[str, float | None] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +59,9 @@ class Method(abc.ABC):
     """
 
     paper: ClassVar[str | None] = None
+
+    def __post_init__(self) -> None:  # noqa: B027
+        """Raises a UserError for options that do not go together."""
 
     @abc.abstractmethod
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
@@ -78,12 +84,16 @@ class Method(abc.ABC):
         return {}
 
     def other_models(self) -> Sequence[str]:
-        """Models to load beside the policy, for `actor.other`."""
+        """Models to load beside the policy, for `actor.other` and `Teacher(model=...)`."""
         return ()
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         """What `collect` asks of the devices. Override it if that is more than one group of answers to each problem."""
         return [Load("attempt", rollout.prompts, rollout.group_size, prompt_tokens, rollout.max_new_tokens)]
+
+    def teacher_models(self, rollout: Rollout) -> Set[str]:
+        """Those of `other_models` that score the policy's token ids, and so must have its vocabulary."""
+        return {term.teacher.model for term in self.terms(rollout) if term.teacher and term.teacher.model}
 
     def check(self, actor: Actor, problem: Problem) -> None:
         """Raises a UserError if the method cannot train on `problem`. It runs before any weights load."""

@@ -36,6 +36,9 @@ class GRPO(Method):
     clip_low: float = option(0.2, "How far the probability ratio may fall.", low=0, high=1)
     clip_high: float = option(0.2, "How far the probability ratio may rise.", low=0)
     dual_clip: float | None = option(None, "Caps the ratio where the advantage is negative.", low=1)
+    sampler_cap: float | None = option(
+        None, "Weight tokens by the learner's probability over the sampler's, up to this; None for no weights.", low=1
+    )
     aggregation: Aggregation = option("token_mean", "token_mean, sequence_mean, sequence_sum or fixed_length.")
     kl_weight: float = option(0.0, "Weight of the KL from the initial model; 0 keeps no copy of it.", low=0)
     kl_estimator: Literal["k2", "k3"] = option("k3", "The estimator of that KL: k2 or k3.")
@@ -75,12 +78,16 @@ class GRPO(Method):
         """The arguments that make a term aggregate as this method does."""
         return {"aggregation": self.aggregation, "max_length": rollout.max_new_tokens}
 
+    def clips(self) -> dict[str, Any]:
+        """The arguments of this method's `PolicyGradient`."""
+        return {name: getattr(self, name) for name in ("clip_low", "clip_high", "dual_clip", "sampler_cap")}
+
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         shared = self.normaliser(rollout)
-        policy = PolicyGradient(clip_low=self.clip_low, clip_high=self.clip_high, dual_clip=self.dual_clip, **shared)
+        policy = PolicyGradient(**self.clips(), **shared)
         if not self.kl_weight:
             return [policy]
         return [policy, ReferenceKL(weight=self.kl_weight, estimator=self.kl_estimator, **shared)]
 
     def snapshots(self) -> Mapping[str, Snapshot]:
-        return {"reference": Snapshot()} if self.kl_weight else {}
+        return {**super().snapshots(), **({"reference": Snapshot()} if self.kl_weight else {})}

@@ -21,6 +21,10 @@ def size(template: str, **tokens: int) -> int:
     return _TURN_TOKENS + len(template.encode()) + sum(tokens.get(name, 0) for name in _FIELD.findall(template))
 
 
+def shortened(text: str, characters: int) -> str:
+    return text if len(text) <= characters else text[:characters] + " [...]"
+
+
 def check_fields(key: str, template: str, *, needed: Sequence[str] = (), optional: Sequence[str] = ()) -> None:
     """Refuses a prompt with a misspelt field, or without the very thing that it is there to show."""
     found = _FIELD.findall(template)
@@ -44,10 +48,10 @@ def with_note(problem: Problem, note: str) -> Problem:
     return dataclasses.replace(problem, prompt=[*earlier, {**last, "content": f"{last['content']}\n\n{note}"}])
 
 
-def after_solved_turn(problem: Problem) -> Problem:
-    """The problem, its reference as the assistant's reply, and the question once more.
+def after_solved_turn(problem: Problem, solution: str) -> Problem:
+    """The problem, a solution as the assistant's reply, and the question once more.
 
     A model too small to follow a note can still copy an earlier turn.
     """
-    solved = {"role": "assistant", "content": reference_of(problem, "a teacher that sees the reference")}
+    solved = {"role": "assistant", "content": solution}
     return dataclasses.replace(problem, prompt=[*problem.messages, solved, problem.messages[-1]])

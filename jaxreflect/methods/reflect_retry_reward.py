@@ -42,6 +42,7 @@ class ReflectRetryReward(GRPO):
     kl_weight: float = 0.001
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         hints.check_fields("method.reflect_prompt", self.reflect_prompt, optional=["feedback", "problem"])
         hints.check_fields("method.retry_prompt", self.retry_prompt, optional=["feedback", "problem"])
 
@@ -88,9 +89,7 @@ class ReflectRetryReward(GRPO):
         return [Verdict(None if np.isnan(reward) else float(reward)) for reward in rewards]
 
     def _request(self, prompt: str, problem: Problem, feedback: str = "") -> str:
-        if len(feedback) > _FEEDBACK_CHARACTERS:
-            feedback = feedback[:_FEEDBACK_CHARACTERS] + " [...]"
-        return hints.fill(prompt, problem=problem.question, feedback=feedback)
+        return hints.fill(prompt, problem=problem.question, feedback=hints.shortened(feedback, _FEEDBACK_CHARACTERS))
 
     def normaliser(self, rollout: Rollout) -> dict[str, Any]:
         return super().normaliser(rollout) | ({"max_length": self.reflection_tokens} if self.reflect else {})

@@ -6,15 +6,35 @@ import inspect
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.methods.base import Method
+from jaxreflect.methods.distillation.distil import DistIL
+from jaxreflect.methods.distillation.drift import DRIFT
+from jaxreflect.methods.distillation.experiential import Experiential
+from jaxreflect.methods.distillation.failed_opd import FailedOPD
+from jaxreflect.methods.distillation.opsd import OPSD
+from jaxreflect.methods.distillation.rlcsd import RLCSD
+from jaxreflect.methods.distillation.sdar import SDAR
+from jaxreflect.methods.distillation.sdpo import SDPO
+from jaxreflect.methods.distillation.seed import SEED
+from jaxreflect.methods.distillation.self_distillation import SelfDistillation
+from jaxreflect.methods.distillation.trace import TRACE
 from jaxreflect.methods.grpo import GRPO
 from jaxreflect.methods.reflect_retry_reward import ReflectRetryReward
 from jaxreflect.methods.sft import SFT
-from jaxreflect.methods.trace import TRACE
 
 METHODS: dict[str, type[Method]] = {
     "grpo": GRPO,
     "sft": SFT,
     "trace": TRACE,
+    "self_distillation": SelfDistillation,
+    "opsd": OPSD,
+    "sdpo": SDPO,
+    "sdar": SDAR,
+    "rlcsd": RLCSD,
+    "distil": DistIL,
+    "seed": SEED,
+    "drift": DRIFT,
+    "experiential": Experiential,
+    "failed_opd": FailedOPD,
     "reflect_retry_reward": ReflectRetryReward,
 }
 

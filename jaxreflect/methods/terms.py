@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,12 @@ from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Teacher, Term, TokenValues
 from jaxreflect.losses.policy import Estimator
 
-Direction = Literal["forward", "reverse"]
+
+def corrected(values: TokenValues, token_losses: jax.Array, cap: float | None) -> jax.Array:
+    """The losses, weighted for a sampler that differs from the learner. None leaves them as they are."""
+    if cap is None:
+        return token_losses
+    return token_losses * losses.sampler_correction(values.old_logprobs, values.sampler_logprobs, values.mask, cap=cap)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,10 +28,12 @@ class PolicyGradient(Term):
     clip_low: float = 0.2
     clip_high: float = 0.2
     dual_clip: float | None = None
+    sampler_cap: float | None = None
 
     def loss(self, values: TokenValues) -> jax.Array:
         clips = {"clip_low": self.clip_low, "clip_high": self.clip_high, "dual_clip": self.dual_clip}
-        return losses.clipped_policy_loss(values.logprobs, values.old_logprobs, values.advantages, **clips)  # type: ignore[arg-type]
+        plain = losses.clipped_policy_loss(values.logprobs, values.old_logprobs, values.advantages, **clips)  # type: ignore[arg-type]
+        return corrected(values, plain, self.sampler_cap)
 
     def statistics(self, values: TokenValues) -> Mapping[str, jax.Array]:
         gap = values.logprobs - values.old_logprobs
@@ -58,24 +64,3 @@ class ReferenceKL(Term):
 
     def loss(self, values: TokenValues) -> jax.Array:
         return losses.reference_kl(values.logprobs, values.teacher_logprobs, self.estimator)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Distillation(Term):
-    """The KL between student and teacher over the whole vocabulary."""
-
-    name: str = "distillation"
-    direction: Direction = "forward"
-    clip: float | None = None
-
-    def reduce(self, logits: jax.Array, teacher_logits: jax.Array | None) -> Mapping[str, jax.Array]:
-        if teacher_logits is None:
-            raise ValueError(f"the term {self.name!r} needs a teacher")
-        reverse = self.direction == "reverse"
-        values = {"kl": (losses.reverse_kl if reverse else losses.forward_kl)(logits, teacher_logits, clip=self.clip)}
-        if self.clip is not None:
-            values["clipped_mass"] = losses.clipped_teacher_mass(logits, teacher_logits, self.clip, reverse=reverse)
-        return values
-
-    def loss(self, values: TokenValues) -> jax.Array:
-        return values.reduced["kl"]

@@ -140,8 +140,10 @@ def _phases(
             source = settings.eval if load.name == "evaluation" else settings.rollout
             chosen = {key: getattr(source, key) for key in ("temperature", "top_k", "top_p")}
             yield from phases.sampling(model, load, Sampling(load.new_tokens, **chosen))
+        if load.scored:
+            yield phases.scoring(model, load)
         if load.trained:
-            yield from phases.learning(programs, load, terms, step, settings.optimizer.updates_per_step)
+            yield from phases.learning(programs, load, terms, step, settings.optimizer.updates_per_step, others)
     yield phases.optimizer(programs, settings.optimizer)
 
 

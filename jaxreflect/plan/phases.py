@@ -1,12 +1,13 @@
 """The programs that a run would call, with abstract arguments at their largest."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
-from jaxreflect.engine import warmup, waves
+from jaxreflect.engine import inference, warmup, waves
 from jaxreflect.engine.batches import plan_work
 from jaxreflect.engine.gradient import HeadInput, teachers_of
 from jaxreflect.engine.optimizer import OptimizerConfig
@@ -70,7 +71,21 @@ def sampling(model: Programs, load: Load, settings: Sampling) -> Iterator[Phase]
     yield Phase(f"{load.name}: decode", "sampling", batch, programs.decode, (settings, (0,)), arguments, held, cost)
 
 
-def learning(programs: Programs, load: Load, terms: Sequence[Term], step: int, updates: int) -> Iterator[Phase]:
+def scoring(model: Programs, load: Load) -> Phase:
+    count = load.contexts * load.samples
+    # Each continuation after a context of its own is the dearest case.
+    contexts = _contexts(min(count, model.config.micro_batch * model.shards), load.context_tokens)
+    [(_, *inputs)] = inference.scoring_batches(model, contexts, [(0,) * load.new_tokens] * len(contexts))
+    held = abstract(tuple(inputs), model.batch_sharding)
+    batch = f"{-(-count // len(contexts))} x {len(contexts)} x ({load.context_tokens} + {load.new_tokens})"
+    cost = Cost(roofline.forward(model.arch, load.contexts, load.samples, load.context_tokens, load.new_tokens).flops)
+    arguments = abstract_params(model), *held, np.float32(1)
+    return Phase(f"{load.name}: scoring", "learning", batch, model.score, (), arguments, held, cost)
+
+
+def learning(
+    programs: Programs, load: Load, terms: Sequence[Term], step: int, updates: int, others: Mapping[str, Programs]
+) -> Iterator[Phase]:
     params, arch = abstract_params(programs), programs.arch
     total, tokens = lora.trainable(params), (0,) * load.new_tokens
     names = [term.teacher.context for term in terms if term.teacher and term.teacher.context]
@@ -95,13 +110,16 @@ def learning(programs: Programs, load: Load, terms: Sequence[Term], step: int, u
 
     teachers: list[HeadInput] = []
     for teacher in teachers_of(work.terms):
+        model = others[teacher.model] if teacher.model else programs
         tree = abstract(work.teacher_trees[teacher][0], programs.batch_sharding)
         length = teacher_tokens if teacher.context else load.context_tokens
-        cost = Cost(updates * roofline.forward(arch, load.contexts, load.samples, length, load.new_tokens).flops)
+        cost = Cost(updates * roofline.forward(model.arch, load.contexts, load.samples, length, load.new_tokens).flops)
         held = total, tree, [own.hidden for own in teachers]
-        name = f"{load.name}: {teacher.weights} pass"
-        yield Phase(name, "learning", describe(length), programs.hidden_states, (), (params, tree), held, cost)
-        teachers.append(warmup.teacher_input(programs, tree))
+        name = f"{load.name}: {teacher.model or teacher.weights} pass"
+        yield Phase(
+            name, "learning", describe(length), model.hidden_states, (), (abstract_params(model), tree), held, cost
+        )
+        teachers.append(warmup.teacher_input(model, tree))
 
     flops = roofline.forward(arch, load.contexts, load.samples, load.context_tokens, load.new_tokens).flops
     yield Phase(

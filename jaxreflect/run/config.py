@@ -71,11 +71,14 @@ def with_overrides(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict
     return values
 
 
+def shipped_configs() -> dict[str, Path]:
+    return {file.relative_to(_SHIPPED).with_suffix("").as_posix(): file for file in sorted(_SHIPPED.rglob("[!_]*.py"))}
+
+
 def _locate(name: str) -> Path:
     if name.endswith(".py"):
         return Path(name)
-    shipped = {file.stem: file for file in _SHIPPED.glob("[!_]*.py")}
-    if name not in shipped:
+    if name not in (shipped := shipped_configs()):
         raise unknown("config", name, shipped, "Or give a Python file that defines get_config.")
     return shipped[name]
 

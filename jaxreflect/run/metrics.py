@@ -1,11 +1,11 @@
 """What is logged about a step's rollouts."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxreflect.engine.rows import Row
+from jaxreflect.engine.rows import Row, flat_share
 from jaxreflect.methods.actor import Actor
 from jaxreflect.model.tokenizer import Tokenizer
 
@@ -17,10 +17,6 @@ def _mean(values: Sequence[Any]) -> float | None:
 def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None]:
     """`reward` is that of first attempts, so that it means the same for every method."""
     attempts = [row for row in rows if row.role == "attempt"]
-    groups: dict[Hashable, set[float]] = {}
-    for row in rows:
-        if row.reward is not None and np.any(row.mask):
-            groups.setdefault((row.group, row.role), set()).add(row.reward)
     sampled = [row for row in attempts if "stopped" in row.notes]
     entropy = sum(row.notes["entropy"] * len(row.tokens) for row in sampled)
     ended = [row.reward for row in sampled if row.notes["stopped"] and row.reward is not None]
@@ -28,7 +24,7 @@ def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None
         "reward": _mean([row.reward for row in attempts if row.reward is not None]),
         "length": _mean([len(row.tokens) for row in attempts]),
         "cut_off": _mean([not row.notes["stopped"] for row in sampled]),
-        "flat_groups": _mean([len(rewards) == 1 for rewards in groups.values()]),
+        "flat_groups": flat_share(rows),
         "entropy": entropy / sum(len(row.tokens) for row in sampled) if sampled else None,
         "below_cut_off": 0 if actor.rollout.grades_cut_off else sum(r < actor.rollout.cut_off_score for r in ended),
         "unscored": sum(verdict.score is None for verdict in actor.verdicts),

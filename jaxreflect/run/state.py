@@ -28,3 +28,10 @@ def with_snapshots(state: TrainState, snapshots: Mapping[str, Snapshot], program
             due = state.step == 0 or (rule.every and state.step % rule.every == 0)
             weights[name] = programs.copy(weights[POLICY]) if due else state.weights[name]
     return dataclasses.replace(state, weights=weights)
+
+
+def with_averages(state: TrainState, snapshots: Mapping[str, Snapshot], programs: Programs) -> TrainState:
+    """Moves each moving average towards the policy. It is part of a step, so that no resume can repeat it."""
+    rates = {name: rule.rate for name, rule in snapshots.items() if rule.rate and name in state.weights}
+    moved = {name: programs.blend(state.weights[name], state.weights[POLICY], rate) for name, rate in rates.items()}
+    return dataclasses.replace(state, weights={**state.weights, **moved})

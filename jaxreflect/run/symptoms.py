@@ -27,6 +27,11 @@ def _lasting(lines: Lines, config: Mapping[str, Any]) -> Iterator[tuple[str, str
     over = f"over the last {len(lines)} steps"
     if (failed := _mean(lines, "spans/failed")) > 0.5:
         yield "spans", f"{failed:.0%} of annotations gave no span {over}. Change method.annotator or method.coverage."
+    if (failed := _mean(lines, "advice/failed")) > 0.5:
+        text = f"{failed:.0%} of the coach's replies held no advice {over}"
+        yield "advice", f"{text}. Change method.coach_prompt, raise method.coach_tokens, or set method.coach_tag=None."
+    if _mean(lines, "teacher/taught") == 0:
+        yield "untaught", f"No response had a teacher {over}. Give method.teacher_sees something that is at hand."
     if (gap := _mean(lines, "sampler_gap")) > 0.05:
         text = f"The sampler's and the learner's log-probabilities differed by {gap:.2f} a token {over}"
         yield "gap", f"{text}, so updates are off-policy. Set engine.dtype=float32."

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxreflect import hosts, plugins
 from jaxreflect.engine import learner
+from jaxreflect.engine.batches import extras_of
 from jaxreflect.engine.mesh import inefficiencies, require_platform
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.sizes import Sizes
@@ -29,7 +30,7 @@ from jaxreflect.run.metrics import rollout_metrics, speed_metrics
 from jaxreflect.run.problems import fingerprint, load_sets, representatives, step_problems
 from jaxreflect.run.profiling import compile_seconds
 from jaxreflect.run.settings import ModelConfig, Resolved
-from jaxreflect.run.state import TrainState, with_snapshots
+from jaxreflect.run.state import TrainState, with_averages, with_snapshots
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +47,8 @@ class Trainer:
         self.method = method = config.method
         self._blame = functools.partial(plugins.blame_plugin, config.method_name)
         with self._blame():
-            self.terms = _checked(method.terms(settings.rollout), [POLICY, *method.snapshots()])
+            others = method.other_models()
+            self.terms = _checked(method.terms(settings.rollout), [POLICY, *method.snapshots()], others)
 
         self.problems, sets = load_sets(settings.data, settings.eval)
         self.data_fingerprint = fingerprint([self.problems, *sets.values()])
@@ -61,7 +63,7 @@ class Trainer:
         self.model = models.place(self.source, settings.model, settings.mesh, settings.engine, settings.lora)
         files = {f"the hash of {name}": _digest([own]) for name, own in self.source.files.items()}
         hosts.require_same("their model", files, "Give every host the same files.")
-        self._other_sources = {name: models.open_source(name) for name in method.other_models()}
+        self._other_sources = {name: models.open_source(name) for name in others}
         self._others: Mapping[str, Model] = {
             name: models.place(own, ModelConfig(name), settings.mesh, settings.engine)
             for name, own in self._other_sources.items()
@@ -90,6 +92,8 @@ class Trainer:
         actor = self._actor(TrainState(0, {}, None), _TRAINING)
         visits = min(self.settings.steps * self.settings.rollout.prompts, len(self.problems))
         with self._blame():
+            for name in self.method.teacher_models(self.settings.rollout):
+                self.model.require_same_vocabulary(name, self._others[name])
             for problem in step_problems(self.problems, self.settings.seed, 0, visits):
                 self.method.check(actor, problem)
         for own in self.eval_sets.values():
@@ -142,14 +146,19 @@ class Trainer:
         sampled = time.perf_counter()
 
         rows, sizes = collected.rows, self.model.sizes
+        others = {name: (own.programs, own.weights[POLICY]) for name, own in self._others.items()}
         params, optimizer, learned, gaps = learner.update(
-            programs, settings.optimizer, state.weights, state.optimizer, rows, self.terms, state.step, sizes
+            programs, settings.optimizer, state.weights, state.optimizer, rows, self.terms, state.step, sizes, others
         )
         state = TrainState(state.step + 1, {**state.weights, POLICY: params}, optimizer, collected.state)
+        state = with_averages(state, self.method.snapshots(), programs)
         ended = time.perf_counter()
         metrics = {**rollout_metrics(rows, actor), **learned, **collected.metrics}
         seconds = {"step": ended - started, "collect": sampled - started, **actor.seconds, "update": ended - sampled}
-        rows = [row.replace(notes={**row.notes, "gaps": gaps[i]}) if i in gaps else row for i, row in enumerate(rows)]
+        rows = [
+            row.replace(notes={**row.notes, "gaps": row.notes.get("gaps", {}) | gaps.get(i, {})})
+            for i, row in enumerate(rows)
+        ]
         return state, rows, metrics | speed_metrics(seconds, metrics)
 
     def evaluate(self, state: TrainState) -> tuple[dict[str, float], list[dict[str, Any]]]:
@@ -172,30 +181,34 @@ def _contents(rows: Sequence[Row]) -> Iterator[bytes]:
     """All that the learner reads, in a form that does not depend on the process."""
     groups: dict[Any, int] = {}
     for row in rows:
-        contexts, weights = sorted(row.contexts.items()), sorted(row.weights.items(), key=lambda pair: pair[0])
-        names = [name for name, _ in (*contexts, *weights)]
+        named = [(name, own[name]) for own in (row.contexts, row.weights, row.extras) for name in sorted(own)]
+        names = [name for name, _ in named]
         yield repr((row.role, groups.setdefault(row.group, len(groups)), names, len(row.tokens))).encode()
         numbers = (row.context, row.tokens, row.advantages, row.mask, row.sampler_logprobs, row.temperature)
-        for value in (*numbers, *(own for _, own in (*contexts, *weights))):
+        for value in (*numbers, *(own for _, own in named)):
             yield np.asarray(() if value is None else value, np.float64).tobytes()
 
 
-def _checked(terms: Sequence[Term], weights: Sequence[str]) -> Sequence[Term]:
+def _checked(terms: Sequence[Term], weights: Sequence[str], others: Sequence[str]) -> Sequence[Term]:
     names = [term.name for term in terms]
     if len(set(names)) < len(names):
         raise UserError(f"The method's terms need different names, not {names}.")
     for term in terms:
         if term.teacher and term.teacher.weights not in weights:
             raise unknown("teacher weights", term.teacher.weights, weights, "Declare others in snapshots().")
+        if term.teacher and term.teacher.model not in (None, *others):
+            raise unknown("teacher model", str(term.teacher.model), others, "Declare it in other_models().")
     return terms
 
 
 def _check_names(rows: Sequence[Row], terms: Sequence[Term]) -> None:
     """A misspelt name would leave a term at weight 1, or switch it off, in silence."""
-    names = {term.name for term in terms}
+    names, extras = {term.name for term in terms}, extras_of(terms)
     contexts = {term.teacher.context for term in terms if term.teacher and term.teacher.context}
     for row in rows:
         for name in row.weights.keys() - names:
             raise unknown("term in a row's weights:", name, names)
         for name in row.contexts.keys() - contexts:
             raise unknown("teacher context in a row:", name, contexts)
+        for name in row.extras.keys() - extras:
+            raise unknown("extra in a row:", name, extras)

@@ -22,7 +22,7 @@ TERMS = [
     PolicyGradient(),
     ReferenceKL(weight=0.3),
     Distillation(name="forward", weight=lambda step: 0.1 * step, **HINTED),
-    Distillation(name="reverse", direction="reverse", weight=0.2, **HINTED),
+    Distillation(name="reverse", divergence="reverse", weight=0.2, **HINTED),
 ]
 
 

@@ -24,8 +24,8 @@ def test_the_vocabulary_clip_lowers_the_token_that_the_teacher_prefers():
     assert_allclose(value, -0.213109, atol=1e-6)
     assert_allclose(gradient, [0.08, -0.1, 0.02], atol=1e-6)
     assert_allclose(reverse_kl(STUDENT, TEACHER, clip=0.05), -0.119722, atol=1e-6)
-    assert_allclose(clipped_teacher_mass(STUDENT, TEACHER, 0.05), 0.6, atol=1e-6)
-    assert_allclose(clipped_teacher_mass(STUDENT, TEACHER, 0.05, reverse=True), 0.4, atol=1e-6)
+    assert_allclose(clipped_teacher_mass(STUDENT, TEACHER, "forward", clip=0.05), 0.6, atol=1e-6)
+    assert_allclose(clipped_teacher_mass(STUDENT, TEACHER, "reverse", clip=0.05), 0.4, atol=1e-6)
 
 
 @pytest.mark.parametrize("divergence", [forward_kl, reverse_kl])

@@ -61,7 +61,7 @@ def test_sft_trains_on_the_reference_and_the_end_of_the_turn():
 
 @pytest.mark.parametrize("name", METHODS)
 def test_a_method_is_one_short_file(name):
-    assert len((ROOT / "jaxreflect" / "methods" / f"{name}.py").read_text().splitlines()) <= 155
+    assert len((ROOT / f"{METHODS[name].__module__.replace('.', '/')}.py").read_text().splitlines()) <= 150
 
 
 def test_replies_of_a_fixed_length_are_graded_and_special_tokens_cannot_hide():

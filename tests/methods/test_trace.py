@@ -11,8 +11,8 @@ from jaxreflect.engine import learner
 from jaxreflect.engine.batches import plan_work
 from jaxreflect.engine.terms import TokenValues, token_weights
 from jaxreflect.methods import GRPO, Graded, Problem, Rollout, Span, Verdict
+from jaxreflect.methods.distillation.trace import TRACE
 from jaxreflect.methods.spans import segments, span_mask
-from jaxreflect.methods.trace import TRACE
 from jaxreflect.run.state import TrainState, with_snapshots
 from jaxreflect.tasks.verifiers.functions import read_result
 from tests.helpers import assert_trees_close, scripted
@@ -57,7 +57,8 @@ def test_the_loss_of_the_worked_example(clip, expected):
     student, teacher = (jnp.log(jnp.tile(jnp.array(p), (1, 4, 1))) for p in ([0.2, 0.5, 0.3], [0.6, 0.3, 0.1]))
     logprobs, ones, total = student[..., 0], jnp.ones((1, 4)), 0
     for term in method.terms(Rollout()):
-        values = TokenValues(logprobs, logprobs, logprobs, teacher[..., 0], ones, ones, term.reduce(student, teacher))
+        reduced = term.reduce(student, teacher)
+        values = TokenValues(logprobs, logprobs, logprobs, teacher[..., 0], ones, ones, reduced, ones, {})
         total += (token_weights(term, [row], 25)[0] * term.loss(values)).sum()
     assert_allclose(total, expected, atol=1e-6)
 
@@ -90,7 +91,7 @@ def test_the_teacher_sees_labels_but_no_position_response_or_answer(tiny):
 
 
 def test_a_teacher_may_see_the_reference_in_an_earlier_turn(tiny):
-    row = collect(marking([Span(0, 1)], teacher_sees="reference"))[0]
+    row = collect(marking([Span(0, 1)], teacher_sees=("reference",), solution_prompt=None))[0]
     expected = "<|user|>Q?<|end|><|assistant|>abc<|end|><|user|>Q?<|end|><|assistant|>"
     assert tiny.tokenizer.decode(row.contexts["teacher"], special=True) == expected
 
@@ -101,7 +102,7 @@ def test_each_verdict_takes_its_own_route():
     both = marking([Span(0, 1)], error_spans="reverse")
     rows = collect(both)
     _, key, error = both.terms(Rollout())
-    assert (key.direction, error.direction) == ("forward", "reverse")
+    assert (key.divergence, error.divergence) == ("forward", "reverse")
     assert_allclose(token_weights(key, rows, 0), [[0.5 / 8, 0, 0, 0], [0] * 4])
     assert_allclose(token_weights(error, rows, 0), [[0] * 4, [0.5 / 8, 0, 0, 0]])
 
@@ -121,7 +122,7 @@ def test_the_teacher_is_refreshed_on_schedule_and_then_freed(tiny):
         ).weights
         teachers.append(int(weights["teacher"]["norm"]["weight"][0]) if "teacher" in weights else None)
     assert teachers == [0, 0, 2, 2, 4, None]
-    assert TRACE(teacher_refresh=0).snapshots()["teacher"].every == 0
+    assert TRACE(teacher="frozen").snapshots()["teacher"].every == 0
 
 
 def test_segments_end_at_lines_and_sentences(tiny):

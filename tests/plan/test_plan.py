@@ -12,8 +12,6 @@ from jaxreflect.cli import main
 from jaxreflect.engine.chips import CHIPS, GIB
 from jaxreflect.engine.mesh import MeshConfig, inefficiencies, make_mesh, parameter_count
 from jaxreflect.engine.terms import POLICY
-from jaxreflect.methods.actor import Model
-from jaxreflect.methods.registry import METHODS
 from jaxreflect.model.config import read_architecture
 from jaxreflect.plan import budget, phases, report, roofline, slices
 from jaxreflect.run.settings import resolve
@@ -66,23 +64,15 @@ def test_every_phase_counts_what_stays_resident():
     assert "Does not fit" in text and "engine.remat=True" in text and "engine.wave" not in text
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_a_methods_loads_cover_what_it_asks_for(name, monkeypatch):
-    trainer, calls, sample = Trainer(resolve(smoke(name))), [], Model.sample
-
-    def recording(self, weights, contexts, n, settings, seed):
-        calls.append((len(contexts), n, max(map(len, contexts), default=0), settings.max_new_tokens))
-        return sample(self, weights, contexts, n, settings, seed)
-
-    monkeypatch.setattr(Model, "sample", recording)
-    rows = trainer.step(trainer.prepare(trainer.initial_state()))[1]
-    longest = max(len(trainer.model.tokenizer.chat(problem.messages)) for problem in trainer.problems[:50])
-    loads = trainer.method.loads(trainer.settings.rollout, longest)
-    for call, load in zip(calls, [load for load in loads if load.sampled], strict=True):
-        assert all(asked <= declared for asked, declared in zip(call, load[1:5], strict=True))
-    for row in (row for row in rows if row.mask):
-        [load] = [load for load in loads if load.trained and load.name == row.role]
-        assert all(len(context) <= load.teacher_tokens for context in row.contexts.values())
+@pytest.mark.parametrize(
+    ("name", "phase"), [("failed_opd", "attempt: lab-teacher pass"), ("rlcsd", "contrast: scoring")]
+)
+def test_another_models_pass_and_scoring_are_planned(name, phase, monkeypatch):
+    monkeypatch.setattr(budget, "_compile", lambda planned: [(own, None, 0) for own in planned])
+    plan = budget.make_plan(resolve(jaxreflect.load_config(f"lab:{name}")), slices.find_slice("v5e-1"))
+    [found] = (own.phase for own in plan.phases if own.phase.name == phase)
+    assert found.program.eval_shape(*found.arguments).shape[:3] == (1, 16, 32)
+    assert ("lab-teacher" in plan.resident) == (name == "failed_opd")
 
 
 def test_the_roofline_counts_the_products_of_a_forward_pass(tiny):

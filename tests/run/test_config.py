@@ -3,6 +3,7 @@ import pytest
 import jaxreflect
 from jaxreflect import UserError
 from jaxreflect.methods.registry import METHODS
+from jaxreflect.run.config import shipped_configs
 from jaxreflect.run.problems import step_problems
 from jaxreflect.run.settings import resolve
 
@@ -11,6 +12,13 @@ from jaxreflect.run.settings import resolve
 @pytest.mark.parametrize("name", ["lab", "quickstart", "smoke"])
 def test_each_shipped_config_takes_each_method(name, method):
     assert isinstance(resolve(jaxreflect.load_config(f"{name}:{method}")).method, METHODS[method])
+
+
+@pytest.mark.parametrize("name", [name for name in shipped_configs() if name.startswith("papers/")])
+def test_a_papers_config_has_its_method_and_a_baseline(name):
+    own, baseline = (resolve(jaxreflect.load_config(spec)) for spec in (name, f"{name}:grpo"))
+    assert (own.method_name, baseline.method_name) == (name.removeprefix("papers/"), "grpo")
+    assert own.settings.model == baseline.settings.model and baseline.settings.rollout.group_size > 1
 
 
 def test_overrides_get_the_type_of_their_key():

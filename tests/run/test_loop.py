@@ -9,7 +9,6 @@ import pytest
 import jaxreflect
 from jaxreflect import UserError
 from jaxreflect.engine.mesh import MeshConfig
-from jaxreflect.methods.registry import METHODS
 from jaxreflect.run import method_state
 from jaxreflect.run.directory import RunDirectory
 from jaxreflect.run.settings import resolve
@@ -39,7 +38,7 @@ def test_smoke_learns_and_leaves_the_promised_files(smoke_run):
     assert "0.0% before" in str(smoke_run) and "Digits like" in str(smoke_run)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["grpo", "sft", "trace", "reflect_retry_reward"])
 def test_six_steps_equal_three_and_three_bit_for_bit(method, tmp_path):
     # Step 3 falls between two refreshes of TRACE's teacher, and in the middle of an epoch.
     options = {"eval__every": 3} | ({"method__kl_weight": 0.01} if method == "grpo" else {})

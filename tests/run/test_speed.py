@@ -20,9 +20,9 @@ def test_nothing_is_compiled_after_the_first_step_over_fifty_of_varied_lengths(t
     )
     shapes, total_gradient = set(), learner.total_gradient
 
-    def recording(programs, weights, work, **options):
+    def recording(programs, weights, work, *others):
         shapes.update(tuple(level.tokens.shape for level in batch.tree) for batch in work.batches)
-        return total_gradient(programs, weights, work, **options)
+        return total_gradient(programs, weights, work, *others)
 
     monkeypatch.setattr(learner, "total_gradient", recording)
     config = smoke(steps=51, data__train=data, verifier=f"{tmp_path}/reward.py:short", eval__problems=0)

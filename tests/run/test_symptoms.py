@@ -49,3 +49,8 @@ def test_what_is_meant_to_happen_is_no_symptom():
     assert not warnings({"flat_groups": 1, "loss/error_spans": 0.3})
     assert not warnings({"entropy": 0.01, "reward": 0.95})
     assert not warnings({"cut_off": 1}, cut_off="grade") and not warnings({"cut_off": 1}, min_new_tokens=256)
+
+
+def test_a_teacher_or_a_coach_that_never_fires_is_named():
+    [untaught], [advice] = warnings({"teacher/taught": 0}), warnings({"advice/failed": 0.9, "teacher/taught": 0.1})
+    assert "method.teacher_sees" in untaught[1] and "method.coach_prompt" in advice[1]

@@ -30,6 +30,7 @@ GRADERS: dict[str, Grader] = {
     "exact": Grader(strings.exact, strings.needs_answer("exact"), isolated=False),
     "verbatim": Grader(strings.verbatim, strings.needs_answer("verbatim"), isolated=False),
     "digits": Grader(strings.digits, strings.needs_answer("digits"), isolated=False),
+    "unscored": Grader(lambda *_: Verdict(None), lambda *_: None, isolated=False),
     "lab": Grader(lab.grade, lab.check, isolated=False),
     "math": Grader(math.grade, math.check, warm_up=math.warm_up),
     "countdown": Grader(countdown.grade, countdown.check),

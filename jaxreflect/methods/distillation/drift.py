@@ -1,0 +1,117 @@
+"""SDPO and GRPO, mixed by how hard each problem has been. A group without a success borrows a stored one. For the first
+`distill_only_steps` it is SDPO. After that, with `P` a problem's smoothed pass rate:
+
+    hard, easy = sigmoid((0.3 - P) / 0.08), sigmoid((P - 0.7) / 0.08);  mid = (1 - hard)(1 - easy);  scaled to sum 1
+    wrong, with a demonstration   (hard + 0.35 easy) JS_t
+    right, with a demonstration   (0.3 hard + mid + 0.05 easy) (1 + mid (b_t - 1)) l_t
+    without one                   l_t
+    b_t = min(2, exp(max(0, log p(y_t) - log q(y_t) - 0.2)))
+
+So a right response is paid most where it left its teacher. Pass rates and stored successes help only if problems recur.
+
+**Departures.** The paper gates `b_t` by a rhythm score, whose formula we did not find. The gate is 1 here, which the
+authors' pseudocode allows. That also has a gradual change of stage and a periodic reset of the counts. Ours has not.
+
+**Our reading.** We had that pseudocode, and no training code. Ours are SDPO's teacher and top K, the sum of the two
+losses under one normaliser, the coefficient 1 on `mid`, and the length of the first stage.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from scipy.special import expit
+
+from jaxreflect.engine.rows import Row
+from jaxreflect.engine.terms import Term
+from jaxreflect.errors import UserError
+from jaxreflect.methods.actor import Actor, Group, Rollout
+from jaxreflect.methods.base import Collected
+from jaxreflect.methods.distillation.sdpo import SDPO
+from jaxreflect.methods.distillation.self_distillation import TERM
+from jaxreflect.methods.distillation.teachers import TEACHER
+from jaxreflect.methods.distillation.terms import STRENGTH
+from jaxreflect.methods.distillation.views import View
+from jaxreflect.options import option
+
+_BOOSTED = "boosted_policy"
+History = tuple[float, float, int]  # A problem's successes and failures, as of this step.
+
+
+class Difficulty(NamedTuple):
+    hard: float
+    mid: float
+    easy: float
+
+    @property
+    def distillation_weight(self) -> float:
+        return self.hard + 0.35 * self.easy
+
+    @property
+    def policy_weight(self) -> float:
+        return 0.3 * self.hard + self.mid + 0.05 * self.easy
+
+
+@dataclasses.dataclass(frozen=True)
+class DRIFT(SDPO):
+    """Routes each problem between SDPO and GRPO by its pass rate, and keeps past successes as demonstrations."""
+
+    paper = "arXiv 2606.30345"
+
+    distill_only_steps: int = option(20, "The first stage, which is SDPO and fills the store.", low=0)
+    history_decay: float = option(0.85, "A problem's counts shrink by this factor at each step.", low=0, high=1)
+    history_prior: float = option(8.0, "The count at which a pass rate is trusted by half.", low=1e-9)
+    hard_below: float = option(0.3, "The pass rate under which a problem is hard.", low=0, high=1)
+    easy_above: float = option(0.7, "The pass rate over which a problem is easy.", low=0, high=1)
+    softness: float = option(0.08, "The width of those two borders.", low=1e-9)
+    teacher_sees: tuple[View, ...] = ("right_sibling", "stored_success")
+    reward_weight: float = 1.0
+    replaces_policy: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.enters != "loss" or not self.reward_weight:
+            raise UserError(
+                "DRIFT distils wrong responses and reinforces right ones. Keep its enters and reward_weight."
+            )
+
+    def record(self, history: History | None, group: Group, step: int) -> History:
+        successes, failures, seen = history or (0.0, 0.0, step)
+        kept, verdicts = self.history_decay ** (step - seen), [own for own in group.verdicts if own.score is not None]
+        right = sum(own.correct for own in verdicts)
+        return kept * successes + right, kept * failures + len(verdicts) - right, step
+
+    def difficulty(self, history: History) -> Difficulty:
+        count = history[0] + history[1]
+        trust = count / (count + self.history_prior)
+        rate = trust * (history[0] + 1) / (count + 2) + (1 - trust) / 2
+        hard, easy = expit((self.hard_below - rate) / self.softness), expit((rate - self.easy_above) / self.softness)
+        shares = hard, (1 - hard) * (1 - easy), easy
+        return Difficulty(*(float(own / sum(shares)) for own in shares))
+
+    def learn_from(self, actor: Actor, groups: Sequence[Group], state: dict[str, Any]) -> Collected:
+        histories, levels = dict(state.get("histories", {})), dict[Any, Difficulty]()
+        for index, group in enumerate(groups):
+            histories[group.problem.id] = self.record(histories.get(group.problem.id), group, actor.step)
+            levels[index] = self.difficulty(histories[group.problem.id])
+        plain = super().learn_from(actor, groups, state | {"histories": histories})
+        if actor.step < self.distill_only_steps and self.strength(actor.step):
+            rows = [row.replace(advantages=0.0) for row in plain.rows]
+        else:
+            rows = [self._routed(row, levels[row.group], actor.step) for row in plain.rows]
+        shares = zip(Difficulty._fields, zip(*levels.values(), strict=True), strict=True)
+        metrics = {f"difficulty/{name}": sum(own) / len(own) for name, own in shares}
+        return Collected(rows, plain.state, {**plain.metrics, **metrics})
+
+    def _routed(self, row: Row, level: Difficulty, step: int) -> Row:
+        if TEACHER not in row.contexts:
+            return row
+        taught = row.spread(row.weights[TERM])
+        if not row.notes["correct"]:
+            return row.replace(weights={**row.weights, TERM: taught * level.distillation_weight, _BOOSTED: 0.0})
+        weights = {TERM: 0.0, _BOOSTED: taught * level.policy_weight, "policy": (1 - taught) * level.policy_weight}
+        return row.replace(weights=weights, extras={STRENGTH: level.mid * self.schedule(step)})
+
+    def terms(self, rollout: Rollout) -> Sequence[Term]:
+        boosted = self.term("weight", rollout, name=_BOOSTED, divergence="reverse", support="sampled")
+        return [*super().terms(rollout), *([boosted] if self.distill_weight else [])]

@@ -1,0 +1,102 @@
+"""A hint changes a teacher's style as well as its knowledge. So the teacher scores each response under a right sibling
+and under wrong ones, all in one template, and only the contrast shifts the advantage. The verifier keeps the sign.
+
+    e_t  = log q(y_t | right) - log mean_j q(y_t | wrong j)
+    r_t  = clip(distill_weight * tanh(e_t / contrast_scale), -2, 2),  selected if |r_t| > contrast_threshold
+    A'_t = A + r_t, stopped at 0
+    L    = mean over other tokens of l_t(A) + selected_weight * mean over selected tokens of l_t(A')
+
+A response that lacks either kind of hint is left out of the update. `teacher_sees=reference` is the paper's other right
+hint.
+
+**Departures.** Siblings are the first of their kind, and not drawn at random. Samples are independent, so each response
+gets an equally random one, and the teacher has fewer prompts to read. Each mean counts the whole batch. The prompt is
+ours. In August 2026 the authors reported bugs in their code, and that they were running their experiments again.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxreflect.engine.rows import Row, flat_share
+from jaxreflect.errors import UserError
+from jaxreflect.losses import hint_contrast, shift_keeping_sign
+from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.base import Collected, Load
+from jaxreflect.methods.distillation.lessons import Lesson, Taught
+from jaxreflect.methods.distillation.teachers import Who
+from jaxreflect.methods.distillation.views import SOLUTIONS, View
+from jaxreflect.model.tokenizer import Tokens
+from jaxreflect.options import option
+
+_LARGEST_SHIFT = 2.0
+
+
+@dataclasses.dataclass(frozen=True)
+class RLCSD(Taught):
+    """Shifts advantages by how much more a teacher likes a token under a right sibling than under wrong ones."""
+
+    paper = "arXiv 2606.11709"
+
+    wrong_siblings: int = option(4, "The most wrong hints for a response. Each is a pass of the teacher.", low=1)
+    contrast_scale: float = option(0.02, "The contrast at which the shift begins to saturate.", low=1e-9)
+    contrast_threshold: float = option(0.02, "Tokens with a larger shift are selected.", low=0)
+    selected_weight: float = option(1.0, "The weight of the selected tokens' mean.", low=0)
+    teacher_sees: tuple[View, ...] = ("right_sibling",)
+    teacher: Who = "periodic"
+    distill_weight: float = 0.5
+    sampler_cap: float | None = 2.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.aggregation != "token_mean":
+            raise UserError("RLCSD takes one mean over selected tokens and one over the others. Keep token_mean.")
+        if not set(self.teacher_sees[:1] if self.sees_all else self.teacher_sees) <= set(SOLUTIONS):
+            raise UserError(f"RLCSD sets wrong solutions against a right one. Choose teacher_sees from {SOLUTIONS}.")
+
+    def shifts(self, contrast: np.ndarray, step: int) -> np.ndarray:
+        """`r_t` on the selected tokens, and 0 on the others."""
+        shifts = np.clip(self.strength(step) * np.tanh(contrast / self.contrast_scale), -_LARGEST_SHIFT, _LARGEST_SHIFT)
+        return np.where(np.abs(shifts) > self.contrast_threshold, shifts, 0)
+
+    def can_use(self, actor: Actor, lesson: Lesson) -> bool:
+        return super().can_use(actor, lesson) and bool(self._wrong_contexts(actor, lesson))
+
+    def teach(self, actor: Actor, rows: Sequence[Row], lessons: Sequence[Lesson | None]) -> Collected:
+        hinted = {i: (own, [own.context, *self._wrong_contexts(actor, own)]) for i, own in enumerate(lessons) if own}
+        contexts = [context for _, own in hinted.values() for context in own]
+        tokens = [rows[index].tokens for index, (_, own) in hinted.items() for _ in own]
+        scores = iter(self.as_teacher(actor).score(contexts, tokens, self.scorer.weights))
+        contrasts, shifts = {}, {}
+        for index, (lesson, own) in hinted.items():
+            right, *others = itertools.islice(scores, len(own))
+            contrasts[index] = hint_contrast(right, others)
+            shifts[index] = lesson.mask * self.shifts(contrasts[index], actor.step)
+
+        # The term divides by all tokens, so these weights give each kind its own mean.
+        total, selected = sum(map(len, shifts.values())), sum(map(np.count_nonzero, shifts.values()))
+        weights = self.selected_weight * total / max(selected, 1), total / max(total - selected, 1)
+        taught = [row.replace(mask=False) for row in rows]
+        for index, shift in shifts.items():
+            taught[index] = rows[index].replace(
+                advantages=shift_keeping_sign(rows[index].advantages, shift),
+                weights={"policy": np.where(shift != 0, *weights)},
+                notes={**rows[index].notes, "gaps": {"contrast": contrasts[index]}},
+            )
+        metrics = {"flat_groups": flat_share(rows)}  # Of all rows, since those of a flat group have just been masked.
+        return Collected(taught, metrics=metrics | ({"contrast/selected": selected / total} if total else {}))
+
+    def _wrong_contexts(self, actor: Actor, lesson: Lesson) -> list[Tokens]:
+        """Each wrong sibling stands where the right hint does, so the teacher cannot tell which is which."""
+        view, problem = next(iter(lesson.shown)), lesson.response.problem
+        texts = self.solutions(actor, lesson.siblings, right=False)[: self.wrong_siblings]
+        contexts = [self.teacher_context(actor, problem, lesson.shown | {view: text}) for text in texts]
+        return [context for context in contexts if self.has_room(actor, context)]
+
+    def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
+        attempt, *others = super().loads(rollout, prompt_tokens)
+        sizes = rollout.prompts * (1 + self.wrong_siblings), rollout.group_size, attempt.teacher_tokens or prompt_tokens
+        passes = Load("contrast", *sizes, attempt.new_tokens, False, False, model=self.teacher_model, scored=True)
+        return [attempt, passes, *others] if self.distill_weight else [attempt, *others]

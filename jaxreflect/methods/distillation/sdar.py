@@ -1,0 +1,33 @@
+"""GRPO, and a small pull on each sampled token that grows with how much the policy would like it if it were
+shown a skill.
+
+    d_t = log q(y_t) - log p(y_t)
+    L   = L_GRPO + distill_weight * mean over all tokens of sg(sigmoid(gate_sharpness * d_t)) d_t
+
+The added gradient never lowers a token: one that the teacher dislikes is only raised less.
+
+**Departures.** The paper's episodes have many turns, and here an episode is one attempt, so there is no penalty for
+invalid actions. Its skill bank is not shipped: give `skills`, from which BM25 retrieves, or a column of the data. The
+teacher's pass is part of each update, and not made once before them.
+"""
+
+import dataclasses
+
+from jaxreflect.methods.distillation.self_distillation import SelfDistillation
+from jaxreflect.methods.distillation.teachers import Who
+from jaxreflect.methods.distillation.terms import Kind, Support
+from jaxreflect.methods.distillation.views import View
+
+
+@dataclasses.dataclass(frozen=True)
+class SDAR(SelfDistillation):
+    """Adds to GRPO a gated pull towards the tokens that the policy prefers when shown a retrieved skill."""
+
+    paper = "arXiv 2605.15155"
+
+    teacher_sees: tuple[View, ...] = ("skill",)
+    teacher: Who = "current"
+    divergence: Kind = "gated"
+    support: Support = "sampled"
+    distill_weight: float = 0.01
+    kl_weight: float = 0.01

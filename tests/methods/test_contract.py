@@ -1,0 +1,213 @@
+"""What every registered method has to do. `make test-contract` compiles them all, and `make test` a few."""
+
+import dataclasses
+import math
+import zlib
+
+import numpy as np
+import pytest
+
+import jaxreflect
+from jaxreflect.engine import learner
+from jaxreflect.engine.batches import plan_work
+from jaxreflect.engine.inference import Completion
+from jaxreflect.methods import Verdict
+from jaxreflect.methods.actor import Model
+from jaxreflect.methods.registry import METHODS
+from jaxreflect.run import method_state
+from jaxreflect.run.checkpoints import Checkpoints
+from jaxreflect.run.directory import RunDirectory
+from jaxreflect.run.settings import resolve
+from jaxreflect.run.state import TrainState
+from jaxreflect.run.trainer import Trainer
+from jaxreflect.tasks.lab import language, prompts
+from tests.helpers import assert_trees_close
+from tests.run.runs import contents, untimed
+
+# Between them: a moving average, a state, a top K, scoring on the host, and another model as teacher.
+EVERYDAY = ("drift", "rlcsd", "failed_opd")
+COMPILED = [pytest.param(name, marks=() if name in EVERYDAY else pytest.mark.contract) for name in METHODS]
+SECRET = "SECRET"
+
+
+def config(name, **overrides):
+    """Problems recur from the third step, and every schedule turns within the run."""
+    keys = {"data.train": "lab:size=8", "rollout.prompts": 4, "steps": 4, "mesh.fsdp": 1, "eval.problems": 4}
+    short = {"teacher_refresh": 3, "decay_steps": 2, "distill_only_steps": 1}
+    short |= {"hold_steps": 1} if getattr(METHODS[name], "hold_steps", None) else {}
+    keys |= {f"method.{key}": value for key, value in short.items() if hasattr(METHODS[name], key)}
+    return jaxreflect.load_config(f"lab:{name}", keys | overrides)
+
+
+class Scripted:
+    """A trainer whose models and learner are never compiled. Every second answer is right."""
+
+    def __init__(self, name, monkeypatch):
+        self.trainer, self.calls, self.work = Trainer(resolve(config(name))), [], []
+        self.scored = []
+        self.state = TrainState(0, {"policy": None}, None)
+        self.problems = [*self.trainer.problems, *(p for own in self.trainer.eval_sets.values() for p in own.problems)]
+        self.trainer._others = {
+            k: dataclasses.replace(v, weights={"policy": None}) for k, v in self.trainer._others.items()
+        }
+        monkeypatch.setattr(Model, "sample", lambda model, *arguments: self._sample(model, *arguments))
+        monkeypatch.setattr(jaxreflect.methods.Actor, "score", self._score)
+        monkeypatch.setattr(learner, "update", self._update)
+
+    def _sample(self, model, weights, contexts, n, settings, seed):
+        texts = [model.tokenizer.decode(context) for context in contexts]
+        self.calls.append((contexts, n, settings.max_new_tokens, texts))
+        replies = [[model.tokenizer.reply(self._reply(text, i + j)) for j in range(n)] for i, text in enumerate(texts)]
+        return [[Completion(own, -np.ones(len(own)), np.ones(len(own)), True) for own in group] for group in replies]
+
+    def _reply(self, context, number):
+        if context.endswith((prompts.ADVISE, prompts.REFLECT)):
+            return "<advice> Use fox add 1.</advice>"
+        chain = next(own.target for own in self.problems if own.question in context)
+        wrong = [language.Operation("max", number % 4 + 6)] * len(chain.words)
+        operations = wrong if number % 2 else [language.MEANINGS[word] for word in chain.words]
+        return language.written(language.solve(chain.start, chain.words, operations))
+
+    def _score(self, contexts, continuations, weights):
+        self.scored.append(contexts)
+        return [
+            np.full(len(own), -zlib.crc32(repr(c).encode()) / 2**32)
+            for c, own in zip(contexts, continuations, strict=True)
+        ]
+
+    def _update(self, programs, optimizer, weights, state, rows, terms, step, *rest):
+        self.work.append(plan_work(rows, terms, step, 16, 1))
+        return learner.Update(None, None, {"tokens/trained": 0}, {})
+
+    def step(self):
+        self.state, rows, metrics = self.trainer.step(self.state)
+        return rows, metrics
+
+
+@pytest.fixture(params=METHODS)
+def scripted(request, monkeypatch):
+    return Scripted(request.param, monkeypatch)
+
+
+def described(rows):
+    return [repr(vars(row)) for row in rows]
+
+
+def test_a_step_has_work_and_follows_from_the_saved_state(scripted):
+    for _ in range(4):
+        saved = method_state.decode(method_state.encode(scripted.state.method))
+        restored = dataclasses.replace(scripted.state, method=saved)
+        rows, metrics = scripted.step()
+        assert described(scripted.trainer.step(restored)[1]) == described(rows)
+        assert scripted.work[-1].batches and metrics.get("teacher/taught", 1) > 0
+        assert all(value is None or math.isfinite(value) for value in metrics.values())
+
+
+def test_loads_cover_what_a_step_asks_for(scripted):
+    rows, trainer = scripted.step()[0], scripted.trainer
+    longest = max(len(trainer.model.tokenizer.chat(problem.messages)) for problem in trainer.problems)
+    loads = trainer.method.loads(trainer.settings.rollout, longest)
+    for (contexts, n, length, _), load in zip(scripted.calls, [own for own in loads if own.sampled], strict=True):
+        asked = len(contexts), n, max(map(len, contexts)), length
+        assert all(own <= declared for own, declared in zip(asked, load[1:5], strict=True))
+    for contexts, load in zip(scripted.scored, [own for own in loads if own.scored], strict=True):
+        assert len(contexts) <= load.contexts * load.samples and max(map(len, contexts)) <= load.context_tokens
+    for row in (row for row in rows if np.any(row.mask)):
+        [load] = [load for load in loads if load.trained and load.name == row.role]
+        assert all(len(context) <= load.teacher_tokens for context in row.contexts.values())
+
+
+def make_verifier_say(trainer, verdict):
+    class Constant:
+        def __call__(self, responses):
+            return [verdict] * len(responses)
+
+        def set_progress(self, finished, steps):
+            pass
+
+    trainer.verifier = Constant()
+
+
+def needs_rewards(method):
+    return isinstance(method, METHODS["grpo"]) and getattr(method, "reward_weight", 1) > 0
+
+
+@pytest.mark.parametrize("score", [None, 0.0, 1.0])
+def test_a_step_without_differences_in_reward_gives_finite_credit(scripted, score):
+    make_verifier_say(scripted.trainer, Verdict(score))
+    rows, _ = scripted.step()
+    assert not any(np.any(row.advantages) for row in rows)
+    assert all(np.isfinite(own).all() for batch in scripted.work[0].batches for own in batch.weights)
+    assert not (score is None and needs_rewards(scripted.trainer.method) and scripted.work[0].batches)
+
+
+def test_no_privileged_text_reaches_an_evaluation_prompt(scripted):
+    trainer = scripted.trainer
+    for _ in range(2):
+        scripted.step()  # So that its state holds whatever it keeps.
+    [(name, own)] = trainer.eval_sets.items()
+    hidden = {"answer": SECRET, "solution": SECRET, "columns": dict.fromkeys(own.problems[0].columns, SECRET)}
+    trainer.eval_sets[name] = dataclasses.replace(
+        own, problems=[dataclasses.replace(p, **hidden) for p in own.problems]
+    )
+    scripted.calls.clear()
+    trainer.evaluate(scripted.state)
+    assert scripted.calls[0][3] == [problem.question for problem in own.problems]
+    assert not [text for *_, texts in scripted.calls for text in texts if SECRET in text or "Step " in text]
+
+
+def final_state(name, workdir):
+    with Checkpoints(RunDirectory(workdir)) as checkpoints:
+        return checkpoints.restore(Trainer(resolve(config(name))).model.programs)
+
+
+@pytest.fixture(scope="module", params=COMPILED)
+def trained(request, tmp_path_factory):
+    return request.param, jaxreflect.train(config(request.param), tmp_path_factory.mktemp(request.param))
+
+
+def test_it_trains_and_resumes_bit_for_bit(trained, tmp_path):
+    name, whole = trained
+    assert any(line.get("grad_norm") for line in whole.metrics)
+    assert not any(line.get("updates/non_finite") for line in whole.metrics)
+    jaxreflect.train(config(name, steps=2), tmp_path)
+    resumed = jaxreflect.train(config(name), tmp_path)
+    trainings = [
+        [{k: v for k, v in line.items() if "eval/" not in k} for line in untimed(own)] for own in (whole, resumed)
+    ]
+    assert trainings[0] == trainings[1] and untimed(whole)[-1] == untimed(resumed)[-1]
+    assert contents(whole.workdir / "rollouts").items() <= contents(tmp_path / "rollouts").items()
+    first, second = final_state(name, whole.workdir), final_state(name, tmp_path)
+    assert_trees_close((first.weights, first.optimizer), (second.weights, second.optimizer), 0)
+    assert method_state.encode(first.method) == method_state.encode(second.method)
+
+
+@pytest.mark.contract
+def test_a_sharded_mesh_takes_the_same_steps(trained, tmp_path):
+    name, whole = trained
+    mesh = {"mesh.data": 2, "mesh.fsdp": 2, "mesh.tensor": 2, "steps": 2, "eval.problems": 0}
+    for line, expected in zip(
+        jaxreflect.train(config(name, **mesh), tmp_path).metrics, whole.metrics[1:], strict=False
+    ):
+        for key in ("reward", "tokens/sampled", "loss", "grad_norm"):
+            assert (line[key] or 0) == pytest.approx(expected[key] or 0, rel=2e-3, abs=1e-4), key
+
+
+def test_a_step_with_nothing_to_learn_from_changes_nothing(trained):
+    trainer = Trainer(resolve(config(trained[0], **{"rollout.cut_off": "grade"})))  # Or a cut-off reply has a score.
+    trainer.load_other_models()
+    state = trainer.prepare(trainer.initial_state())
+    before = trainer.model.programs.copy(state.weights["policy"])
+    make_verifier_say(trainer, Verdict(None))
+    if not needs_rewards(trainer.method):  # It learns without scores, so its rows are masked instead.
+        collect = trainer.method.collect
+
+        def masked(*arguments):
+            collected = collect(*arguments)
+            return dataclasses.replace(collected, rows=[row.replace(mask=False) for row in collected.rows])
+
+        object.__setattr__(trainer.method, "collect", masked)
+    state, _, metrics = trainer.step(state)
+    assert (metrics["rows/trained"], metrics["loss"], state.optimizer.count) == (0, 0, 0)
+    for weights in state.weights.values():
+        assert_trees_close(weights, before, 0)
