@@ -1,0 +1,35 @@
+"""Prints each sweep's table at equal sampled tokens, with how often each method's mechanism fired.
+
+python experiments/distillation/show.py runs/distillation/lab
+"""
+
+import argparse
+from pathlib import Path
+
+from jaxreflect import lab
+from jaxreflect.lab.tables import Table
+
+# How often a method's mechanism was at work, and how strongly.
+SIGNS = ("teacher/", "advice/failed", "contrast/selected", "distillation/", "boosted_policy/weight")
+
+
+def mechanism(folder: Path, arm: str) -> str:
+    """Means over all steps and seeds."""
+    frame = lab.dataframe(folder)
+    means = frame[frame.arm == arm].mean(numeric_only=True).dropna()
+    return ", ".join(f"{key} {value:.2g}" for key, value in means.items() if key.startswith(SIGNS))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folders", type=Path, nargs="+")
+    parser.add_argument("--at", default="tokens")
+    arguments = parser.parse_args()
+    for folder in arguments.folders:
+        table, *_ = (comparison := lab.compare(folder, at=arguments.at)).tables()
+        rows = [[*row, mechanism(folder, row[0])] for row in table.rows]
+        print(folder, Table([*table.header, "Mechanism"], rows).markdown(), *comparison.notes(), sep="\n\n", end="\n\n")
+
+
+if __name__ == "__main__":
+    main()
