@@ -29,7 +29,7 @@ def test_scores(name, text, score):
     assert GRADERS[name].grade(text, Problem("p", "?", "42"), SandboxConfig()).score == score
 
 
-@pytest.mark.parametrize("name", GRADERS)
+@pytest.mark.parametrize("name", [name for name in GRADERS if name != "unscored"])  # That one checks against nothing.
 def test_a_problem_with_nothing_to_check_against_is_refused(name):
     with pytest.raises(UserError, match=f"line 3 .* the verifier '{name}' needs"):
         GRADERS[name].check(Problem("line 3", "?", " "), SandboxConfig())
