@@ -7,10 +7,11 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxreflect.losses.policy import MAX_LOG_RATIO
+
 Divergence = Literal["forward", "reverse", "jensen_shannon", "cross_entropy"]
 Tail = Literal["bucket", "renormalise", "drop"]
 
-_MAX_LOG_RATIO = 20.0  # Keeps exp() and its gradient finite.
 _LOG_ZERO = -1e30  # With -inf, a sum of nothing would have a NaN gradient.
 
 
@@ -146,7 +147,7 @@ def sampled_divergence(
     """
     chex.assert_equal_shape([logprobs, teacher_logprobs])
     score = logprobs - jax.lax.stop_gradient(logprobs)  # 0, with a gradient whose expectation is 0.
-    log_ratio = jnp.minimum(jax.lax.stop_gradient(teacher_logprobs - logprobs), _MAX_LOG_RATIO)
+    log_ratio = jnp.minimum(jax.lax.stop_gradient(teacher_logprobs - logprobs), MAX_LOG_RATIO)
     estimate = _summands(kind, logprobs if kind == "cross_entropy" else score, log_ratio, mixture)
     # A baseline, so that there is no gradient where student and teacher agree.
     return estimate + {"reverse": -1, "jensen_shannon": 0}.get(kind, 1) * score

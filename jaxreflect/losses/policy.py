@@ -8,12 +8,12 @@ import jax.numpy as jnp
 
 Estimator = Literal["k1", "k2", "k3"]
 
-_MAX_LOG_RATIO = 20.0  # Keeps exp() and its gradient finite.
+MAX_LOG_RATIO = 20.0  # Keeps exp() and its gradient finite.
 
 
 def _log_ratio(numerator: jax.Array, denominator: jax.Array) -> jax.Array:
     chex.assert_equal_shape([jnp.asarray(numerator), jnp.asarray(denominator)])
-    return jnp.clip(numerator - denominator, -_MAX_LOG_RATIO, _MAX_LOG_RATIO)
+    return jnp.clip(numerator - denominator, -MAX_LOG_RATIO, MAX_LOG_RATIO)
 
 
 def clipped_policy_loss(

@@ -16,7 +16,7 @@ ours. In August 2026 the authors reported bugs in their code, and that they were
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -62,7 +62,7 @@ class RLCSD(Taught):
         return np.where(np.abs(shifts) > self.contrast_threshold, shifts, 0)
 
     def can_use(self, actor: Actor, lesson: Lesson) -> bool:
-        return super().can_use(actor, lesson) and bool(self._wrong_contexts(actor, lesson))
+        return super().can_use(actor, lesson) and any(self._wrong_contexts(actor, lesson))
 
     def teach(self, actor: Actor, rows: Sequence[Row], lessons: Sequence[Lesson | None]) -> Collected:
         hinted = {i: (own, [own.context, *self._wrong_contexts(actor, own)]) for i, own in enumerate(lessons) if own}
@@ -88,12 +88,12 @@ class RLCSD(Taught):
         metrics = {"flat_groups": flat_share(rows)}  # Of all rows, since those of a flat group have just been masked.
         return Collected(taught, metrics=metrics | ({"contrast/selected": selected / total} if total else {}))
 
-    def _wrong_contexts(self, actor: Actor, lesson: Lesson) -> list[Tokens]:
+    def _wrong_contexts(self, actor: Actor, lesson: Lesson) -> Iterator[Tokens]:
         """Each wrong sibling stands where the right hint does, so the teacher cannot tell which is which."""
         view, problem = next(iter(lesson.shown)), lesson.response.problem
-        texts = self.solutions(actor, lesson.siblings, right=False)[: self.wrong_siblings]
-        contexts = [self.teacher_context(actor, problem, lesson.shown | {view: text}) for text in texts]
-        return [context for context in contexts if self.has_room(actor, context)]
+        texts = itertools.islice(self.solutions(actor, lesson.siblings, right=False), self.wrong_siblings)
+        contexts = (self.teacher_context(actor, problem, lesson.shown | {view: text}) for text in texts)
+        return (context for context in contexts if self.has_room(actor, context))
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         attempt, *others = super().loads(rollout, prompt_tokens)

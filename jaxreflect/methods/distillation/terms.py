@@ -95,9 +95,6 @@ class _GuidedPolicy(_Diverging, PolicyGradient):
 
     extras: tuple[str, ...] = (STRENGTH,)
 
-    def reduce(self, logits: jax.Array, teacher_logits: jax.Array | None) -> Mapping[str, jax.Array]:
-        return super().reduce(jax.lax.stop_gradient(logits), teacher_logits)
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ShiftedPolicy(_GuidedPolicy):

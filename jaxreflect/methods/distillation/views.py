@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from jaxreflect.errors import UserError, unknown
@@ -83,7 +83,7 @@ class Showing(Coaching):
         self, actor: Actor, view: View, response: Graded, siblings: Sequence[Graded], successes: Successes
     ) -> str:
         if view in ("right_sibling", "wrong_sibling"):
-            return next(iter(self.solutions(actor, siblings, right=view == "right_sibling")), "")
+            return next(self.solutions(actor, siblings, right=view == "right_sibling"), "")
         if view == "stored_success":
             itself = self._as_solution(actor, response.sample)
             return next((own for own in reversed(successes.get(response.problem.id, ())) if own != itself), "")
@@ -100,13 +100,13 @@ class Showing(Coaching):
     def _index(self) -> Index:
         return Index(self.skills)
 
-    def solutions(self, actor: Actor, responses: Sequence[Graded], *, right: bool) -> list[str]:
-        """The right responses, or the wrong ones, as a teacher is shown them."""
+    def solutions(self, actor: Actor, responses: Sequence[Graded], *, right: bool) -> Iterator[str]:
+        """The right responses, or the wrong ones, as a teacher is shown them. Each is decoded when asked for."""
         graded = [own for own in responses if own.verdict.score is not None]
         chosen = [own for own in graded if own.verdict.correct == right]
         if not right and any(own.verdict.answer is not None for own in graded):  # So the verifier extracts answers.
             chosen = [own for own in chosen if own.verdict.answer is not None]
-        return [text for own in chosen if (text := self._as_solution(actor, own.sample))]
+        return (text for own in chosen if (text := self._as_solution(actor, own.sample)))
 
     def _as_solution(self, actor: Actor, sample: Sample) -> str:
         text = actor.plain_text(sample)
