@@ -13,7 +13,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: quickstart smoke test lint format keys test-slow test-parity test-tpu test-hosts test-kills test-install references benchmark benchmark-gpu quickstart-table
 .PHONY: lab-models lab-check replication replication-rates notebooks test-browser test-experiments
-.PHONY: test-contract distillation distillation-rates
+.PHONY: test-contract distillation distillation-rates smollm smollm-rates smollm-briefly
 
 quickstart smoke: $(VENV)/.installed
 	$(BIN)/jaxreflect train --config $@ --workdir runs/$@$(if $(SEED),-$(SEED) --config.seed=$(SEED))
@@ -87,6 +87,10 @@ distillation: $(VENV)/.installed-lab
 
 distillation-rates: $(VENV)/.installed
 	$(BIN)/jaxreflect sweep experiments/distillation/lab_rates.py --workdir runs/$@ --workers $(WORKERS)
+
+smollm smollm-rates smollm-briefly: smollm%: $(VENV)/.installed
+	$(BIN)/python experiments/smollm/examples.py
+	$(BIN)/jaxreflect sweep experiments/smollm/$(or $(*:-%=%),compare).py --workdir runs/smollm/$(or $(*:-%=%),compare) --workers $(WORKERS)
 
 notebooks: $(VENV)/.installed-notebooks
 	rm -rf runs/notebooks

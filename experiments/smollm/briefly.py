@@ -1,0 +1,14 @@
+"""Three steps of each method that compare.py leaves out. It shows that they run on a real model, and no more.
+
+make smollm-briefly
+"""
+
+from compare import TASK
+
+from jaxreflect.lab import Sweep, grid
+
+METHODS = ("opsd", "sdar", "rlcsd", "distil", "seed", "drift", "experiential", "failed_opd")
+
+
+def get_sweep() -> Sweep:
+    return Sweep("quickstart", grid(METHODS), seeds=1, shared=TASK | {"steps": 3, "eval.problems": 0})

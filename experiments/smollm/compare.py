@@ -1,0 +1,34 @@
+"""Methods on SmolLM2-135M, on a task with short answers that it sometimes gets right.
+
+make smollm
+"""
+
+from examples import FOLDER
+
+from jaxreflect.lab import Sweep
+
+OPTIONS = {
+    "grpo": {},
+    "sft": {},
+    "trace": {"method.hold_steps": 8, "method.decay_steps": 4},
+    "sdpo": {"method.teacher_sees": "right_sibling"},  # This verifier says only right or wrong.
+}
+# Each method's best in rates.py.
+RATES = dict.fromkeys(OPTIONS, 5e-5)
+TASK = {
+    "data.train": f"{FOLDER}/train.jsonl",
+    "data.eval": f"{FOLDER}/test.jsonl",
+    "verifier": "verbatim",
+    "steps": 16,
+    "optimizer.decay_steps": 0,
+    "eval.problems": 120,
+    "checkpoint.every": 0,
+}
+
+
+def arm(name: str, rate: float) -> dict[str, object]:
+    return {"method": name, "optimizer.learning_rate": rate, **OPTIONS[name]}
+
+
+def get_sweep() -> Sweep:
+    return Sweep("quickstart", {name: arm(name, RATES[name]) for name in OPTIONS}, shared=TASK)
