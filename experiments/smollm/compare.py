@@ -10,18 +10,18 @@ from jaxreflect.lab import Sweep
 OPTIONS = {
     "grpo": {},
     "sft": {},
-    "trace": {"method.hold_steps": 8, "method.decay_steps": 4},
+    "trace": {"method.hold_steps": 4, "method.decay_steps": 2},
     "sdpo": {"method.teacher_sees": "right_sibling"},  # This verifier says only right or wrong.
 }
 # Each method's best in rates.py.
-RATES = dict.fromkeys(OPTIONS, 5e-5)
+RATES = dict.fromkeys(OPTIONS, 1.5e-5)
 TASK = {
     "data.train": f"{FOLDER}/train.jsonl",
     "data.eval": f"{FOLDER}/test.jsonl",
     "verifier": "verbatim",
-    "steps": 16,
+    "steps": 8,
     "optimizer.decay_steps": 0,
-    "eval.problems": 120,
+    "eval.temperature": 1.0,  # Greedy answers are mostly right from the start.
     "checkpoint.every": 0,
 }
 
