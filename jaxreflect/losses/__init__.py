@@ -3,19 +3,30 @@
 Shapes: `G` samples of a group, `N` responses, `T` response tokens, `V` vocabulary.
 """
 
-from jaxreflect.losses.advantages import group_advantages
+from jaxreflect.losses.advantages import amplified_advantages, group_advantages
 from jaxreflect.losses.aggregation import aggregate
-from jaxreflect.losses.costs import tightened_cost, tool_cost_reward
+from jaxreflect.losses.costs import brevity_penalty, tightened_cost, tool_cost_reward
 from jaxreflect.losses.divergences import clipped_teacher_mass, divergence, forward_kl, reverse_kl, sampled_divergence
-from jaxreflect.losses.policy import clipped_policy_loss, reference_kl, sampler_correction
-from jaxreflect.losses.reflection import improvement_reward, retry_reward, transition_reward
+from jaxreflect.losses.policy import clipped_policy_loss, reference_kl, sampler_correction, shaped_policy_loss
+from jaxreflect.losses.reflection import (
+    cycle_factor,
+    improvement_reward,
+    reflection_length_reward,
+    retry_reward,
+    self_reflection_reward,
+    trajectory_reward,
+    transition_reward,
+)
 from jaxreflect.losses.schedules import hold_then_decay, linear_warmup
 from jaxreflect.losses.teaching import departure_weight, future_cost, gate, gated_gap, hint_contrast, shift_keeping_sign
 
 __all__ = [
     "aggregate",
+    "amplified_advantages",
+    "brevity_penalty",
     "clipped_policy_loss",
     "clipped_teacher_mass",
+    "cycle_factor",
     "departure_weight",
     "divergence",
     "forward_kl",
@@ -28,12 +39,16 @@ __all__ = [
     "improvement_reward",
     "linear_warmup",
     "reference_kl",
+    "reflection_length_reward",
     "retry_reward",
     "reverse_kl",
     "sampled_divergence",
     "sampler_correction",
+    "self_reflection_reward",
+    "shaped_policy_loss",
     "shift_keeping_sign",
     "tightened_cost",
     "tool_cost_reward",
+    "trajectory_reward",
     "transition_reward",
 ]

@@ -9,7 +9,9 @@ from jaxreflect.losses._arrays import Numeric, namespace
 Scale = Literal["group", "batch", "none"]
 
 
-def group_advantages(rewards: Numeric, *, scale: Scale = "group", ddof: int = 1, eps: float = 1e-4) -> Numeric:
+def group_advantages(
+    rewards: Numeric, *, scale: Scale = "group", ddof: int = 1, eps: float = 1e-4, leave_one_out: bool = False
+) -> Numeric:
     """GRPO's advantage, `(R - mean R) / (std R + eps)`, over the last axis (arXiv 2402.03300).
 
     Args:
@@ -18,6 +20,7 @@ def group_advantages(rewards: Numeric, *, scale: Scale = "group", ddof: int = 1,
       scale: divide by the deviation of each `group`, of the whole `batch`, or by `none`.
       ddof: 1 for the sample deviation, as in TRL and verl; 0 for the population's.
       eps: added to the deviation.
+      leave_one_out: the baseline is the mean of the other rewards (RLOO, arXiv 2402.14740).
 
     Returns:
       `[..., G]`, exactly 0 in a group whose rewards are all equal.
@@ -36,6 +39,9 @@ def group_advantages(rewards: Numeric, *, scale: Scale = "group", ddof: int = 1,
         return centred, xp.sqrt((centred**2).sum(axis, keepdims=True) / xp.maximum(count - ddof, 1))
 
     centred, deviation = centre(-1)
+    if leave_one_out:
+        count = scored.sum(-1, keepdims=True)
+        centred = centred * count / xp.maximum(count - 1, 1)
     if scale == "batch":
         deviation = centre(None)[1]
     # The mean of equal rewards such as 0.1 is off by a rounding error, which the division would blow up.
@@ -43,3 +49,14 @@ def group_advantages(rewards: Numeric, *, scale: Scale = "group", ddof: int = 1,
     mixed = highest > rewards.min(-1, keepdims=True, where=scored, initial=xp.inf)
     divisor = 1 if scale == "none" else xp.where(mixed, deviation + eps, 1)
     return xp.where(mixed, centred / divisor, 0)
+
+
+def amplified_advantages(advantages: Numeric, solved: Numeric, *, gain: float = 3.0, top: Numeric = 1.0) -> Numeric:
+    """R3L's credit `[...]`: `top` where `solved`, else positive advantages times `gain` (arXiv 2601.03715).
+
+    A group in which all are solved thus still has a gradient.
+    """
+    xp = namespace(advantages, solved)
+    advantages = xp.asarray(advantages, dtype=float)
+    chex.assert_equal_shape([advantages, xp.asarray(solved)])
+    return xp.where(xp.asarray(solved), top, xp.where(advantages > 0, gain * advantages, advantages))

@@ -1,10 +1,13 @@
-"""Rewards for cheap tool use (HyperEyes). A cost is a pair: tool calls, and searches in all."""
+"""Rewards that charge for effort: tool use (HyperEyes), and long reflection (ARLCP)."""
 
 from collections.abc import Sequence
 
+import chex
 import numpy as np
 
-Cost = tuple[int, int]
+from jaxreflect.losses._arrays import Numeric, namespace
+
+Cost = tuple[int, int]  # Tool calls, and searches in all.
 
 _WITHIN, _BEYOND = (0.20, 0.05), (-0.02, -0.10)  # The bonuses of the cheapest and the dearest right episodes.
 _ODD_EFFORT, _NO_ANSWER = -0.1, -0.5
@@ -43,3 +46,31 @@ def _with_tools(correct: Sequence[bool | None], costs: Sequence[Cost]) -> list[C
     return sorted(
         {(calls, searches) for right, (calls, searches) in zip(correct, costs, strict=True) if right and calls}
     )
+
+
+def brevity_penalty(
+    correct: Numeric,
+    cues: Numeric,
+    lengths: Numeric,
+    *,
+    weight: float = 0.2,
+    cue_limits: Sequence[int] = (40, 80),
+    cue_shares: Sequence[float] = (0.25, 0.5, 0.75),
+) -> Numeric:
+    """What ARLCP takes from the reward of each right answer of a group `[..., G]` (arXiv 2602.12113).
+
+    It is `weight * (share * s(cues) + (1 - share) * s(lengths))`, where `s` is the sigmoid of a value's standard score
+    among the right answers. `share` moves along `cue_shares` as the count of reflection cues passes each limit.
+    """
+    xp = namespace(correct, cues, lengths)
+    correct, cues, lengths = (xp.asarray(own, dtype=float) for own in (correct, cues, lengths))
+    chex.assert_equal_shape([correct, cues, lengths])
+    count = correct.sum(-1, keepdims=True)
+
+    def standing(values: Numeric) -> Numeric:
+        centred = correct * (values - (correct * values).sum(-1, keepdims=True) / xp.maximum(count, 1))
+        deviation = xp.sqrt((centred**2).sum(-1, keepdims=True) / xp.maximum(count - 1, 1))
+        return 1 / (1 + xp.exp(-centred / (deviation + 1e-6)))
+
+    share = xp.asarray(cue_shares)[(cues[..., None] > xp.asarray(cue_limits)).sum(-1)]
+    return correct * weight * (share * standing(cues) + (1 - share) * standing(lengths))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 Estimator = Literal["k1", "k2", "k3"]
+LossEstimator = Literal["k2", "k3"]  # Those that make sense as a loss.
 
 MAX_LOG_RATIO = 20.0  # Keeps exp() and its gradient finite.
 
@@ -48,6 +49,15 @@ def clipped_policy_loss(
     if dual_clip is not None:
         loss = jnp.where((advantages < 0) & (ratio > dual_clip), -dual_clip * advantages, loss)
     return loss
+
+
+def shaped_policy_loss(logprobs: jax.Array, advantages: jax.Array, *, gamma: float = 0.1) -> jax.Array:
+    """`-A p / (p + gamma)` at each token `[..., T]`, for tokens that were sampled with help (arXiv 2506.03106).
+
+    The weight on `grad log p` is `A gamma p / (p + gamma)^2`, which is largest at `p = gamma`.
+    """
+    chex.assert_equal_shape([logprobs, advantages])
+    return -jax.lax.stop_gradient(advantages) * jax.nn.sigmoid(logprobs - jnp.log(gamma))
 
 
 def reference_kl(logprobs: jax.Array, reference_logprobs: jax.Array, estimator: Estimator = "k3") -> jax.Array:

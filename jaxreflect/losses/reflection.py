@@ -1,8 +1,12 @@
 """Rewards that compare a second attempt with the first. NaN, a missing score, passes through."""
 
+from typing import Literal
+
 import chex
 
 from jaxreflect.losses._arrays import Numeric, namespace
+
+Source = Literal["paper", "code"]  # Which to follow, where a paper and its authors' code disagree.
 
 
 def _pair(first: Numeric, second: Numeric) -> tuple[Numeric, Numeric]:
@@ -42,3 +46,65 @@ def transition_reward(
     after_wrong = (1 - second) * stayed_wrong + second * mended
     after_right = (1 - second) * broke + second * stayed_right
     return (1 - first) * after_wrong + first * after_right
+
+
+def reflection_length_reward(length: Numeric, first_length: Numeric, *, follows: Source = "code") -> Numeric:
+    """SRPO's `f [...]`, which is 1 for a completion twice as long as its first answer (arXiv 2506.01713).
+
+    With `d = |length - 2 first_length| / (first_length / 2)`, the code has `exp(-d^2)` and the paper `exp(-d)^2`.
+    """
+    length, first_length = _pair(length, first_length)
+    xp = namespace(length)
+    distance = xp.abs(length - 2 * first_length) / (xp.maximum(first_length, 1) / 2)
+    return xp.exp(-(distance**2) if follows == "code" else -2 * distance)
+
+
+def self_reflection_reward(
+    first: Numeric,
+    second: Numeric,
+    *,
+    formatted: Numeric = 1.0,
+    reflected: Numeric = 1.0,
+    length_reward: Numeric = 1.0,
+    follows: Source = "paper",
+) -> Numeric:
+    """SRPO's reward for a completion with two answers, from their verdicts `[...]` (arXiv 2506.01713).
+
+    `formatted` and `reflected` say whether its answers and its reflection are in form. The code's table pays more for
+    wrong then right than for right twice.
+    """
+    first, second = _pair(first, second)
+    shared = 0.5 * formatted + 0.1 * length_reward
+    if follows == "code":
+        return shared + transition_reward(first, second, stayed_wrong=0, mended=1, broke=0.25, stayed_right=0.75)
+    change = transition_reward(first, second, stayed_wrong=0, mended=0.5, broke=-0.25, stayed_right=0.25)
+    return shared + 0.5 * first + 0.25 * reflected + change
+
+
+def cycle_factor(reflections: Numeric) -> Numeric:
+    """ReflexiCoder's `P(n) [...]`: 1 up to five reflections, and falling in waves from there (arXiv 2603.05863)."""
+    xp = namespace(reflections)
+    over = xp.asarray(reflections, dtype=float) - 3
+    return xp.where(over > 2, xp.exp(-0.05 * over) * (1 - 0.1 * xp.sin(xp.pi * over / 2)) / (1 + 0.1 * over**2), 1)
+
+
+def trajectory_reward(scores: Numeric, *, pay_right_first: bool = False) -> Numeric:
+    """ReflexiCoder's reward `[...]` for the scores `[..., n + 1]` of an answer and its revisions (arXiv 2603.05863).
+
+    Scores lie between 0 and 1. As published, failing first earns more than being right at once. `pay_right_first` swaps
+    those two rewards among the trajectories that end right.
+    """
+    xp = namespace(scores)
+    scores = xp.asarray(scores, dtype=float)
+    if (count := scores.shape[-1] - 1) < 1:
+        raise ValueError("scores needs an answer and at least one revision")
+    first, last = scores[..., 0], scores[..., -1]
+    if pay_right_first:
+        first = xp.where(last >= 1, 1 - first, first)
+    before = xp.concatenate([first[..., None], scores[..., 1:-1]], -1)
+    change = scores[..., 1:] - before
+    steps = xp.where(xp.abs(change) <= 1e-4, xp.where(before >= 1, 0.05, -1), xp.tanh(change / 0.1))
+    weights = xp.exp(0.2 * (xp.arange(count) - count))
+    quality = last + 0.5 * (steps * weights).sum(-1) / weights.sum()
+    efficiency = last / count + (last - first) / (max(1, count - 1) + 1e-6)
+    return 1 + cycle_factor(count) * (0.5 * quality + efficiency)
