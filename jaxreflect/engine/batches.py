@@ -58,10 +58,15 @@ def plan_work(
     masks = [row.spread(row.mask) != 0 for row in rows]
     trainable = [i for i, mask in enumerate(masks) if mask.any()]
     keys, roles = [(row.group, row.context) for row in rows], {rows[i].role for i in trainable}
-    candidates = [key for key, row in zip(keys, rows, strict=True) if row.role in roles]
-    size = packing.pack_size(len(candidates), micro_batch, shards)
-    prompts = packing.prompts_per_pack(candidates, size)
-    dealt = packing.deal(packing.fill(live, keys, contexts, tokens, (prompts, size)), shards)
+    size = packing.pack_size(sum(row.role in roles for row in rows), micro_batch, shards)
+    parts = []
+    # Each role is packed on its own, as `plan` assumes: a reflection's long context does not pad the attempts.
+    for role in dict.fromkeys(rows[i].role for i in live):
+        own_keys = [key for key, row in zip(keys, rows, strict=True) if row.role == role]
+        shape = packing.prompts_per_pack(own_keys, size, may_grow=len(roles) > 1), size
+        packs = packing.fill((i for i in live if rows[i].role == role), keys, contexts, tokens, shape)
+        parts.append((packing.deal(packs, shards), shape))
+    dealt = [packs for own, _ in parts for packs in own]
 
     def trees(name: str | None) -> list[Tree]:
         having = [i for i in trainable if name is None or name in rows[i].contexts]
@@ -70,7 +75,9 @@ def plan_work(
         of_sibling = {keys[i]: context for i, context in chosen.items()}
         filled = [chosen.get(i) or of_sibling.get(keys[i], chosen[having[0]]) for i in range(len(rows))]
         layout = packing.PromptLayout.of(chosen.values(), sizes)
-        return packing.completion_trees(filled, tokens, keys, dealt, layout, (prompts, size))
+        return [
+            tree for own, shape in parts for tree in packing.completion_trees(filled, tokens, keys, own, layout, shape)
+        ]
 
     advantages = [row.spread(row.advantages) for row in rows]
     temperatures = [row.spread(row.temperature) for row in rows]

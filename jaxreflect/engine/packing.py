@@ -37,10 +37,13 @@ def pack_size(count: int, limit: int, shards: int) -> int:
     return min(limit, power_of_two(-(-count // shards)))
 
 
-def prompts_per_pack(keys: Sequence[Hashable], size: int) -> int:
-    """How many prompts a pack of `size` needs room for, if rows with equal `keys` share one."""
+def prompts_per_pack(keys: Sequence[Hashable], size: int, may_grow: bool = False) -> int:
+    """How many prompts a pack of `size` needs room for, if rows with equal `keys` share one.
+
+    With `may_grow` it is that for a full pack of such rows, so that a gate which passes few makes no new shape.
+    """
     distinct = len(set(keys))
-    return power_of_two(min(-(-size * distinct // len(keys)), distinct))
+    return power_of_two(min(-(-size * distinct // len(keys)), size if may_grow else distinct))
 
 
 def fill(

@@ -69,10 +69,10 @@ class Row:
         return dataclasses.replace(self, **changes)
 
 
-def flat_share(rows: Sequence[Row]) -> float | None:
-    """The share of the trained groups whose rewards are all equal."""
+def flat_share(rows: Sequence[Row], by_role: bool = True) -> float | None:
+    """The share of the trained groups whose rewards are all equal. Without `by_role`, a group spans the roles."""
     groups: dict[Hashable, set[float]] = {}
     for row in rows:
         if row.reward is not None and np.any(row.mask):
-            groups.setdefault((row.group, row.role), set()).add(row.reward)
+            groups.setdefault((row.group, by_role and row.role), set()).add(row.reward)
     return float(np.mean([len(rewards) == 1 for rewards in groups.values()])) if groups else None

@@ -107,3 +107,13 @@ def test_each_row_gets_its_own_teachers_gaps_where_the_term_has_weight():
     expected = logprobs("reference", row.contexts["hint"]) - logprobs("policy", row.context)
     taught = row.mask & row.weights["reverse"]
     np.testing.assert_allclose(gaps[index]["reverse"], np.where(taught, expected, np.nan), atol=1e-4)
+
+
+def test_each_role_is_packed_on_its_own():
+    attempts = [Row((1, 2), (3,) * 30, 1.0) for _ in range(4)]
+    reflections = [Row((own,) * 200, (3, 4), 1.0, role="reflection") for own in range(4)]
+    work = plan_work([*attempts, *reflections], [PolicyGradient()], 0, 8, 1)
+    assert [[level.tokens.shape[1:] for level in batch.tree] for batch in work.batches] == [
+        [(2, 8), (8, 32)],
+        [(8, 256), (8, 8)],
+    ]
