@@ -33,6 +33,14 @@ options. This page is made from the methods' files by `make keys`.
 `y` is a response, `p` the student, `q` the teacher, `A` the group's advantage, `l_t` [GRPO's](methods.md#grpo) token
 loss, and `sg` stops the gradient.
 """
+REFLECTION_INTRODUCTION = """# The reflection methods
+
+Each is built from [the same stages](reflection.md), and has [GRPO's](methods.md#grpo) options too.
+`jaxreflect methods NAME` prints the same entry, with all its options and prompts. This page is made from the methods'
+files by `make keys`.
+
+`x` is a prompt, `y` a response, `r` its reward, `A` its advantage, `p` the policy, and `rho = p / p_old`.
+"""
 HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
 
 
@@ -77,9 +85,8 @@ def section(name, general):
         for key, v in changed.items()
         if not key.endswith("_prompt")
     )
-    text += (
-        f"\n- Source: {own['paper']}\n- The paper's settings: `--config {own['config']}`\n- It sets {', '.join(sets)}\n"
-    )
+    text += f"\n- Source: {own['paper']}\n- The paper's settings: `--config {own['config']}`\n"
+    text += f"- It sets {', '.join(sets)}\n" * bool(changed)
     added = {key: value for key, value in own["options"].items() if key not in shared}
     return text + f"\n{HEADER}{table(added)}" * bool(added)
 
@@ -87,6 +94,11 @@ def section(name, general):
 def test_the_page_of_distillation_methods_is_current():
     names = sorted((name for name, own in METHODS.items() if issubclass(own, Taught)), key="self_distillation".__ne__)
     assert_current("distillation-methods.md", METHODS_INTRODUCTION + "".join(section(own, names[0]) for own in names))
+
+
+def test_the_page_of_reflection_methods_is_current():
+    names = [name for name, own in METHODS.items() if ".reflection." in own.__module__]
+    assert_current("reflection-methods.md", REFLECTION_INTRODUCTION + "".join(section(own, "grpo") for own in names))
 
 
 def test_the_examples_of_combined_parts_are_valid():

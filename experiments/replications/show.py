@@ -19,7 +19,7 @@ CONTRASTS = [
     *((name, "GRPO", "eval/accuracy") for name in ("TRACE", "TRACE, no clip", "TRACE, reverse KL on error spans")),
     *((name, "TRACE", "eval/accuracy") for name in TRACE if name not in ("GRPO", "TRACE")),
     *((name, "GRPO", "entropy") for name in ("TRACE", "All tokens")),
-    *((*RETRYING, metric) for metric in ("eval/second_accuracy", "eval/accuracy")),
+    *((*RETRYING, metric) for metric in ("eval/told/second_accuracy", "eval/accuracy")),
 ]
 
 
@@ -40,7 +40,7 @@ def main() -> None:
     header = ["Arm", "Control", "Metric", "Difference at step 40", "Difference at the end"]
     print(lab.compare(arguments.folder), end="\n\n")
     print(Table(header, [contrast(arguments.folder, *own) for own in CONTRASTS]).markdown())
-    print(f"\n{lab.compare(arguments.folder, metric='eval/second_accuracy').tables()[0].markdown()}")
+    print(f"\n{lab.compare(arguments.folder, metric='eval/told/second_accuracy').tables()[0].markdown()}")
     lab.figure(arguments.folder).savefig(arguments.figure or arguments.folder / "curves.png")
 
 

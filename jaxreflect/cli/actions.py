@@ -26,7 +26,7 @@ def plan(arguments: Namespace) -> None:
 def generate(arguments: Namespace) -> None:
     from jaxreflect.run import commands
 
-    reply = commands.generate(arguments.model, arguments.prompt, arguments.overrides)
+    reply = commands.generate(arguments.model, arguments.prompt, arguments.overrides, arguments.revise)
     if sys.stdout.isatty():  # A model's control characters must not drive the terminal.
         reply = "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in reply)
     print(reply)
@@ -35,7 +35,9 @@ def generate(arguments: Namespace) -> None:
 def evaluate(arguments: Namespace) -> None:
     from jaxreflect.run import commands
 
-    result = commands.evaluate(arguments.model, arguments.data, arguments.overrides, arguments.replies)
+    result = commands.evaluate(
+        arguments.model, arguments.data, arguments.overrides, arguments.replies, arguments.revise
+    )
     if arguments.json:
         print(json.dumps(result))
         return
@@ -52,6 +54,19 @@ def evaluate(arguments: Namespace) -> None:
     }
     for name, line in lines.items():
         print(f"{name:<10}{line.format_map(result)}")
+    second = {
+        "accuracy": "{first_accuracy:.1%}, then {second_accuracy:.1%}, for {tokens:.1f} tokens",
+        "mended": "{wrong_to_right:.1%} of all; {wrong_to_wrong:.1%} stayed wrong",
+        "broken": "{right_to_wrong:.1%} of all; {right_to_right:.1%} stayed right",
+        "majority": "{majority:.1%} among {majority_votes:.1f} plain answers, for {majority_tokens:.1f} tokens",
+    }
+    resampled = {
+        "resampled": "{until_right:.1%} with plain answers until one is right, for {until_right_tokens:.1f} tokens"
+    }
+    for mode, how, own in (("alone", "without the verifier", second), ("told", "told the verdict", second | resampled)):
+        if mode in result:
+            print(f"\nA second attempt, {how}:")
+            print("\n".join(f"{name:<10}{line.format_map(result[mode])}" for name, line in own.items()))
 
 
 def data(arguments: Namespace) -> None:

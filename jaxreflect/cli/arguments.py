@@ -20,7 +20,7 @@ _PROMPTING = {
     "--system": ("data.system", "a system message"),
     "--seed": ("seed", "default: 0"),
 }
-_RUNNING = ("model.", "engine.", "mesh.")
+_RUNNING = ("model.", "engine.", "mesh.", "method.")
 
 
 def _sampling(section: str, default: str) -> dict[str, tuple[str, str]]:
@@ -99,6 +99,10 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--data", required=True, help=_DATA)
     evaluate.add_argument("--replies", metavar="FILE", help="write each reply to this new JSON-lines file")
     evaluate.add_argument("--json", action="store_true")
+
+    for own in (generate, evaluate):
+        text = "answer again, as the run's method does or as METHOD does"
+        own.add_argument("--revise", nargs="?", const="trained", metavar="METHOD", help=text)
 
     command("data", actions.data, "Print the problems as they are read.", _COLUMNS).add_argument("data", help=_DATA)
 

@@ -12,6 +12,7 @@ from jaxreflect.run.config import default_config
 from jaxreflect.tasks.lab import language, prompts
 
 _LABELS = (language.ANY_KIND, *language.KINDS)
+_HINTS = ("feedback", "advice", "skill", "memory", "reflection", "hint")
 # The model knows only its own wording. A method gets each of these options that it has.
 _OPTIONS = {
     "annotator_prompt": prompts.ANNOTATE,
@@ -21,15 +22,32 @@ _OPTIONS = {
     "labels_prompt": prompts.LABELS,
     "solution_prompt": prompts.SOLUTION,
     "wrong_sibling_prompt": prompts.SOLUTION.format(solution="{wrong_sibling}"),
-    **{f"{view}_prompt": prompts.HINT.format(hint=f"{{{view}}}") for view in ("feedback", "advice", "skill")},
+    **{f"{name}_prompt": prompts.HINT.format(hint=f"{{{name}}}") for name in _HINTS},
     "keep_thinking": True,  # All the steps are in there.
     "skill_column": "hint",
     "coach_prompt": f"{{feedback}} {prompts.ADVISE}",
     "coach_tokens": 12,
     "feedback_characters": 64,
-    "reflect_prompt": f"{prompts.WRONG} {prompts.REFLECT}",
+    "right_verdict": prompts.RIGHT,
+    "wrong_verdict": prompts.WRONG,
+    "reflect_prompt": f"{{feedback}} {prompts.REFLECT}",
     "reflection_tokens": 12,
-    "retry_prompt": prompts.RETRY,
+    "reflection_pattern": r"(?P<perfect>Correct)|Wrong\.(?P<advice>.+)",
+    "retry_prompt": f"{{feedback}} {prompts.RETRY}",
+    "turns": 1,  # It cannot say which of several attempts to redo.
+    "critique": "feedback",  # It gains nothing from the final answer.
+    "refine_prompt": f"{{critique}} {prompts.RETRY}",
+    "write_hint_prompt": prompts.WRITE_HINT.format(problem="{problem}", solution="{reference}", level="{level}"),
+    "hint_tokens": 20,
+    "explain_prompt": prompts.ANSWER,
+    "explanation_end": "</think>",
+    "conclusion": "<answer> {answer}</answer>",
+    "recheck_prompt": prompts.RECHECK,
+    "first_stage_steps": 20,
+    "instruction_prompt": prompts.SELF_CORRECT,
+    "verify_prompt": prompts.VERIFY,
+    "rethink_prompt": prompts.RETRY,
+    "debate_prompt": prompts.DEBATE.format(solution="{rival}"),
 }
 
 
@@ -48,4 +66,8 @@ def get_config(method: str = "grpo") -> ConfigDict:
         config.method.annotator = "verifier"
     if config.method.get("teacher") == "model":
         config.method.teacher_model = "lab-teacher"
+    if "instruction_prompt" in config.method:  # One completion holds several answers.
+        config.rollout.max_new_tokens = 112
+    if method == "reflect_retry_reward":  # The paper's model is told only that it failed.
+        config.method.update(reflect_prompt=f"{{verdict}} {prompts.REFLECT}", retry_prompt=prompts.RETRY)
     return config

@@ -18,6 +18,16 @@ _SKILLS = (
     "For a forecast, or whether it is raining, hot or sunny, reply only with weather(CITY).",
     "To order, purchase or add something to the basket, reply only with buy(THING).",
 )
+# A method gets each of these options that it has. Answers here have no reasoning, and the verifier takes no other text.
+_STAGES = {
+    "reflection_tokens": 16,
+    "hint_tokens": 16,
+    "turns": 2,
+    "rounds": 1,
+    "refine_prompt": "{critique} Reply with only the call.\n\n{problem}",
+    "explanations": "right",
+    "thinking_end": None,
+}
 
 
 def get_config(method: str = "trace") -> ConfigDict:
@@ -50,4 +60,7 @@ def get_config(method: str = "trace") -> ConfigDict:
         config.method.update(coach_tokens=16, coach_tag=None)
     if method == "failed_opd":
         config.method.teacher_model = "HuggingFaceTB/SmolLM2-360M-Instruct"
+    config.method.update({key: value for key, value in _STAGES.items() if key in config.method})
+    if "instruction_prompt" in config.method:  # One completion holds several answers.
+        config.rollout.max_new_tokens = 32
     return config

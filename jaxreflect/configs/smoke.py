@@ -10,6 +10,17 @@ from ml_collections import ConfigDict
 
 from jaxreflect.run.config import default_config
 
+# A method gets each of these options that it has.
+_SHORT = {
+    "partial_credit": True,
+    "reflect_prompt": "Why wrong?",
+    "retry_prompt": "Again.",
+    "reflection_tokens": 8,
+    "hint_tokens": 8,
+    "feedback_characters": 32,
+    "thinking_end": None,
+}
+
 
 def get_config(method: str = "grpo") -> ConfigDict:
     config = default_config(method)
@@ -28,8 +39,5 @@ def get_config(method: str = "grpo") -> ConfigDict:
     elif "teacher" in config.method:  # Nor has it right siblings or advice to offer.
         config.method.update(teacher_sees="reference", solution_prompt="Like {solution}")
         config.method.teacher_model = "tiny" if config.method.teacher == "model" else None
-    if method == "reflect_retry_reward":
-        config.method.update(
-            partial_credit=True, reflection_tokens=8, reflect_prompt="Why wrong?", retry_prompt="Again."
-        )
+    config.method.update({key: value for key, value in _SHORT.items() if key in config.method})
     return config

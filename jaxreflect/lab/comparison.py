@@ -16,9 +16,12 @@ from jaxreflect.lab.estimates import Estimate, estimate, paired
 from jaxreflect.lab.loading import Arm, Folder, load_arms
 from jaxreflect.lab.records import AXES, Record
 from jaxreflect.lab.tables import Table
+from jaxreflect.run.revising import ALONE, TOLD
 from jaxreflect.tasks.data import test_split_of
 
-_TWO_ATTEMPTS = ("accuracy", "second_accuracy", "wrong_to_wrong", "wrong_to_right", "right_to_wrong", "right_to_right")
+_RATES = ("wrong_to_wrong", "wrong_to_right", "right_to_wrong", "right_to_right")
+_TWO_ATTEMPTS = ("first_accuracy", "second_accuracy", *_RATES)
+_MODES = {TOLD: "Told the verdict", ALONE: "Without the verifier"}
 _SHARES = re.compile(r"(accuracy|pass@\d+|majority|(?<!_)cut_off|flat_groups|_to_(wrong|right))$")
 
 
@@ -31,7 +34,7 @@ class Summary(NamedTuple):
     difference: Estimate | None  # None for the baseline.
     verdict: str
     totals: dict[str, float]  # The mean of each of the `AXES` at the end.
-    two_attempts: dict[str, Estimate]
+    two_attempts: dict[str, Estimate]  # By keys such as told/second_accuracy.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,10 +50,14 @@ class Comparison:
         header = ["Arm", "Seeds", "At the start", _heading(self.at), "Difference", "Verdict"]
         header += ["Steps", "Sampled tokens", "Seconds"]
         found = [Table(header, [self._cells(row) for row in self.rows])]
-        if twice := [row for row in self.rows if row.two_attempts]:
-            header = ["Arm", "First attempt", "Second attempt", *(own.replace("_", " ") for own in _TWO_ATTEMPTS[2:])]
-            cells = [[row.arm.name, *(_shown(own, True) for own in row.two_attempts.values())] for row in twice]
-            found.append(Table([own.capitalize() for own in header], cells))
+        for mode, title in _MODES.items():
+            header = [title, "First attempt", "Second attempt", *(own.replace("_", " ").capitalize() for own in _RATES)]
+            cells = [
+                [row.arm.name, *(_shown(row.two_attempts.get(f"{mode}/{key}"), True) for key in _TWO_ATTEMPTS)]
+                for row in self.rows
+                if f"{mode}/second_accuracy" in row.two_attempts
+            ]
+            found += [Table(header, cells)] * bool(cells)
         return found
 
     def _cells(self, row: Summary) -> list[str]:
@@ -67,8 +74,6 @@ class Comparison:
         )
         hardware = sorted({record.hardware for row in self.rows for record in row.arm.records} - {""})
         yield "Seconds leave out compilation and evaluation." + f" Hardware: {'; '.join(hardware)}." * bool(hardware)
-        if any(row.two_attempts for row in self.rows):
-            yield "A second attempt may have used the verifier's verdict, as when only failures are tried again."
         for row in self.rows:
             for seed, error in row.arm.missing.items():
                 yield f"{row.arm.name}, seed {seed}, " + (f"failed: {error}" if error else "has not finished.")
@@ -83,7 +88,7 @@ class Comparison:
 
     def csv(self) -> str:
         """Unrounded, with shares between 0 and 1."""
-        twice = [key for key in _TWO_ATTEMPTS if any(row.two_attempts for row in self.rows)]
+        twice = list(dict.fromkeys(key for row in self.rows for key in row.two_attempts))
         names = [f"{name}{part}" for name in ("start", "result", "difference", *twice) for part in ("", "_margin")]
         lines: list[list[Any]] = [["arm", "seeds", "metric", "at", "baseline", "verdict", *AXES, *names]]
         for row in self.rows:
@@ -176,8 +181,8 @@ def compare_arms(arms: Sequence[Arm], metric: str | None, at: str, baseline: str
         if difference and metric.startswith("eval/") and _problems(arm) != _problems(base):
             verdict = "other evaluation problems"
         totals = {axis: statistics.fmean(own.total(axis) for own in arm.records) for axis in AXES if arm.records}
-        twice = {key: own for key in _TWO_ATTEMPTS if (own := estimate([*values(arm, f"eval/{key}", at).values()]))}
-        twice = twice if len(twice) == len(_TWO_ATTEMPTS) else {}
+        keys = (f"{mode}/{key}" for mode in _MODES for key in _TWO_ATTEMPTS)
+        twice = {key: own for key in keys if (own := estimate([*values(arm, f"eval/{key}", at).values()]))}
         return Summary(
             arm, estimate([*start.values()]), estimate([*result.values()]), difference, verdict, totals, twice
         )

@@ -48,8 +48,8 @@ class Record:
     def changes(self, config: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
         """What would make a run of `config` answer another question. A resume allows a little more."""
         new = flatten(config)
-        stricter = (key for key in ("engine.dtype", "eval.every") if new[key] != self.config[key])
-        own = [f"{key} was {self.config[key]!r} and is now {new[key]!r}" for key in stricter]
+        stricter = (key for key in ("engine.dtype", "eval.every", "token_budget") if new[key] != self.config.get(key))
+        own = [f"{key} was {self.config.get(key)!r} and is now {new[key]!r}" for key in stricter]
         return config_changes(self.config, config, defaults) + own
 
     def total(self, axis: str) -> float:

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -13,14 +13,15 @@ from jaxreflect import hosts
 from jaxreflect.engine import inference
 from jaxreflect.engine.inference import Completion
 from jaxreflect.engine.programs import Programs
-from jaxreflect.engine.rows import Row
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.sizes import NO_RUN, Sizes
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
+from jaxreflect.methods.samples import Graded, Group, Sample
 from jaxreflect.model.decoder import Params
 from jaxreflect.model.tokenizer import Messages, Tokenizer, Tokens
 from jaxreflect.options import option
+from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.problem import Problem, Response, Verdict, Verifier
 
 T = TypeVar("T")
@@ -42,48 +43,6 @@ class Rollout(Sampling):
     def grades_cut_off(self) -> bool:
         # Replies that were given a fixed length cannot be blamed for having it.
         return self.cut_off == "grade" or self.min_new_tokens == self.max_new_tokens
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Sample(Completion):
-    context: Tokens
-    text: str
-    temperature: float
-    number: int = 0  # Among the step's samples.
-    follows: int | None = None  # The number of the sample that this one reflects on or tries again.
-
-    def row(self, **fields: Any) -> Row:
-        """A row of these tokens, by default in the context that they were sampled in."""
-        context = fields.pop("context", self.context)
-        # The sampler's probabilities say nothing about another context.
-        logprobs = self.logprobs if context == self.context else None
-        links = {"sample": self.number, "follows": self.follows}
-        notes = {**links, "stopped": self.stopped, "entropy": float(self.entropies.mean()), **fields.pop("notes", {})}
-        return Row(context, self.tokens, sampler_logprobs=logprobs, temperature=self.temperature, notes=notes, **fields)
-
-
-class Graded(NamedTuple):
-    problem: Problem
-    sample: Sample
-    verdict: Verdict
-
-
-@dataclasses.dataclass(frozen=True)
-class Group:
-    """Graded samples for one problem."""
-
-    problem: Problem
-    samples: Sequence[Sample]
-    verdicts: Sequence[Verdict]
-
-    @property
-    def members(self) -> list[Graded]:
-        return [Graded(self.problem, *pair) for pair in zip(self.samples, self.verdicts, strict=True)]
-
-    @property
-    def rewards(self) -> np.ndarray:
-        """`[G]`, NaN where the verifier gave no score."""
-        return np.array([verdict.score for verdict in self.verdicts], float)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -188,6 +147,16 @@ class Actor:
         """Its text without special tokens, which in another prompt could close a turn."""
         return self.tokenizer.decode(sample.tokens)
 
+    def opens_thinking(self, context: Tokens) -> bool:
+        """Whether the chat template has written the opening tag itself."""
+        return self.tokenizer.decode(context[-16:], special=True).rstrip().endswith("<think>")
+
+    def said(self, sample: Sample | None) -> str:
+        """Its plain text after any thinking. Empty if it never finished thinking, or there is no sample."""
+        if sample is None:
+            return ""
+        return after_thinking("<think>" * self.opens_thinking(sample.context) + self.plain_text(sample)).strip()
+
     def room(self, context: Tokens) -> int:
         """How many more tokens fit into the model's window after `context`."""
         return self.model.programs.arch.max_positions - len(context)
@@ -269,13 +238,12 @@ class Actor:
         with self.timed("score"):
             return inference.score(self.model.programs, params, contexts, continuations, temperature, self.model.sizes)
 
+    def is_graded(self, sample: Sample) -> bool:
+        return sample.stopped or self.rollout.grades_cut_off
+
     def verify(self, problems: Sequence[Problem], samples: Sequence[Sequence[Sample]]) -> list[Group]:
         """Grades each problem's samples, all in one call to the verifier."""
-
-        def is_graded(sample: Sample) -> bool:
-            return sample.stopped or self.rollout.grades_cut_off
-
-        pairs = list(zip(problems, samples, strict=True))
+        pairs, is_graded = list(zip(problems, samples, strict=True)), self.is_graded
         responses = [Response(p, s.text, s.tokens) for p, group in pairs for s in group if is_graded(s)]
         with self.timed("verify"):
             verdicts = iter(self.verifier(responses) if responses else ())
@@ -283,6 +251,10 @@ class Actor:
         groups = [Group(p, group, [next(verdicts) if is_graded(s) else cut_off for s in group]) for p, group in pairs]
         self.verdicts.extend(verdict for group in groups for verdict in group.verdicts)
         return groups
+
+    def grade(self, problems: Sequence[Problem], samples: Sequence[Sample]) -> list[Graded]:
+        """`verify`, for one sample of each problem."""
+        return [group.members[0] for group in self.verify(problems, [[sample] for sample in samples])]
 
     def reply(
         self, samples: Sequence[Sample], requests: Sequence[str], n: int = 1, **settings: Any

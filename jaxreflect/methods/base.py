@@ -7,7 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
-from jaxreflect.methods.actor import Actor, Graded, Rollout
+from jaxreflect.errors import UserError
+from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.samples import Graded, Sample
 from jaxreflect.tasks.problem import Problem
 
 
@@ -59,6 +61,7 @@ class Method(abc.ABC):
     """
 
     paper: ClassVar[str | None] = None
+    uses_verdicts: ClassVar[bool] = False  # Whether `second_attempts` is meant to be told how the first ones did.
 
     def __post_init__(self) -> None:  # noqa: B027
         """Raises a UserError for options that do not go together."""
@@ -76,8 +79,21 @@ class Method(abc.ABC):
         """The summands of the loss."""
 
     def second_attempts(self, actor: Actor, attempts: Sequence[Graded]) -> Sequence[Graded] | None:
-        """For evaluating a method that answers twice: what each first attempt ends as. None for other methods."""
+        """At inference, what each first attempt ends as. None for a method that has no such use.
+
+        Where the verifier is not to be asked, no verdict has a score, but for a reply that was cut off.
+        """
         return None
+
+    def two_answers(self, actor: Actor, problems: Sequence[Problem]) -> Sequence[tuple[Sample, Sample]] | None:
+        """In place of `second_attempts`, for a method whose one completion holds a first and a last answer."""
+        return None
+
+    @property
+    def answers_twice(self) -> bool:
+        return any(
+            getattr(type(self), name) is not getattr(Method, name) for name in ("second_attempts", "two_answers")
+        )
 
     def snapshots(self) -> Mapping[str, Snapshot]:
         """Copies of the weights, by the names that teachers and `actor.sample` use."""
@@ -99,3 +115,12 @@ class Method(abc.ABC):
         """Raises a UserError if the method cannot train on `problem`. It runs before any weights load."""
         actor.verifier.check(problem)
         actor.check_prompt(problem, actor.rollout.max_new_tokens)
+
+    def check_room(self, actor: Actor, problem: Problem) -> None:
+        """Raises a UserError unless all of `loads` fit into the model's window."""
+        for load in self.loads(actor.rollout, len(actor.prompt(problem))):
+            if load.model is None and (tokens := load.context_tokens + load.new_tokens) > actor.room(()):
+                raise UserError(
+                    f"{problem.id}: its {load.name} may take {tokens} tokens, and the model's window is "
+                    f"{actor.room(())}. Lower rollout.max_new_tokens or the method's lengths, or shorten its prompts."
+                )

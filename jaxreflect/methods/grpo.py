@@ -8,24 +8,28 @@ Sample a group of answers to each problem, and move towards those that beat thei
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
 from jaxreflect.losses import group_advantages
+from jaxreflect.losses._arrays import Numeric
 from jaxreflect.losses.advantages import Scale
 from jaxreflect.losses.aggregation import Aggregation
-from jaxreflect.methods.actor import Actor, Group, Rollout
-from jaxreflect.methods.base import Collected, Method, Snapshot
-from jaxreflect.methods.terms import PolicyGradient, ReferenceKL
+from jaxreflect.losses.policy import LossEstimator
+from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.base import Collected, Snapshot
+from jaxreflect.methods.brevity import Brevity
+from jaxreflect.methods.samples import Graded, Group
+from jaxreflect.methods.terms import Objective, PolicyGradient, ReferenceKL
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem
 
 
 @dataclasses.dataclass(frozen=True)
-class GRPO(Method):
+class GRPO(Brevity):
     """Reinforces the answers that score above the rest of their group."""
 
     paper = "arXiv 2402.03300"
@@ -33,45 +37,45 @@ class GRPO(Method):
     advantage_scale: Scale = option("group", "Divide by the reward deviation of the group, the batch, or none.")
     advantage_ddof: int = option(1, "1 for the sample deviation, 0 for the population's.", low=0, high=1)
     advantage_eps: float = option(1e-4, "Added to the deviation.", low=0)
-    clip_low: float = option(0.2, "How far the probability ratio may fall.", low=0, high=1)
-    clip_high: float = option(0.2, "How far the probability ratio may rise.", low=0)
+    leave_one_out: bool = option(False, "The baseline is the mean of the group's other rewards.")
+    objective: Objective = option("clipped", "A times the clipped ratio, the unclipped one, or log p (reinforce).")
+    clip_low: float = option(0.2, "How far the clipped ratio may fall.", low=0, high=1)
+    clip_high: float = option(0.2, "How far the clipped ratio may rise.", low=0)
     dual_clip: float | None = option(None, "Caps the ratio where the advantage is negative.", low=1)
     sampler_cap: float | None = option(
         None, "Weight tokens by the learner's probability over the sampler's, up to this; None for no weights.", low=1
     )
     aggregation: Aggregation = option("token_mean", "token_mean, sequence_mean, sequence_sum or fixed_length.")
     kl_weight: float = option(0.0, "Weight of the KL from the initial model; 0 keeps no copy of it.", low=0)
-    kl_estimator: Literal["k2", "k3"] = option("k3", "The estimator of that KL: k2 or k3.")
+    kl_estimator: LossEstimator = option("k3", "The estimator of that KL: k2 or k3.")
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         return Collected([row for rows in self.credit(actor.attempt(problems)) for row in rows])
 
-    def credit(self, groups: Sequence[Group], role: str = "attempt") -> list[list[Row]]:
-        """Each group's rows, with their advantages. A sample without a score is masked out."""
-        rewards = np.full((len(groups), max((len(group.samples) for group in groups), default=0)), np.nan)
-        for padded, group in zip(rewards, groups, strict=True):
-            padded[: len(group.samples)] = group.rewards
-        advantages = group_advantages(
-            rewards, scale=self.advantage_scale, ddof=self.advantage_ddof, eps=self.advantage_eps
-        )
+    def credit(
+        self, groups: Sequence[Group], role: str = "attempt", rewards: Sequence[Numeric] | None = None
+    ) -> list[list[Row]]:
+        """Each group's rows, with their advantages. A sample without a reward is masked out.
+
+        `rewards`, `[G]` for each group and NaN for none, take the place of the verifier's scores.
+        """
+        table = np.full((len(groups), max((len(group.samples) for group in groups), default=0)), np.nan)
+        for index, group in enumerate(groups):
+            own = group.rewards if rewards is None else rewards[index]
+            table[index, : len(group.samples)] = own - self.penalties(group)
+        scaling = {"scale": self.advantage_scale, "ddof": self.advantage_ddof, "eps": self.advantage_eps}
+        advantages = group_advantages(table, leave_one_out=self.leave_one_out, **scaling)  # type: ignore[arg-type]
+
+        def row(member: Graded, index: int, reward: float, advantage: float) -> Row:
+            paid = None if np.isnan(reward) else float(reward)
+            return member.row(role, index, advantages=float(advantage), mask=paid is not None, reward=paid)
+
         return [
             [
-                sample.row(
-                    advantages=float(advantages[i, j]),
-                    mask=verdict.score is not None,
-                    reward=verdict.score,
-                    group=i,
-                    role=role,
-                    notes={
-                        "problem": group.problem.id,
-                        "correct": None if verdict.score is None else verdict.correct,
-                        "feedback": verdict.feedback,
-                        "error": verdict.error,
-                    },
-                )
-                for j, (sample, verdict) in enumerate(zip(group.samples, group.verdicts, strict=True))
+                row(member, index, *own)
+                for member, *own in zip(group.members, table[index], advantages[index], strict=False)
             ]
-            for i, group in enumerate(groups)
+            for index, group in enumerate(groups)
         ]
 
     def normaliser(self, rollout: Rollout) -> dict[str, Any]:
@@ -80,7 +84,8 @@ class GRPO(Method):
 
     def clips(self) -> dict[str, Any]:
         """The arguments of this method's `PolicyGradient`."""
-        return {name: getattr(self, name) for name in ("clip_low", "clip_high", "dual_clip", "sampler_cap")}
+        names = "objective", "clip_low", "clip_high", "dual_clip", "sampler_cap"
+        return {name: getattr(self, name) for name in names}
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         shared = self.normaliser(rollout)

@@ -36,6 +36,21 @@ def check_fields(key: str, template: str, *, needed: Sequence[str] = (), optiona
             raise UserError(f"{key} must contain {{{name}}}.")
 
 
+def check_pattern(key: str, pattern: str, group: str) -> None:
+    try:
+        groups = re.compile(pattern).groupindex
+    except re.error as error:
+        raise UserError(f"{key} is no regular expression: {error}.") from None
+    if group not in groups:
+        raise UserError(f"{key} must have the group (?P<{group}>...).")
+
+
+def answer_of(problem: Problem, needed_by: str) -> str:
+    if not problem.answer:
+        raise UserError(f"{problem.id} has no answer, which {needed_by} needs.")
+    return problem.answer
+
+
 def reference_of(problem: Problem, needed_by: str) -> str:
     if not problem.reference:
         raise UserError(f"{problem.id} has neither a solution nor an answer, which {needed_by} needs.")

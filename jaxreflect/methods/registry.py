@@ -18,7 +18,18 @@ from jaxreflect.methods.distillation.seed import SEED
 from jaxreflect.methods.distillation.self_distillation import SelfDistillation
 from jaxreflect.methods.distillation.trace import TRACE
 from jaxreflect.methods.grpo import GRPO
-from jaxreflect.methods.reflect_retry_reward import ReflectRetryReward
+from jaxreflect.methods.reflection.arlcp import ARLCP
+from jaxreflect.methods.reflection.critique_grpo import CritiqueGRPO
+from jaxreflect.methods.reflection.erl import ERL
+from jaxreflect.methods.reflection.expo import ExPO
+from jaxreflect.methods.reflection.r3l import R3L
+from jaxreflect.methods.reflection.reflect_retry_reward import ReflectRetryReward
+from jaxreflect.methods.reflection.reflexicoder import ReflexiCoder
+from jaxreflect.methods.reflection.sage import SAGE
+from jaxreflect.methods.reflection.score import SCoRe
+from jaxreflect.methods.reflection.sdrl import SDRL
+from jaxreflect.methods.reflection.srpo import SRPO
+from jaxreflect.methods.reflection.svr_r1 import SVRR1
 from jaxreflect.methods.sft import SFT
 
 METHODS: dict[str, type[Method]] = {
@@ -36,6 +47,17 @@ METHODS: dict[str, type[Method]] = {
     "experiential": Experiential,
     "failed_opd": FailedOPD,
     "reflect_retry_reward": ReflectRetryReward,
+    "erl": ERL,
+    "r3l": R3L,
+    "critique_grpo": CritiqueGRPO,
+    "sage": SAGE,
+    "expo": ExPO,
+    "score": SCoRe,
+    "srpo": SRPO,
+    "reflexicoder": ReflexiCoder,
+    "svr_r1": SVRR1,
+    "sdrl": SDRL,
+    "arlcp": ARLCP,
 }
 
 
@@ -50,7 +72,7 @@ def find_method(name: str) -> type[Method]:
         raise UserError(f"{name} must be a subclass of jaxreflect.methods.Method.")
     if inspect.isabstract(found):
         raise UserError(f"{name} must define {' and '.join(sorted(found.__abstractmethods__))}.")
-    fields = {field.name for field in dataclasses.fields(found)} | {"paper"}
+    fields = {field.name for field in dataclasses.fields(found)} | {"paper", "uses_verdicts", "prompts"}
     if set(inspect.get_annotations(found)) - fields and "__dataclass_fields__" not in vars(found):
         raise UserError(f"{name} has options, so it needs the decorator @dataclasses.dataclass(frozen=True).")
     for field in dataclasses.fields(found):

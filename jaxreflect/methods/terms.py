@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,8 @@ from jaxreflect import losses
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Teacher, Term, TokenValues
 from jaxreflect.losses.policy import Estimator
+
+Objective = Literal["clipped", "unclipped", "reinforce"]
 
 
 def corrected(values: TokenValues, token_losses: jax.Array, cap: float | None) -> jax.Array:
@@ -22,20 +25,26 @@ def corrected(values: TokenValues, token_losses: jax.Array, cap: float | None) -
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PolicyGradient(Term):
-    """The clipped policy loss on the rows' advantages."""
+    """The policy loss on the rows' advantages."""
 
     name: str = "policy"
+    objective: Objective = "clipped"
     clip_low: float = 0.2
     clip_high: float = 0.2
     dual_clip: float | None = None
     sampler_cap: float | None = None
 
     def loss(self, values: TokenValues) -> jax.Array:
-        clips = {"clip_low": self.clip_low, "clip_high": self.clip_high, "dual_clip": self.dual_clip}
-        plain = losses.clipped_policy_loss(values.logprobs, values.old_logprobs, values.advantages, **clips)  # type: ignore[arg-type]
+        if self.objective == "reinforce":
+            return corrected(values, -jax.lax.stop_gradient(values.advantages) * values.logprobs, self.sampler_cap)
+        low, high = (self.clip_low, self.clip_high) if self.objective == "clipped" else (1.0, np.inf)
+        arrays = values.logprobs, values.old_logprobs, values.advantages
+        plain = losses.clipped_policy_loss(*arrays, clip_low=low, clip_high=high, dual_clip=self.dual_clip)
         return corrected(values, plain, self.sampler_cap)
 
     def statistics(self, values: TokenValues) -> Mapping[str, jax.Array]:
+        if self.objective != "clipped":
+            return {}
         gap = values.logprobs - values.old_logprobs
         above, below = gap > jnp.log1p(self.clip_high), gap < jnp.log1p(-self.clip_low)
         return {"clipped": jnp.where(values.advantages > 0, above, below).astype(jnp.float32)}
@@ -64,3 +73,17 @@ class ReferenceKL(Term):
 
     def loss(self, values: TokenValues) -> jax.Array:
         return losses.reference_kl(values.logprobs, values.teacher_logprobs, self.estimator)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EntropyBonus(Term):
+    """Minus the policy's entropy at each token."""
+
+    name: str = "entropy"
+
+    def reduce(self, logits: jax.Array, teacher_logits: jax.Array | None) -> Mapping[str, jax.Array]:
+        logprobs = jax.nn.log_softmax(logits)
+        return {"nats": -(jnp.exp(logprobs) * logprobs).sum(-1)}
+
+    def loss(self, values: TokenValues) -> jax.Array:
+        return -values.reduced["nats"]

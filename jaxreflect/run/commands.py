@@ -10,20 +10,26 @@ from typing import Any
 from jaxreflect import hosts
 from jaxreflect.engine.packing import chunks
 from jaxreflect.errors import UserError
-from jaxreflect.methods.actor import Actor, Group
+from jaxreflect.methods.actor import Actor
+from jaxreflect.methods.base import Method
+from jaxreflect.methods.reflection import stages
+from jaxreflect.methods.registry import METHODS
+from jaxreflect.methods.samples import Group
 from jaxreflect.options import build
-from jaxreflect.run import evaluation, models
+from jaxreflect.run import evaluation, models, revising
 from jaxreflect.run.config import with_overrides
 from jaxreflect.run.directory import json_lines
 from jaxreflect.run.grading import Verifiers
 from jaxreflect.run.problems import subset, with_system
-from jaxreflect.run.settings import Settings
+from jaxreflect.run.settings import Settings, resolve
 from jaxreflect.tasks import data
 from jaxreflect.tasks.graders import GRADERS
 from jaxreflect.tasks.problem import Problem, Verifier
 from jaxreflect.tasks.verifiers import describe_verifier, load_verifier, needs_local_judge
 
 logger = logging.getLogger(__name__)
+
+TRAINED = "trained"  # For `revise`: the method of the run.
 
 _ROWS_AT_ONCE = 512
 
@@ -56,25 +62,59 @@ class _Opened:
         return dataclasses.replace(self.checker, model=models.with_weights(self.checker.model, self._source))
 
 
+def _reviser(model: str, name: str | None, overrides: Mapping[str, Any]) -> tuple[Method | None, dict[str, Any]]:
+    """The method that `--revise` asks for, and the overrides that are not its own."""
+    own = {key: value for key, value in overrides.items() if key.startswith("method.")}
+    others = {key: value for key, value in overrides.items() if key not in own}
+    if name is None:
+        for key in own:
+            raise UserError(f"{key} is used only with --revise.")
+        return None, others
+    able = ", ".join(key for key, method in METHODS.items() if method().answers_twice)
+    stored = (models.stored_run(model) or {}).get("method", {})
+    if name == TRAINED and (name := stored.get("name", "")) not in METHODS:  # A run's own code is not run unasked.
+        raise UserError(f"Give --revise a method: {able}, or your own file.py:ClassName.")
+    method = resolve(with_overrides({"method": stored if stored.get("name") == name else {"name": name}}, own)).method
+    if not method.answers_twice:
+        raise UserError(f"{name} answers only once. Give --revise one of {able}.")
+    return method, others
+
+
 @hosts.together()
-def generate(model: str, prompt: str, overrides: Mapping[str, Any]) -> str:
+def generate(model: str, prompt: str, overrides: Mapping[str, Any], revise: str | None = None) -> str:
+    method, overrides = _reviser(model, revise, overrides)
     settings = _settings(model, {"rollout.temperature": 0.0, **overrides})
     if not prompt.strip():
         raise UserError("The prompt is empty.")
-    opened = _Opened(settings, load_verifier("exact"))
-    context = opened.checker.prompt(Problem("--prompt", prompt, system=settings.data.system))
-    opened.checker.require_room("--prompt", context, settings.rollout.max_new_tokens)
-    [[sample]] = opened.load().sample([context])
-    if not sample.stopped:
-        logger.warning("The reply was cut off after %d tokens. Raise --max-new-tokens.", len(sample.tokens))
-    return sample.text
+    problem = Problem("--prompt", prompt, system=settings.data.system)
+    opened = _Opened(settings, load_verifier("unscored"))
+    evaluation.EvalSet([problem], opened.checker.verifier).check(opened.checker, method)
+    actor = opened.load()
+    if pairs := method and method.two_answers(actor, [problem]):
+        first, last = pairs[0]
+    else:
+        [attempt] = actor.attempt([problem], 1)[0].members
+        first, last = attempt.sample, ((method and method.second_attempts(actor, [attempt])) or [attempt])[0].sample
+    if method:
+        spent = sum(len(own.tokens) for own in actor.drawn)
+        votes = spent / max(len(first.tokens), 1)
+        logger.info("%d tokens were sampled, enough for a vote among %.1f answers like the first", spent, votes)
+    if not last.stopped:
+        logger.warning(
+            "The reply was cut off after %d tokens. Raise --max-new-tokens.", settings.rollout.max_new_tokens
+        )
+    return last.text
 
 
 @hosts.together()
-def evaluate(model: str, spec: str, overrides: Mapping[str, Any], replies: str | None = None) -> dict[str, Any]:
+def evaluate(
+    model: str, spec: str, overrides: Mapping[str, Any], replies: str | None = None, revise: str | None = None
+) -> dict[str, Any]:
     """The measures of a model on all problems of `spec`, or on `eval.problems` of them if that is given."""
+    command = {"--data": spec, "--revise": revise, **overrides}
+    method, overrides = _reviser(model, revise, overrides)
     settings = _settings(model, overrides, spec)
-    hosts.require_same("their command", {"--data": spec, **overrides}, "Run the same command on every host.")
+    hosts.require_same("their command", command, "Run the same command on every host.")
     config = settings.eval
     if config.samples > 1 and "eval.temperature" not in overrides:
         config = dataclasses.replace(config, temperature=1.0)  # Greedy samples would all be the same.
@@ -86,14 +126,20 @@ def evaluate(model: str, spec: str, overrides: Mapping[str, Any], replies: str |
     with contextlib.closing(Verifiers(settings)) as verifiers:
         own = evaluation.EvalSet(with_system(problems, settings.data.system), verifiers.for_problems(problems))
         opened = _Opened(settings, own.verifier)
-        own.check(opened.checker)
+        own.check(opened.checker, method)
         groups: list[Group] = []
         with _new_file(replies if hosts.is_leader() else None) as file:
-            for done in own.attempt(opened.load(), config):
+            actor = opened.load()
+            for done in own.attempt(actor, config):
                 groups += done
                 logger.info("Evaluated %d of %d problems", len(groups), len(problems))
-                if file:
+                if file and not method:
                     file.write(json_lines(_replies(done, verifiers.spec(problems))))
+            # After all first attempts, so that they are those of the same command without --revise.
+            revisions = revising.in_each_mode(method, own.actor(actor, config), groups) if method else {}
+            if file and method:
+                file.write(json_lines(_replies(groups, verifiers.spec(problems), revisions)))
+        revised = revising.beside_votes(revisions, own.actor(actor, config), own.problems)
     return {
         "model": model,
         "data": spec,
@@ -103,17 +149,22 @@ def evaluate(model: str, spec: str, overrides: Mapping[str, Any], replies: str |
         "temperature": config.temperature,
         "max_new_tokens": settings.rollout.max_new_tokens,
         **evaluation.measure(groups),
+        **revised,
     }
 
 
-def _replies(groups: Sequence[Group], verifier: Any) -> Iterator[dict[str, Any]]:
+def _replies(
+    groups: Sequence[Group], verifier: Any, revisions: Mapping[str, revising.Revision] | None = None
+) -> Iterator[dict[str, Any]]:
     """Each problem's own record with a reply added, so that `grade` finds the same layout."""
-    for group in groups:
-        problem = group.problem
+    for index, (problem, sample, verdict) in enumerate(stages.members(groups)):
         record = problem.columns or {"prompt": problem.prompt, "answer": problem.answer}
-        for sample, verdict in zip(group.samples, group.verdicts, strict=True):
-            reply = {"response": sample.text, "completion_ids": sample.tokens, "stopped": sample.stopped}
-            yield {**record, **reply, "verifier": describe_verifier(verifier), "correct": verdict.correct}
+        reply = {"response": sample.text, "completion_ids": sample.tokens, "stopped": sample.stopped}
+        reply |= {"verifier": describe_verifier(verifier), "correct": verdict.correct}
+        for mode, revision in (revisions or {}).items():
+            last = revision.second[index]
+            reply |= {f"{mode}_response": last.sample.text, f"{mode}_correct": last.verdict.correct}
+        yield {**record, **reply}
 
 
 def _new_file(path: str | None) -> Any:

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from jaxreflect.engine.packing import chunks
-from jaxreflect.methods.actor import Actor, Graded, Group
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Method
-from jaxreflect.run import statistics
+from jaxreflect.methods.reflection.reflect_retry_reward import ReflectRetryReward
+from jaxreflect.methods.samples import Graded, Group
+from jaxreflect.run import revising, statistics
 from jaxreflect.run.settings import EvalConfig
 from jaxreflect.tasks.problem import Problem, Verifier
 
@@ -22,10 +24,12 @@ class EvalSet:
     problems: Sequence[Problem]
     verifier: Verifier
 
-    def check(self, actor: Actor) -> None:
+    def check(self, actor: Actor, reviser: Method | None = None) -> None:
         for problem in self.problems:
             self.verifier.check(problem)
             actor.check_prompt(problem, actor.rollout.max_new_tokens)
+            if reviser:
+                reviser.check_room(actor, problem)
 
     def actor(self, actor: Actor, config: EvalConfig) -> Actor:
         """One that samples and grades as an evaluation does."""
@@ -59,28 +63,15 @@ def measure(groups: Sequence[Group]) -> dict[str, float]:
     count = correct.shape[1]
     for k in sorted({count, *(2**power for power in range(count.bit_length()))}):
         measures[f"pass@{k}"] = statistics.pass_at_k(correct, k)
-    # A verifier that extracts no answers, such as a reward function, leaves whole replies to vote with.
-    extracts = any(verdict.answer is not None for verdict in verdicts)
-    ballots = [
-        [
-            verdict.answer if extracts else sample.text.strip()
-            for sample, verdict in zip(g.samples, g.verdicts, strict=True)
-        ]
-        for g in groups
-    ]
-    measures["majority"] = statistics.majority_accuracy(ballots, correct)
+    measures["majority"] = statistics.majority_accuracy(revising.ballots_of(groups), correct)
     return {key: float(value) for key, value in measures.items()}
 
 
-def measure_second(first: Sequence[Graded], second: Sequence[Graded]) -> dict[str, float]:
-    """The accuracy of second attempts, and the four shares of all first attempts."""
-    before, after = (np.array([own.verdict.correct for own in side]) for side in (first, second))
-    outcomes = {"wrong": False, "right": True}
-    rates = {
-        f"{start}_to_{end}": float(np.mean((before == outcomes[start]) & (after == outcomes[end])))
-        for start, end in itertools.product(outcomes, repeat=2)
-    }
-    return {"second_accuracy": float(after.mean()), **rates}
+def reviser(method: Method, config: EvalConfig) -> Method | None:
+    """What makes an evaluation's second attempts, if anything does."""
+    if method.answers_twice:
+        return method
+    return ReflectRetryReward(reflect=False, retry_prompt=config.retry_prompt) if config.retry_prompt else None
 
 
 def _record(name: str, reply: Graded, second: Graded | None) -> dict[str, Any]:
@@ -105,12 +96,16 @@ def evaluate(
     """The metrics, of each set and as a mean over sets, and a record of each reply."""
     # All first attempts come first, so that their random numbers are the same for every method.
     results = {name: list(itertools.chain(*own.attempt(actor, config))) for name, own in sets.items()}
-    measures, records = {}, []
+    measures, records, again = {}, [], reviser(method, config)
     for name, groups in results.items():
         replies = [member for group in groups for member in group.members]
-        second = method.second_attempts(sets[name].actor(actor, config), replies)
-        measures[name] = measure(groups) | (measure_second(replies, second) if second else {})
-        records += [_record(name, *pair) for pair in itertools.zip_longest(replies, second or ())]
+        measures[name], second = measure(groups), []
+        if again:
+            mode = revising.TOLD if again.uses_verdicts else revising.ALONE
+            revision = revising.revise(again, sets[name].actor(actor, config), replies, mode)
+            measures[name] |= {f"{mode}/{key}": value for key, value in revision.measure().items()}
+            second = revision.second
+        records += [_record(name, *pair) for pair in itertools.zip_longest(replies, second)]
     first, *others = measures.values()
     if not others:
         return {f"eval/{key}": value for key, value in first.items()}, records

@@ -18,6 +18,7 @@ from jaxreflect.model.source import open_model
 from jaxreflect.run import console, models
 from jaxreflect.run.checkpoints import Checkpoints
 from jaxreflect.run.config import load_config
+from jaxreflect.run.course import Course
 from jaxreflect.run.directory import RunDirectory, flatten
 from jaxreflect.run.metrics import row_record
 from jaxreflect.run.profiling import profiled
@@ -86,12 +87,12 @@ def _begin(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoints:
             f"The data has changed since the run in {run.path} began. Restore it to resume, or train "
             f"further in another workdir with model.name={run.path}."
         )
-    if saved == steps == stored.get("steps"):
-        if not _lacks_evaluation(trainer, run, steps):
-            logger.info("This run has finished. Raise `steps` to extend it")
-            return False
-    elif saved is not None and saved >= steps:
+    course = _course(trainer, run, saved or 0)
+    if saved is not None and saved >= steps and not saved == steps == stored.get("steps"):
         raise UserError(f"The run in {run.path} is at step {saved}. Set steps above that.")
+    if saved is not None and course.is_over(saved) and not _lacks_evaluation(course, run, saved):
+        logger.info("This run has finished. Raise `%s` to extend it", "steps" if saved == steps else "token_budget")
+        return False
     if stored and saved is None:
         logger.info("The run in %s has no checkpoint, so it starts again", run.path)
     run.begin(resolved.record() | {"data_fingerprint": trainer.data_fingerprint}, trainer.source.files, saved)
@@ -111,24 +112,21 @@ def _starting_state(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoint
     )
 
 
-def _due(step: int, every: int, steps: int) -> bool:
-    return step == steps or (every > 0 and step % every == 0)
+def _course(trainer: Trainer, run: RunDirectory, step: int) -> Course:
+    sampled = sum(line.get("tokens/sampled", 0) for line in run.metrics() if line["step"] <= step) if step else 0
+    return Course(trainer.settings, bool(trainer.eval_sets), sampled)
 
 
-def _evaluates(trainer: Trainer, step: int) -> bool:
-    return bool(trainer.eval_sets) and (step == 0 or _due(step, trainer.settings.eval.every, trainer.settings.steps))
-
-
-def _lacks_evaluation(trainer: Trainer, run: RunDirectory, step: int) -> bool:
+def _lacks_evaluation(course: Course, run: RunDirectory, step: int) -> bool:
     """Whether the run was stopped while it evaluated this step."""
-    return _evaluates(trainer, step) and any(own["step"] == step and "time/eval" not in own for own in run.metrics())
+    return course.evaluates(step) and any(own["step"] == step and "time/eval" not in own for own in run.metrics())
 
 
 def _run_steps(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) -> hosts.Stop | None:
     """Trains to the last step, or until a signal asks for a stop. Either way the last finished step is saved."""
     settings, state = trainer.settings, _starting_state(trainer, run, checkpoints)
     trainer.load_other_models()
-    watch = Watch(flatten(resolved.record()))
+    watch, course = Watch(flatten(resolved.record())), _course(trainer, run, state.step)
     for line in run.metrics():  # A trend is measured from the start of the run, and not from a resume.
         watch(line)
     with (
@@ -145,7 +143,7 @@ def _run_steps(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoi
 
         def log(metrics: dict[str, Any]) -> None:
             try:
-                metrics = metrics | (evaluate() if _evaluates(trainer, state.step) else {})
+                metrics = metrics | (evaluate() if course.evaluates(state.step) else {})
             except hosts.Stop:
                 if state.step:  # The step stands. A resume adds its evaluation.
                     run.log({"step": state.step, **metrics})
@@ -157,19 +155,20 @@ def _run_steps(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoi
         try:
             if state.step == 0 and trainer.eval_sets:
                 log({})
-            elif _lacks_evaluation(trainer, run, state.step):
+            elif _lacks_evaluation(course, run, state.step):
                 run.amend(measured := evaluate())
                 track({"step": state.step, **measured})
                 progress.update(state.step, measured)
-            while state.step < settings.steps:
+            while not course.is_over(state.step):
                 hosts.pause()
                 state = trainer.prepare(state)
                 with profiled(run) if state.step + 1 == settings.profile_step else contextlib.nullcontext():
                     state, rows, metrics = trainer.step(state)
                 run.write_rollouts("train", state.step, (row_record(row, trainer.model.tokenizer) for row in rows))
+                course.sampled += metrics["tokens/sampled"]
                 log(metrics)
                 checkpoints.check()
-                if _due(state.step, settings.checkpoint.every, settings.steps):
+                if course.saves(state.step):
                     checkpoints.save(state)
             checkpoints.wait()
             hosts.pause()  # A signal during the last save must not be swallowed.

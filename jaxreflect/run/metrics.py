@@ -15,13 +15,15 @@ def _mean(values: Sequence[Any]) -> float | None:
 
 
 def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None]:
-    """`reward` is that of first attempts, so that it means the same for every method."""
+    """`reward` is that of a problem's first completions, so that it means the same for every method."""
     attempts = [row for row in rows if row.role == "attempt"]
     sampled = [row for row in attempts if "stopped" in row.notes]
     entropy = sum(row.notes["entropy"] * len(row.tokens) for row in sampled)
     ended = [row.reward for row in sampled if row.notes["stopped"] and row.reward is not None]
     return {
         "reward": _mean([row.reward for row in attempts if row.reward is not None]),
+        "first_accuracy": _mean([row.notes["correct"] for row in attempts if row.notes.get("correct") is not None]),
+        "trained_reward": _mean([row.reward for row in rows if row.reward is not None and np.any(row.mask)]),
         "length": _mean([len(row.tokens) for row in attempts]),
         "cut_off": _mean([not row.notes["stopped"] for row in sampled]),
         "flat_groups": flat_share(rows),

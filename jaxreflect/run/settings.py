@@ -8,6 +8,7 @@ from jaxreflect.engine.mesh import MeshConfig
 from jaxreflect.engine.optimizer import OptimizerConfig
 from jaxreflect.engine.programs import EngineConfig
 from jaxreflect.errors import UserError
+from jaxreflect.methods import hints
 from jaxreflect.methods.actor import Rollout
 from jaxreflect.methods.base import Method
 from jaxreflect.methods.registry import find_method
@@ -44,6 +45,12 @@ class EvalConfig:
     temperature: float = option(0.0, "0 is greedy.", low=0)
     top_k: int = option(0, "As rollout.top_k.", low=0)
     top_p: float = option(1.0, "As rollout.top_p.", low=1e-6, high=1)
+    retry_prompt: str | None = option(
+        None, "For a method that answers once: a second attempt follows each wrong one and this, as a baseline."
+    )
+
+    def __post_init__(self) -> None:
+        hints.check_fields("eval.retry_prompt", self.retry_prompt or "", optional=["problem", "verdict", "feedback"])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +64,9 @@ class CheckpointConfig:
 class Settings:
     seed: int = option(0, "Seeds the order of the data and all sampling.", low=0, high=2**32 - 1)
     steps: int = option(100, "Training steps. Raise it to extend a finished run.", low=1)
+    token_budget: int | None = option(
+        None, "The run ends before `steps`, with the step in which it has sampled this many tokens in all.", low=1
+    )
     verifier: Any = option(None, "A name, file.py:function or a function, or several. Default: what suits the data.")
     profile_step: int = option(0, "Write a JAX profile of this step, counted from 1; 0 for none.", low=0)
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)

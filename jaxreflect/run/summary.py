@@ -31,8 +31,9 @@ class Result:
             if key.startswith("eval/") and key.endswith("/accuracy"):
                 name = key.removeprefix("eval").removesuffix("/accuracy").replace("/", " on ", 1)
                 lines.append(f"Held-out accuracy{name}: {first[key]:.1%} before, {last[key]:.1%} after")
-        if (key := "eval/second_accuracy") in last:
-            lines.append(f"With a second attempt: {first[key]:.1%} before, {last[key]:.1%} after")
+        for mode, how in {"alone": "without the verifier", "told": "told the verdict"}.items():
+            if (key := f"eval/{mode}/second_accuracy") in first.keys() & last:
+                lines.append(f"With a second attempt, {how}: {first[key]:.1%} before, {last[key]:.1%} after")
         rewards = [line["reward"] for line in self.metrics if line.get("reward") is not None]
         if rewards:
             lines.append(f"Training reward: {rewards[0]:.3f} at the first step, {rewards[-1]:.3f} at the last")

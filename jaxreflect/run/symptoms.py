@@ -4,10 +4,13 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 Lines = Sequence[Mapping[str, Any]]
 
 _PATIENCE = 5  # Steps over which a symptom is averaged.
 _TREND = 10  # The first and the latest steps, of this number, are compared.
+_NO_TEACHERS = {"loss/policy", "loss/reference_kl", "loss/entropy"}
 
 
 def _mean(lines: Lines, key: str) -> float:
@@ -30,6 +33,17 @@ def _lasting(lines: Lines, config: Mapping[str, Any]) -> Iterator[tuple[str, str
     if (failed := _mean(lines, "advice/failed")) > 0.5:
         text = f"{failed:.0%} of the coach's replies held no advice {over}"
         yield "advice", f"{text}. Change method.coach_prompt, raise method.coach_tokens, or set method.coach_tag=None."
+    if (failed := _mean(lines, "reflection/failed")) > 0.5:
+        text = f"{failed:.0%} of reflections or hints were blank or could not be read {over}"
+        yield (
+            "unread",
+            f"{text}. Raise method.reflection_tokens or hint_tokens, or change the prompt that asks for them.",
+        )
+    if _mean(lines, "reflection/count") == 0:
+        text = f"No completion held a reflection {over}"
+        yield "unreflected", f"{text}. Show an example in method.instruction_prompt, or start with sft."
+    if _mean(lines, "brevity/out_of_form") > 0 == _mean(lines, "first_accuracy"):
+        yield "form", f"Every right answer lacked method.thinking_end {over}, and scored 0. Set that key to None."
     if _mean(lines, "teacher/taught") == 0:
         yield "untaught", f"No response had a teacher {over}. Give method.teacher_sees something that is at hand."
     if (gap := _mean(lines, "sampler_gap")) > 0.05:
@@ -40,7 +54,7 @@ def _lasting(lines: Lines, config: Mapping[str, Any]) -> Iterator[tuple[str, str
         text = f"{cut:.0%} of answers ran out of tokens {over}, and counted as wrong"
         yield "cut off", f"{text}. Raise rollout.max_new_tokens, or start with sft."
     # A teacher or an imitation can make up for flat groups, so they matter only while none is at work.
-    others = {key for line in lines for key in line if key.startswith("loss/")} - {"loss/policy", "loss/reference_kl"}
+    others = {key for line in lines for key in line if key.startswith("loss/")} - _NO_TEACHERS
     taught = any(line.get(key) for line in lines for key in others)
     if (flat := _mean(lines, "flat_groups")) > 0.95 and not taught:
         advice = "Raise rollout.group_size or rollout.temperature, use easier problems, or start with sft."
@@ -63,6 +77,21 @@ def _trends(first: Lines, latest: Lines) -> Iterator[tuple[str, str]]:
         yield "length", f"{text}; if that is unwanted, set method.aggregation=fixed_length or raise method.kl_weight."
 
 
+def _failing_first(history: np.ndarray) -> Iterator[tuple[str, str]]:
+    """From each step's first accuracy and trained reward. The latest stretch is set beside the best one before it."""
+    size = max(_TREND, len(history) // 4)
+    sums = np.r_[0, history[:-size, 0].cumsum()]
+    start = (sums[size:] - sums[:-size]).argmax()
+    best, latest = history[start : start + size], history[-size:]
+    (before, paid), (now, paid_now) = best.mean(0), latest.mean(0)
+    # The best of many stretches is lucky, so the fall has to be well beyond the noise from step to step.
+    noise = np.diff(history[:, 0]).std() / size**0.5
+    if before - now > max(0.05, 4 * noise) and paid_now > paid:
+        text = f"First attempts have fallen from {before:.0%} to {now:.0%} right while the reward rose"
+        advice = "Read the rollouts, and see `jaxreflect methods NAME` for the keys that make a right first answer pay."
+        yield "failing first", f"{text}, so the model may be failing first on purpose. {advice}"
+
+
 def _is_solved(lines: Lines, share: float = 0.9) -> bool:
     return share <= _mean(lines, "reward") <= 1
 
@@ -74,6 +103,7 @@ class Watch:
         """`config` has dotted keys."""
         self._config = config
         self._lines: list[Mapping[str, Any]] = []  # The first and the latest.
+        self._history = np.zeros((0, 2))
         self._given: set[str] = set()
 
     def __call__(self, metrics: Mapping[str, Any]) -> list[str]:
@@ -84,6 +114,9 @@ class Watch:
         found = dict(_at_once(metrics))
         found.update(_lasting(lines[-_PATIENCE:], self._config) if len(lines) >= _PATIENCE else ())
         found.update(_trends(lines[:_TREND], lines[_TREND:]) if len(lines) == 2 * _TREND else ())
+        if None not in (pair := (metrics.get("first_accuracy"), metrics.get("trained_reward"))):
+            self._history = np.vstack([self._history, np.array(pair, float)])
+            found.update(_failing_first(self._history) if len(self._history) >= 2 * _TREND else ())
         due = [text for name, text in found.items() if name not in self._given]
         self._given.update(found)
         return due

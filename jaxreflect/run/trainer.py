@@ -24,7 +24,7 @@ from jaxreflect.model import lora
 from jaxreflect.model.decoder import param_shapes
 from jaxreflect.model.source import Source
 from jaxreflect.run import method_state, models
-from jaxreflect.run.evaluation import EvalSet, evaluate
+from jaxreflect.run.evaluation import EvalSet, evaluate, reviser
 from jaxreflect.run.grading import Verifiers
 from jaxreflect.run.metrics import rollout_metrics, speed_metrics
 from jaxreflect.run.problems import fingerprint, load_sets, representatives, step_problems
@@ -97,7 +97,7 @@ class Trainer:
             for problem in step_problems(self.problems, self.settings.seed, 0, visits):
                 self.method.check(actor, problem)
         for own in self.eval_sets.values():
-            own.check(actor)
+            own.check(actor, reviser(self.method, self.settings.eval))
 
     def _actor(self, state: TrainState, stream: int) -> Actor:
         for verifier in (self.verifier, *(own.verifier for own in self.eval_sets.values())):

@@ -17,7 +17,9 @@ ENDS = {"base": [0.3, 0.5, 0.7], "better": [0.32, 0.53, 0.725], "noisy": [0.6, 0
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     twice = {"second_accuracy": 0.6, "wrong_to_wrong": 0.3, "wrong_to_right": 0.2, "right_to_wrong": 0.1}
-    evaluated = {f"eval/{key}": value for key, value in (twice | {"right_to_right": 0.4}).items()}
+    evaluated = {
+        f"eval/told/{key}": value for key, value in (twice | {"right_to_right": 0.4, "first_accuracy": 0.525}).items()
+    }
     better = {"tokens": 200, "evaluated": evaluated, "optimizer.learning_rate": 0.5}
     return write_sweep(tmp_path_factory.mktemp("sweep"), ENDS, better=better)
 

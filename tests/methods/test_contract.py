@@ -24,8 +24,10 @@ from jaxreflect.tasks.lab import language, prompts
 from tests.helpers import assert_trees_close
 from tests.run.runs import contents, untimed
 
-# Between them: a moving average, a state, a top K, scoring on the host, and another model as teacher.
-EVERYDAY = ("drift", "rlcsd", "failed_opd")
+# Between them: a moving average, a state, a top K, scoring on the host, another model, and stages with gates.
+EVERYDAY = ("drift", "rlcsd", "failed_opd", "r3l")
+# Their rewards hold more than the verifier's score, or they reinforce every success.
+UNEQUAL = ("r3l", "erl", "srpo")
 COMPILED = [pytest.param(name, marks=() if name in EVERYDAY else pytest.mark.contract) for name in METHODS]
 SECRET = "SECRET"
 
@@ -33,14 +35,14 @@ SECRET = "SECRET"
 def config(name, **overrides):
     """Problems recur from the third step, and every schedule turns within the run."""
     keys = {"data.train": "lab:size=8", "rollout.prompts": 4, "steps": 4, "mesh.fsdp": 1, "eval.problems": 4}
-    short = {"teacher_refresh": 3, "decay_steps": 2, "distill_only_steps": 1}
+    short = {"teacher_refresh": 3, "decay_steps": 2, "distill_only_steps": 1, "first_stage_steps": 1}
     short |= {"hold_steps": 1} if getattr(METHODS[name], "hold_steps", None) else {}
     keys |= {f"method.{key}": value for key, value in short.items() if hasattr(METHODS[name], key)}
     return jaxreflect.load_config(f"lab:{name}", keys | overrides)
 
 
 class Scripted:
-    """A trainer whose models and learner are never compiled. Every second answer is right."""
+    """A trainer whose models and learner are never compiled. Every second answer is right, but in one group."""
 
     def __init__(self, name, monkeypatch):
         self.trainer, self.calls, self.work = Trainer(resolve(config(name))), [], []
@@ -56,17 +58,31 @@ class Scripted:
 
     def _sample(self, model, weights, contexts, n, settings, seed):
         texts = [model.tokenizer.decode(context) for context in contexts]
-        self.calls.append((contexts, n, settings.max_new_tokens, texts))
-        replies = [[model.tokenizer.reply(self._reply(text, i + j)) for j in range(n)] for i, text in enumerate(texts)]
+        self.calls += [(contexts, n, settings.max_new_tokens, texts)] * bool(contexts)
+        replies = [
+            [model.tokenizer.reply(self._reply(text, i + j, i)) for j in range(n)] for i, text in enumerate(texts)
+        ]
         return [[Completion(own, -np.ones(len(own)), np.ones(len(own)), True) for own in group] for group in replies]
 
-    def _reply(self, context, number):
-        if context.endswith((prompts.ADVISE, prompts.REFLECT)):
+    def _reply(self, context, number, group):
+        if context.endswith(prompts.ADVISE):
             return "<advice> Use fox add 1.</advice>"
+        if context.endswith(prompts.VERIFY):
+            return ("yes", "no")[number % 2]
+        if prompts.REFLECT in context.rpartition("</answer>")[2] and not context.endswith(prompts.RETRY):
+            return "Wrong. Use fox add 1."
+        if "Write a hint" in context:
+            return "Use fox add 1."
         chain = next(own.target for own in self.problems if own.question in context)
-        wrong = [language.Operation("max", number % 4 + 6)] * len(chain.words)
-        operations = wrong if number % 2 else [language.MEANINGS[word] for word in chain.words]
-        return language.written(language.solve(chain.start, chain.words, operations))
+
+        def solution(is_right):
+            wrong = [language.Operation("max", number % 4 + 6)] * len(chain.words)
+            operations = [language.MEANINGS[word] for word in chain.words] if is_right else wrong
+            return language.written(language.solve(chain.start, chain.words, operations))
+
+        if context.endswith(prompts.SELF_CORRECT):
+            return f"{solution(number % 2)}<reflection>Wrong.</reflection>{solution(number % 3)}"
+        return solution(number % 2 == 0 and group != 3)
 
     def _score(self, contexts, continuations, weights):
         self.scored.append(contexts)
@@ -107,13 +123,14 @@ def test_loads_cover_what_a_step_asks_for(scripted):
     rows, trainer = scripted.step()[0], scripted.trainer
     longest = max(len(trainer.model.tokenizer.chat(problem.messages)) for problem in trainer.problems)
     loads = trainer.method.loads(trainer.settings.rollout, longest)
-    for (contexts, n, length, _), load in zip(scripted.calls, [own for own in loads if own.sampled], strict=True):
+    for contexts, n, length, _ in scripted.calls:
         asked = len(contexts), n, max(map(len, contexts)), length
-        assert all(own <= declared for own, declared in zip(asked, load[1:5], strict=True))
+        assert any(load.sampled and np.less_equal(asked, load[1:5]).all() for load in loads)
     for contexts, load in zip(scripted.scored, [own for own in loads if own.scored], strict=True):
         assert len(contexts) <= load.contexts * load.samples and max(map(len, contexts)) <= load.context_tokens
     for row in (row for row in rows if np.any(row.mask)):
         [load] = [load for load in loads if load.trained and load.name == row.role]
+        assert len(row.context) <= load.context_tokens and len(row.tokens) <= load.new_tokens
         assert all(len(context) <= load.teacher_tokens for context in row.contexts.values())
 
 
@@ -136,7 +153,8 @@ def needs_rewards(method):
 def test_a_step_without_differences_in_reward_gives_finite_credit(scripted, score):
     make_verifier_say(scripted.trainer, Verdict(score))
     rows, _ = scripted.step()
-    assert not any(np.any(row.advantages) for row in rows)
+    if score is None or not isinstance(scripted.trainer.method, tuple(METHODS[name] for name in UNEQUAL)):
+        assert not any(np.any(row.advantages) and np.any(row.mask) for row in rows)
     assert all(np.isfinite(own).all() for batch in scripted.work[0].batches for own in batch.weights)
     assert not (score is None and needs_rewards(scripted.trainer.method) and scripted.work[0].batches)
 
@@ -153,7 +171,9 @@ def test_no_privileged_text_reaches_an_evaluation_prompt(scripted):
     scripted.calls.clear()
     trainer.evaluate(scripted.state)
     assert scripted.calls[0][3] == [problem.question for problem in own.problems]
-    assert not [text for *_, texts in scripted.calls for text in texts if SECRET in text or "Step " in text]
+    shown = " ".join(text for *_, texts in scripted.calls for text in texts)
+    assert SECRET not in shown and (trainer.method.uses_verdicts or "Step " not in shown)
+    assert f"{prompts.REFLECT}\n" not in shown  # A memory would follow.
 
 
 def final_state(name, workdir):

@@ -3,7 +3,7 @@ from numpy.testing import assert_allclose
 from jaxreflect.engine import learner
 from jaxreflect.engine.batches import plan_work
 from jaxreflect.methods import Problem, Rollout
-from jaxreflect.methods.reflect_retry_reward import ReflectRetryReward
+from jaxreflect.methods.reflection.reflect_retry_reward import ReflectRetryReward
 from jaxreflect.run.evaluation import EvalSet, evaluate
 from jaxreflect.run.settings import EvalConfig
 from tests.helpers import assert_trees_close, scripted
@@ -23,7 +23,7 @@ def test_only_reflections_are_paid_and_by_their_retry():
     assert [actor.tokenizer.decode(row.tokens) for row in trained] == ["r0", "r1", "r2", "r3"]
     assert_allclose([row.advantages for row in trained], [1.7321, -0.5774, -0.5774, -0.5774], atol=1e-4)
     assert [row.role for row in collected.rows if not row.mask] == ["attempt"] * 2 + ["retry"] * 4
-    assert collected.metrics == {"retry/accuracy": 0.25}
+    assert (collected.metrics["retry/fired"], collected.metrics["retry/second_accuracy"]) == (0.5, 0.25)
 
 
 def test_the_context_is_one_growing_chat_without_the_answer():
@@ -64,6 +64,6 @@ def test_without_reflection_the_retries_are_the_group_that_is_trained():
 def test_evaluation_retries_the_failures_and_gives_the_four_rates():
     actor = scripted(["2", "3", "5", "6"], ["r0", "r1", "r2"], ["1", "4", "4"])
     metrics, records = evaluate(actor, {"set": EvalSet(PROBLEMS, actor.verifier)}, EvalConfig(samples=2), METHOD)
-    keys = "accuracy", "second_accuracy", "wrong_to_wrong", "wrong_to_right", "right_to_wrong", "right_to_right"
-    assert [metrics[f"eval/{key}"] for key in keys] == [0.25, 0.75, 0.25, 0.5, 0, 0.25]
+    keys = "first_accuracy", "second_accuracy", "wrong_to_wrong", "wrong_to_right", "right_to_wrong", "right_to_right"
+    assert [metrics[f"eval/told/{key}"] for key in keys] == [0.25, 0.75, 0.25, 0.5, 0, 0.25]
     assert [own["second_response"] for own in records] == ["2", "1", "4", "4"]

@@ -203,3 +203,12 @@ def test_a_fault_in_a_users_method_is_named(rows, cause, tmp_path):
     (tmp_path / "m.py").write_text(source.format(rows))
     with pytest.raises(UserError, match=cause):
         jaxreflect.train(smoke(f"{tmp_path}/m.py:M", eval__problems=0), tmp_path / "run")
+
+
+def test_a_token_budget_ends_a_run_and_raising_it_extends_the_run(smoke_run, tmp_path):
+    two, three = (sum(line["tokens/sampled"] for line in smoke_run.metrics[1:end]) for end in (3, 4))
+    last = jaxreflect.train(smoke(token_budget=two), tmp_path).metrics[-1]
+    assert last["step"] == 2 and "eval/accuracy" in last
+    assert jaxreflect.train(smoke(token_budget=two), tmp_path).metrics[-1] == last
+    extended = jaxreflect.train(smoke(token_budget=three - 1), tmp_path).metrics
+    assert [line["loss"] for line in extended[1:]] == [line["loss"] for line in smoke_run.metrics[1:4]]

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from jaxreflect.run.directory import flatten
@@ -30,6 +31,9 @@ def warnings(changes, **rollout):
         ({"flat_groups": 1, "reward": 1}, 4, "data.train"),
         ({"cut_off": 0.4}, 3, "rollout.max_new_tokens"),
         ({"spans/failed": 0.8}, 0, "method.annotator"),
+        ({"reflection/failed": 0.8}, 0, "method.reflection_tokens"),
+        ({"reflection/count": 0}, 0, "method.instruction_prompt"),
+        ({"brevity/out_of_form": 0.5, "first_accuracy": 0}, 0, "method.thinking_end"),
         ({"below_cut_off": 2}, 0, "rollout.cut_off_score"),
         ({"updates/non_finite": 1}, 0, "optimizer.learning_rate"),
         ({"sampler_gap": 0.08}, 2, "engine.dtype"),
@@ -54,3 +58,21 @@ def test_what_is_meant_to_happen_is_no_symptom():
 def test_a_teacher_or_a_coach_that_never_fires_is_named():
     [untaught], [advice] = warnings({"teacher/taught": 0}), warnings({"advice/failed": 0.9, "teacher/taught": 0.1})
     assert "method.teacher_sees" in untaught[1] and "method.coach_prompt" in advice[1]
+
+
+def failing_first(accuracies, rewards):
+    watch = Watch(flatten(resolve({}).record()))
+    lines = (HEALTHY | {"first_accuracy": a, "trained_reward": r} for a, r in zip(accuracies, rewards, strict=True))
+    return [own for line in lines for own in watch(line)]
+
+
+def test_first_attempts_that_get_worse_while_the_reward_rises_are_named_even_after_a_rise():
+    rising, peaked = np.linspace(0, 3, 60), np.r_[np.linspace(0.2, 0.7, 30), np.linspace(0.7, 0.3, 30)]
+    [text] = failing_first(peaked, rising)
+    assert "failing first on purpose" in text
+    assert not failing_first(peaked, peaked) and not failing_first(rising / 3, rising)
+
+
+def test_noise_is_seldom_taken_for_failing_first():
+    accuracies = np.random.default_rng(0).normal(0.5, 0.1, (40, 100))
+    assert sum(bool(failing_first(own, np.arange(100))) for own in accuracies) <= 2

@@ -7,12 +7,13 @@ from typing import Literal
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.methods import hints
-from jaxreflect.methods.actor import Actor, Graded, Rollout
+from jaxreflect.methods.actor import Actor, Rollout
 from jaxreflect.methods.base import Load
 from jaxreflect.methods.distillation.teachers import Teaching
+from jaxreflect.methods.samples import Graded
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.options import option
-from jaxreflect.tasks.graders.reply import after_thinking, tagged
+from jaxreflect.tasks.graders.reply import tagged
 
 Coach = Literal["current", "teacher", "model"]
 
@@ -56,9 +57,9 @@ class Coaching(Teaching):
         contexts = [self._request(actor, coach, response) for response in responses]
         with actor.timed("coach"):
             replies = coach.ask(contexts, self.coach_tokens, weights=weights)
-        texts = [after_thinking(coach.plain_text(own)) if own else "" for own in replies]
+        texts = [coach.said(own) for own in replies]
         if self.coach_tag is None:
-            return [text.strip() for text in texts]
+            return texts
         return ["".join(tagged(text, self.coach_tag)[-1:]).strip() for text in texts]
 
     def _request(self, actor: Actor, coach: Actor, response: Graded) -> Tokens:

@@ -9,7 +9,7 @@ from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
 from jaxreflect.errors import UserError
 from jaxreflect.losses.divergences import Tail
-from jaxreflect.methods.actor import Actor, Graded, Group, Rollout
+from jaxreflect.methods.actor import Actor, Rollout
 from jaxreflect.methods.base import Collected
 from jaxreflect.methods.distillation.lessons import Lesson, Taught
 from jaxreflect.methods.distillation.teachers import TEACHER
@@ -22,6 +22,7 @@ from jaxreflect.methods.distillation.terms import (
     Support,
     WeightedPolicy,
 )
+from jaxreflect.methods.samples import Graded, Group
 from jaxreflect.options import option
 
 Entry = Literal["loss", "advantage", "weight"]
@@ -101,11 +102,13 @@ class Distilling(Taught):
     def wants_lesson(self, response: Graded) -> bool:
         return self._route_of(response) in self.routes
 
-    def credit(self, groups: Sequence[Group], role: str = "attempt") -> list[list[Row]]:
+    def credit(
+        self, groups: Sequence[Group], role: str = "attempt", rewards: Sequence[Any] | None = None
+    ) -> list[list[Row]]:
         def weighted(row: Row) -> Row:  # Where rewards count for nothing, a response needs none.
             return row.replace(advantages=row.advantages * self.reward_weight, mask=row.mask or not self.reward_weight)
 
-        return [[weighted(row) for row in rows] for rows in super().credit(groups, role)]
+        return [[weighted(row) for row in rows] for rows in super().credit(groups, role, rewards)]
 
     def teach(self, actor: Actor, rows: Sequence[Row], lessons: Sequence[Lesson | None]) -> Collected:
         pairs = zip(rows, lessons, strict=True)

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreflect.engine.rows import Row
-from jaxreflect.methods.actor import Actor, Graded, Group, Rollout
+from jaxreflect.methods.actor import Actor, Rollout
 from jaxreflect.methods.annotators import Annotating
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.distillation.views import Showing, Shown, Successes
 from jaxreflect.methods.grpo import GRPO
+from jaxreflect.methods.samples import Graded, Group
 from jaxreflect.methods.spans import Span, span_mask
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.tasks.problem import Problem

@@ -1,0 +1,62 @@
+"""A right answer loses up to `brevity_weight` for being longer, and for having more reflection cues such as "wait",
+than the other right answers to its problem. The more cues it has, the more of the penalty is on them.
+
+    R = correct * (1 - w s(cues) - (0.2 - w) s(length)),   w = 0.05 up to 40 cues, 0.10 up to 80, else 0.15
+    A = R - mean of the other rewards
+
+`s` is the sigmoid of a value's standard score among the right answers. The penalty's keys belong to every method that
+builds on GRPO, where `brevity_weight` is 0 by default.
+
+**Departures.** A wrong answer keeps its score, which matters only for graded rewards. The script takes its KL from the
+reward, and here it is a loss.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxreflect.losses.advantages import Scale
+from jaxreflect.losses.policy import LossEstimator
+from jaxreflect.methods.actor import Actor
+from jaxreflect.methods.base import Collected
+from jaxreflect.methods.grpo import GRPO
+from jaxreflect.methods.reflection import stages
+from jaxreflect.methods.samples import Graded, Group
+from jaxreflect.options import option
+from jaxreflect.tasks.problem import Problem, Verdict
+
+
+@dataclasses.dataclass(frozen=True)
+class ARLCP(GRPO):
+    """Shortens right answers, by a penalty on their length and their count of reflection cues."""
+
+    paper = "arXiv 2602.12113"
+
+    thinking_end: str | None = option("</think>", "An answer without exactly one of this scores 0; None for no rule.")
+    brevity_weight: float = 0.2
+    advantage_scale: Scale = "none"
+    leave_one_out: bool = True
+    kl_weight: float = 0.001
+    kl_estimator: LossEstimator = "k2"
+
+    def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
+        attempts = actor.attempt(problems)
+        groups = [Group.of(group.problem, [self._in_form(own) for own in group.members]) for group in attempts]
+        answers = stages.members(attempts)
+        right = [[own.verdict.correct for own in group.members] for group in groups]
+        differing = [
+            np.ptp(self.penalties(group)[own]) > 0 for group, own in zip(groups, right, strict=True) if any(own)
+        ]
+        metrics = {
+            "brevity/fired": sum(map(int, differing)) / len(groups),
+            "brevity/cues": float(np.mean([self.count_cues(own.sample.text) for own in answers])),
+            "brevity/out_of_form": float(np.mean([self._in_form(own) is not own for own in answers])),
+        }
+        return Collected(stages.flat(self.credit(groups)), metrics=metrics)
+
+    def _in_form(self, answer: Graded) -> Graded:
+        if self.thinking_end is None or not answer.verdict.correct or answer.sample.text.count(self.thinking_end) == 1:
+            return answer
+        return answer._replace(verdict=Verdict(0.0, f"Write {self.thinking_end} exactly once."))

@@ -1,0 +1,74 @@
+"""Episodes whose turns are whole attempts at one problem, and retries that leave such an episode at a turn."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxreflect.engine.rows import Row
+from jaxreflect.methods import hints
+from jaxreflect.methods.actor import Actor
+from jaxreflect.methods.reflection import stages
+from jaxreflect.methods.reflection.chats import whole_chat
+from jaxreflect.methods.samples import Graded, Sample
+from jaxreflect.model.tokenizer import Tokens
+from jaxreflect.options import option
+
+Episode = tuple[Graded, ...]  # Each turn has the one before in its context. The last gives the episode's reward.
+
+
+class Fork(NamedTuple):
+    episode: Episode
+    turn: int  # The first one to take again, counted from 0.
+    note: str  # Shown before it.
+    after: Sample  # Where the note came from.
+
+
+@dataclasses.dataclass(frozen=True)
+class Episodic(stages.Told):
+    turns: int = option(3, "The most attempts in an episode. It ends at the first that is right.", low=1)
+    retry_prompt: str = option("{verdict} {feedback} Try again.", "Stands between the attempts of an episode.")
+
+    def play_on(self, actor: Actor, begun: Sequence[Episode]) -> list[Episode]:
+        episodes = list(begun)
+        while live := [i for i, own in enumerate(episodes) if own[-1].failed and len(own) < self.turns]:
+            last = [episodes[i][-1] for i in live]
+            retries = stages.retry(actor, last, [self.request(self.retry_prompt, own) for own in last])
+            for index, retry in zip(live, stages.members(retries), strict=True):
+                episodes[index] += (retry,)
+        return episodes
+
+    def fork(self, actor: Actor, forks: Sequence[Fork]) -> list[Episode]:
+        """Each episode up to its fork, and one new turn."""
+        contexts = [self._context(actor, own.episode, own.turn, own.note) for own in forks]
+        samples = stages.flat(actor.sample(contexts, after=[own.after for own in forks]))
+        turns = actor.grade([own.episode[0].problem for own in forks], samples)
+        return [(*own.episode[: own.turn], turn) for own, turn in zip(forks, turns, strict=True)]
+
+    def without_notes(self, actor: Actor, episode: Episode) -> Episode:
+        plain: Episode = ()
+        for turn in episode:
+            context = self._context(actor, (*plain, turn), len(plain))
+            plain += (turn._replace(sample=turn.sample.without_help(context)),)
+        return plain
+
+    def _context(self, actor: Actor, episode: Episode, turn: int, note: str = "") -> Tokens:
+        if not turn:
+            return actor.prompt(hints.with_note(episode[0].problem, note) if note else episode[0].problem)
+        before = episode[turn - 1]
+        request = "\n\n".join(filter(None, [self.request(self.retry_prompt, before), note]))
+        return actor.tokenizer.next_turn(before.sample.context, before.sample.tokens, request)
+
+    def episode_tokens(self, prompt_tokens: int, answer_tokens: int) -> int:
+        """A bound on all that follows the prompt."""
+        return answer_tokens + (self.turns - 1) * (self.size(self.retry_prompt, prompt_tokens) + answer_tokens)
+
+
+def merit(episode: Episode) -> tuple[float, int]:
+    """An episode without a score cannot be beaten."""
+    score = episode[-1].verdict.score
+    return float("inf") if score is None else score, -len(episode)
+
+
+def from_turn(row: Row, episode: Episode, first: int) -> Row:
+    """The last turn's `row` for the whole episode, trained from the turn `first` on."""
+    return whole_chat(row, [own.sample for own in episode], [turn >= first for turn in range(len(episode))])

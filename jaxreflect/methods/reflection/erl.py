@@ -1,0 +1,118 @@
+"""After a failed attempt the model reflects, shown the feedback and its memory, and tries again with only that
+reflection. A retry that succeeds is also taught without it, and its reflection becomes the memory.
+
+    attempt      A = z(r1)        given x
+    reflection   A = z(r2)        given x, the attempt, the feedback and the memory
+    retry        A = z(r2)        given x and the reflection
+    distilled    A = max(r2, 0)   the retry's tokens, given x alone
+
+`z` standardises within a problem and a role. First attempts and evaluation never see the memory.
+
+**Paper and code.** The defaults follow the code, from which the paper's figures come. `distils=paper` gives the
+distilled rows the loss `-1[r2 > 0] log p`, with a normaliser of their own. `memory=paper` keeps a reflection only if
+its retry scores above `grading.success`, which a reward of 0 or 1 never does.
+
+**Departures.** An episode is one attempt. A run has one memory, which the step's last success overwrites; the code has
+one for each worker. The reflection is a note after the question, and no system message. All rows make one update, as in
+the code: the paper lists three in turn, which one learner's step does not offer. The prompts are ours.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+from jaxreflect.engine.rows import Row
+from jaxreflect.engine.terms import Term
+from jaxreflect.losses.aggregation import Aggregation
+from jaxreflect.losses.reflection import Source
+from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.base import Collected, Load
+from jaxreflect.methods.reflection import stages
+from jaxreflect.methods.reflection.rates import blank_share, retry_metrics
+from jaxreflect.methods.samples import Graded
+from jaxreflect.methods.terms import Likelihood
+from jaxreflect.options import option
+from jaxreflect.tasks.problem import Problem
+
+_REFLECT = """{verdict} {feedback}
+
+Write short advice for a new attempt that will not see this one: what to do, and what to avoid."""
+
+
+@dataclasses.dataclass(frozen=True)
+class ERL(stages.Told):
+    """Reflects on failures and retries, then distils the retries that succeed into the plain prompt."""
+
+    paper = "arXiv 2602.13949"
+    prompts: ClassVar = {"reflect_prompt": (), "memory_prompt": ("memory",), "reflection_prompt": ("reflection",)}
+
+    reflects_on: Literal["wrong", "all"] = option("wrong", "Which attempts go on. The paper found all to be unstable.")
+    reflect_prompt: str = option(_REFLECT, "Asks for the reflection.")
+    reflection_tokens: int = option(512, "The longest reflection.", low=1)
+    memory: Literal["code", "paper", "off"] = option(
+        "code", "Keep a reflection whose retry reaches grading.success (code), exceeds it (paper), or none (off)."
+    )
+    memory_prompt: str = option("Advice that helped before:\n{memory}", "Follows reflect_prompt, given a memory.")
+    reflection_prompt: str = option("Advice:\n{reflection}", "The note that a retry is shown.")
+    distils: Source = option("code", "Distilled rows join the policy loss (code), or have a likelihood (paper).")
+    clip_high: float = 0.28
+    aggregation: Aggregation = "sequence_sum"
+    kl_weight: float = 0.001
+
+    def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
+        attempts, memory = actor.attempt(problems), state or ""
+        chosen = [[own for own in group.members if self._goes_on(own)] for group in attempts]
+        reflections, retries = self._try_again(actor, stages.flat(chosen), memory)
+        rows, again = stages.flat(self.credit(attempts)), stages.regroup(problems, retries, chosen)
+        rows += stages.flat(self.credit(stages.regroup(problems, reflections, chosen), "reflection"))
+        rows += stages.flat(self.credit(again, "retry"))
+        rows += [self._distilled(actor, own, index) for index, group in enumerate(again) for own in group.members]
+        advice = [actor.said(own.sample) for own in reflections]
+        kept = [text for text, own in zip(advice, reflections, strict=True) if text and self._is_kept(own)]
+        metrics = retry_metrics(len(stages.members(attempts)), stages.flat(chosen), retries)
+        metrics |= {"memory/written": float(bool(kept)), **blank_share(advice)}
+        return Collected(rows, kept[-1] if kept else memory, metrics)
+
+    def second_attempts(self, actor: Actor, attempts: Sequence[Graded]) -> Sequence[Graded]:
+        return stages.unless_right(attempts, lambda chosen: self._try_again(actor, chosen, "")[1])
+
+    def _goes_on(self, attempt: Graded) -> bool:
+        return attempt.failed or (self.reflects_on == "all" and attempt.verdict.correct)
+
+    def _is_kept(self, reflection: Graded) -> bool:
+        verdict = reflection.verdict
+        return verdict.correct and {"code": True, "paper": verdict.score != verdict.success, "off": False}[self.memory]
+
+    def _try_again(self, actor: Actor, attempts: Sequence[Graded], memory: str) -> tuple[list[Graded], list[Graded]]:
+        """A reflection on each attempt and a retry, both with the retry's verdict."""
+        prompt = f"{self.reflect_prompt}\n\n{self.memory_prompt}" if memory else self.reflect_prompt
+        requests = [self.request(prompt, own, memory=memory) for own in attempts]
+        reflections = stages.reflect(actor, attempts, requests, self.reflection_tokens)
+        pairs = zip(attempts, reflections, strict=True)
+        notes = [self.request(self.reflection_prompt, own, reflection=actor.said(each)) for own, each in pairs]
+        retries = stages.members(stages.restart(actor, [own.problem for own in attempts], notes, after=reflections))
+        return [retry._replace(sample=own) for own, retry in zip(reflections, retries, strict=True)], retries
+
+    def _distilled(self, actor: Actor, retry: Graded, group: int) -> Row:
+        gain = max(retry.verdict.score or 0.0, 0.0)
+        credit = {"advantages": gain} if self.distils == "code" else {"weights": {"distilled": float(gain > 0)}}
+        scored = retry.verdict.score is not None
+        return retry.row("distilled", group, context=actor.prompt(retry.problem), mask=scored, **credit)
+
+    def terms(self, rollout: Rollout) -> Sequence[Term]:
+        if self.distils == "code":
+            return super().terms(rollout)
+        sampled = [dataclasses.replace(own, roles=("attempt", "reflection", "retry")) for own in super().terms(rollout)]
+        return [*sampled, Likelihood(name="distilled", roles=("distilled",), **self.normaliser(rollout))]
+
+    def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
+        [attempt], count = super().loads(rollout, prompt_tokens), rollout.prompts * rollout.group_size
+        answer, thought = rollout.max_new_tokens, self.reflection_tokens
+        request = self.size(f"{self.reflect_prompt}\n\n{self.memory_prompt}", prompt_tokens, memory=thought)
+        note = self.size(self.reflection_prompt, prompt_tokens, reflection=thought)
+        return [
+            attempt,
+            Load("reflection", count, 1, prompt_tokens + answer + request, thought),
+            Load("retry", count, 1, prompt_tokens + note, answer),
+            attempt._replace(name="distilled", sampled=False),
+        ]

@@ -1,0 +1,144 @@
+"""Half a group's episodes are plain. The model reflects on each, and unless it calls it perfect, plays it again from
+the turn that it blames, with its advice. These retries join the group with the advice removed.
+
+    A = r - mean r,    A' = top_advantage if the episode is right, else gain * A if A > 0, else A
+    L = -0.5 sum(m A' log p) / sum(m)
+
+`m` keeps the turns from the blamed one on, in the retry and in its base. A retry that is right and beats its base is
+also imitated with its advice, and so is its reflection; so is a reflection that calls a right episode perfect.
+
+**Paper and code.** The defaults follow the code, which gave the paper's figures. The project's page has
+`top_advantage=3` and `aggregation=sequence_mean`. The code's `kl_weight=0.001` is not in the paper, and is off.
+
+**Paying for failing first.** An episode that is right at its third attempt gets the top advantage on all three, unless
+its reflection blames a later turn. `turns=1` avoids that.
+
+**Departures.** A turn is a whole attempt, as for the paper's maths. The prompts and the reflection's form are ours.
+With `brevity_weight`, the penalty is that of an episode's last answer, and also comes off `top_advantage`.
+"""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from jaxreflect.engine.rows import Row, flat_share
+from jaxreflect.engine.terms import Term
+from jaxreflect.losses import amplified_advantages
+from jaxreflect.losses.advantages import Scale
+from jaxreflect.losses.policy import LossEstimator
+from jaxreflect.methods import hints
+from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.base import Collected, Load
+from jaxreflect.methods.reflection import stages
+from jaxreflect.methods.reflection.episodes import Episode, Episodic, Fork, from_turn, merit
+from jaxreflect.methods.reflection.rates import retry_metrics
+from jaxreflect.methods.samples import Graded, Group, Sample
+from jaxreflect.methods.terms import Objective
+from jaxreflect.options import option
+from jaxreflect.tasks.problem import Problem
+
+_REFLECT = """{verdict} {feedback}
+
+Review your attempts. If they could not have gone better, reply only with <perfect>. If they failed or wasted a turn, \
+reply with <turn>the number of the first attempt to redo</turn><advice>what to do there</advice>."""
+_PATTERN = r"(?P<perfect><perfect>)|<turn>\s*(?P<turn>\d{1,4})\s*</turn>\s*<advice>(?P<advice>.+?)</advice>"
+
+
+@dataclasses.dataclass(frozen=True)
+class R3L(Episodic):
+    """Retries from the turn that its reflection blames, credits only the turns from there, and amplifies successes."""
+
+    paper = "arXiv 2601.03715"
+    prompts: ClassVar = {"retry_prompt": (), "reflect_prompt": (), "advice_prompt": ("advice",)}
+
+    reflect_prompt: str = option(_REFLECT, "Asks for the reflection.")
+    reflection_pattern: str = option(_PATTERN, "Reads it, into the groups perfect, advice and, counted from 1, turn.")
+    reflection_tokens: int = option(512, "The longest reflection.", low=1)
+    advice_prompt: str = option("Advice: {advice}", "The note before the first turn of a retry.")
+    gain: float = option(3.0, "Multiplies the positive advantages of episodes that are not right.", low=0)
+    top_advantage: float = option(1.0, "The advantage of a right episode.", low=0)
+    advantage_scale: Scale = "none"
+    objective: Objective = "reinforce"
+    kl_estimator: LossEstimator = "k2"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        hints.check_pattern("method.reflection_pattern", self.reflection_pattern, "advice")
+
+    def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
+        attempts = actor.attempt(problems, -(-actor.rollout.group_size // 2))
+        bases = self.play_on(actor, [(own,) for own in stages.members(attempts)])
+        reflections, perfect, forks = self._reflect(actor, bases)
+        retries = dict(zip(forks, self.play_on(actor, self.fork(actor, list(forks.values()))), strict=True))
+        rows, pools = stages.logged(attempts), []
+        for group, indices in enumerate(stages.split(range(len(bases)), [own.samples for own in attempts])):
+            pools.append([(bases[i], forks[i].turn if i in forks else 0, "episode") for i in indices])
+            for i in indices:
+                good = i in perfect and bases[i][-1].verdict.correct
+                if retry := retries.get(i):
+                    pools[-1].append((self.without_notes(actor, retry), forks[i].turn, "distilled"))
+                    good = retry[-1].verdict.correct and merit(retry) > merit(bases[i])
+                    rows.append(
+                        from_turn(retry[-1].row("retry", group, mask=good, advantages=1.0), retry, forks[i].turn)
+                    )
+                rows.append(reflections[i].row(role="reflection", group=group, mask=good, advantages=1.0))
+        metrics = retry_metrics(len(bases), [bases[i][-1] for i in retries], [own[-1] for own in retries.values()])
+        metrics["reflection/failed"] = 1 - (len(perfect) + len(forks)) / len(bases)
+        pooled = self._pooled(problems, pools)
+        return Collected(rows + pooled, metrics={**metrics, "flat_groups": flat_share(pooled, by_role=False)})
+
+    def second_attempts(self, actor: Actor, attempts: Sequence[Graded]) -> Sequence[Graded]:
+        def again(chosen: list[Graded]) -> list[Graded]:
+            forks = self._reflect(actor, [(own,) for own in chosen])[2]
+            return stages.replaced(chosen, forks, stages.flat(self.fork(actor, list(forks.values()))))
+
+        return stages.unless_right(attempts, again)
+
+    def _reflect(self, actor: Actor, bases: Sequence[Episode]) -> tuple[list[Sample], set[int], dict[int, Fork]]:
+        """The reflections, and by index those that call their episode perfect and those that ask for a retry."""
+        last, perfect, forks = [own[-1] for own in bases], set(), {}
+        requests = [self.request(self.reflect_prompt, own) for own in last]
+        reflections = stages.reflect(actor, last, requests, self.reflection_tokens)
+        for index, (base, own) in enumerate(zip(bases, reflections, strict=True)):
+            found = re.search(self.reflection_pattern, actor.said(own), re.DOTALL)
+            parts = found.groupdict("") if found else {}
+            turns = {str(turn + 1): turn for turn in range(len(base))}
+            if parts.get("perfect"):
+                perfect.add(index)
+            elif (advice := parts.get("advice", "").strip()) and (turn := parts.get("turn", "1")) in turns:
+                forks[index] = Fork(base, turns[turn], self.request(self.advice_prompt, base[-1], advice=advice), own)
+        return reflections, perfect, forks
+
+    def _pooled(self, problems: Sequence[Problem], pools: Sequence[Sequence[tuple[Episode, int, str]]]) -> list[Row]:
+        """From each problem's episodes, with their first trained turn and their role."""
+        groups = [
+            Group.of(problem, [own[0][-1] for own in pool]) for problem, pool in zip(problems, pools, strict=True)
+        ]
+        rows = []
+        for group, pool, credited in zip(groups, pools, self.credit(groups), strict=True):
+            solved, top = [own.correct for own in group.verdicts], self.top_advantage * (1 - self.penalties(group))
+            amplified = amplified_advantages([row.advantages for row in credited], solved, gain=self.gain, top=top)
+            for (episode, turn, role), row, advantage in zip(pool, credited, amplified, strict=True):
+                rows.append(from_turn(row.replace(role=role, advantages=float(advantage)), episode, turn))
+        return rows
+
+    def terms(self, rollout: Rollout) -> Sequence[Term]:
+        policy, *others = super().terms(rollout)
+        return [dataclasses.replace(policy, weight=0.5), *others]
+
+    def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
+        half, answer, thought = -(-rollout.group_size // 2), rollout.max_new_tokens, self.reflection_tokens
+        count, whole = rollout.prompts * half, self.episode_tokens(prompt_tokens, answer)
+        note = self.size(self.advice_prompt, prompt_tokens, advice=thought)
+        episode = Load("episode", rollout.prompts, half, prompt_tokens, whole, sampled=False)
+        return [
+            Load("attempt", rollout.prompts, half, prompt_tokens, answer, trained=False),
+            Load("turn", count, 1, prompt_tokens + note + whole - answer, answer, trained=False),
+            Load(
+                "reflection", count, 1, prompt_tokens + whole + self.size(self.reflect_prompt, prompt_tokens), thought
+            ),
+            Load("retry", count, 1, prompt_tokens + note, whole + note * (self.turns > 1), sampled=False),
+            episode,
+            episode._replace(name="distilled"),
+        ]

@@ -1,0 +1,94 @@
+"""After a failure the model reflects on what went wrong, then tries again with the reflection in context. A group is
+`rollout.group_size` reflections on one failure. Each earns 1 if its retry is right, through GRPO. No token of either
+answer is trained: the model learns to reflect, not to answer this problem.
+
+`reflect=False` is the control, in which the retries follow the failure at once and their own tokens are trained. The
+paper saw no benefit below 1.5 billion parameters.
+
+**Departures.** The paper collects failures beforehand, from up to 64 answers a problem. We find them at each step, from
+`first_attempts` answers, and take at most one a problem.
+
+**Our reading.** We had third parties' notes, and no code. The growing chat, the makeup of a group, the prompts and the
+KL weight of 0.001 are our reading.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxreflect.losses import retry_reward
+from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.base import Collected, Load
+from jaxreflect.methods.reflection import stages
+from jaxreflect.methods.reflection.rates import retry_metrics
+from jaxreflect.methods.samples import Graded, Group
+from jaxreflect.options import option
+from jaxreflect.tasks.problem import Problem
+
+_REFLECT = "{verdict} Say briefly what may have gone wrong and how to do better. Do not answer again yet."
+
+
+@dataclasses.dataclass(frozen=True)
+class ReflectRetryReward(stages.Told):
+    """Pays a reflection on a failure by whether the retry that follows it succeeds."""
+
+    paper = "arXiv 2505.24726"
+    prompts = dict.fromkeys(["reflect_prompt", "retry_prompt"], ())
+
+    first_attempts: int = option(1, "Answers sampled to find a failure on each problem.", low=1)
+    reflect: bool = option(True, "False is the control: a group is retries that follow at once, and they are trained.")
+    reflection_tokens: int = option(128, "The longest reflection.", low=1)
+    reflect_prompt: str = option(_REFLECT, "Asks for the reflection.")
+    retry_prompt: str = option("Now try again.\n\n{problem}", "Asks for the second answer.")
+    partial_credit: bool = option(False, "Pay the retry's score, and not just 1 if it is right or 0 if not.")
+    advantage_ddof: int = 0
+    advantage_eps: float = 1e-6
+    kl_weight: float = 0.001
+
+    def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
+        attempts, n = actor.attempt(problems, self.first_attempts), actor.rollout.group_size
+        # One failure for each problem. A success ends the episode with nothing to train.
+        found = [[own for own in group.members if own.failed][:1] for group in attempts]
+        repeated = [own * n for own in found]
+        paid, retries = self._try_again(actor, stages.flat(found), n)
+        groups = stages.regroup(problems, paid, repeated)
+        rows = stages.flat(self.credit(groups, "reflection" if self.reflect else "retry", list(map(self._pay, groups))))
+        rows += stages.logged(stages.regroup(problems, retries, repeated), "retry") if self.reflect else []
+        metrics = retry_metrics(len(problems) * self.first_attempts, stages.flat(repeated), retries)
+        return Collected(stages.logged(attempts) + rows, metrics=metrics)
+
+    def second_attempts(self, actor: Actor, attempts: Sequence[Graded]) -> Sequence[Graded]:
+        return stages.unless_right(attempts, lambda chosen: self._try_again(actor, chosen, 1)[1])
+
+    def _try_again(self, actor: Actor, failures: Sequence[Graded], n: int) -> tuple[list[Graded], list[Graded]]:
+        """`n` retries of each failure, and the samples that are paid by their verdicts."""
+        again = [self.request(self.retry_prompt, own) for own in failures]
+        if not self.reflect:
+            return (retries := stages.members(stages.retry(actor, failures, again, n))), retries
+        requests = [self.request(self.reflect_prompt, own) for own in failures]
+        reflections = stages.reflect(actor, failures, requests, self.reflection_tokens, n)
+        thought = [failures[index // n]._replace(sample=own) for index, own in enumerate(reflections)]
+        retries = stages.members(stages.retry(actor, thought, [own for own in again for _ in range(n)]))
+        return [own._replace(verdict=retry.verdict) for own, retry in zip(thought, retries, strict=True)], retries
+
+    def _pay(self, group: Group) -> np.ndarray:
+        accepted = np.where(np.isnan(group.rewards), np.nan, [verdict.correct for verdict in group.verdicts])
+        return retry_reward(np.zeros(len(accepted)), group.rewards if self.partial_credit else accepted)
+
+    def normaliser(self, rollout: Rollout) -> dict[str, Any]:
+        return super().normaliser(rollout) | ({"max_length": self.reflection_tokens} if self.reflect else {})
+
+    def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
+        prompts, group, answer = rollout.prompts, rollout.group_size, rollout.max_new_tokens
+        attempt = Load("attempt", prompts, self.first_attempts, prompt_tokens, answer, trained=False)
+        again = self.size(self.retry_prompt, prompt_tokens)
+        if not self.reflect:
+            return [attempt, Load("retry", prompts, group, prompt_tokens + answer + again, answer)]
+        reflecting = prompt_tokens + answer + self.size(self.reflect_prompt, prompt_tokens)
+        return [
+            attempt,
+            Load("reflection", prompts, group, reflecting, self.reflection_tokens),
+            Load("retry", prompts * group, 1, reflecting + self.reflection_tokens + again, answer, trained=False),
+        ]

@@ -1,0 +1,119 @@
+"""Where no answer of a group is right, the model writes itself a hint from the reference, and samples a new group with
+it. While none is right, the hint's level rises. Only the last group is trained, by GRPO and with the hint in context:
+
+    l_t = GRPO's loss on log p(y_t | x, hint, y_<t)
+
+Hints get no gradient, and evaluation sees none. `levels_from=history` is the paper's light variant: one group a
+problem, at a level that is kept in checkpoints and rises by one after a visit with an accuracy below `min_accuracy`.
+
+**Departures.** A hint is written for one level at a time, when it is needed. The prompts are ours. In the light variant
+`reward` covers only the problems that are still at level 0.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from jaxreflect.engine.rows import Row
+from jaxreflect.methods import hints
+from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.base import Collected, Load
+from jaxreflect.methods.reflection import stages
+from jaxreflect.methods.reflection.rates import blank_share
+from jaxreflect.methods.samples import Group
+from jaxreflect.model.tokenizer import Tokens
+from jaxreflect.options import option
+from jaxreflect.tasks.problem import Problem
+
+_WRITE = """Problem:
+{problem}
+
+Solution:
+{reference}
+
+Write a hint of level {level} for someone who has not seen the solution. Level 1 names the idea, level 2 gives a \
+plan, and higher levels work through its first steps. Never give the final answer. Reply only with the hint."""
+
+
+@dataclasses.dataclass(frozen=True)
+class SAGE(stages.Staged):
+    """Resamples a group that has all failed with its own hints, of rising strength, and trains with the hint."""
+
+    paper = "arXiv 2602.03143"
+    prompts: ClassVar = {"write_hint_prompt": ("reference", "level"), "hint_prompt": ("hint",)}
+
+    levels: int = option(3, "The highest level of hint; 0 gives GRPO.", low=0)
+    levels_from: Literal["group", "history"] = option("group", "Raise it within a step, or from visit to visit.")
+    min_accuracy: float = option(0.35, "For levels_from=history: the accuracy below which it rises.", low=0, high=1)
+    write_hint_prompt: str = option(_WRITE, "Asks for a hint, in a chat of its own.")
+    hint_tokens: int = option(256, "The longest hint.", low=1)
+    hint_prompt: str = option("Hint: {hint}", "The note that the group is shown.")
+    clip_high: float = 0.28
+
+    def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
+        stored = state or {}
+        levels = {index: stored.get(problem.id, 0) for index, problem in enumerate(problems)}
+        groups, rows = self._attempt(actor, problems, levels)
+        for level in range(1, self.levels + 1) if self.levels_from == "group" else ():
+            stuck = {index: level for index, group in groups.items() if _accuracy(group) == 0}
+            rows += [own.row(_role(levels[index]), index) for index in stuck for own in groups[index].members]
+            again, written = self._attempt(actor, problems, stuck)
+            groups, levels, rows = groups | again, levels | stuck, rows + written
+        last = [groups[index] for index in levels]
+        rows += [row.replace(role=_role(levels[index])) for index, own in enumerate(self.credit(last)) for row in own]
+        if self.levels_from == "history":
+            hard = [index for index, group in groups.items() if _accuracy(group) < self.min_accuracy]
+            stored |= {problems[index].id: min(levels[index] + 1, self.levels) for index in hard}
+        rescued = [_accuracy(groups[index]) > 0 for index, level in levels.items() if level]
+        metrics = {"hint/fired": len(rescued) / len(problems), "hint/level": float(np.mean([*levels.values()]))}
+        metrics |= blank_share([row.notes["hint"] for row in rows if row.role == "hint"])
+        return Collected(rows, stored, metrics | ({"hint/rescued": float(np.mean(rescued))} if rescued else {}))
+
+    def _attempt(
+        self, actor: Actor, problems: Sequence[Problem], levels: Mapping[int, int]
+    ) -> tuple[dict[int, Group], list[Row]]:
+        """A group for each problem that `levels` has the index of, and the rows of the hints."""
+        plain, hinted = [i for i in levels if not levels[i]], [i for i in levels if levels[i]]
+        groups = actor.attempt([problems[i] for i in plain])
+        asked = [self._asking(actor, problems[i], levels[i]) for i in hinted]
+        written = stages.flat(actor.sample(asked, max_new_tokens=self.hint_tokens, min_new_tokens=0))
+        texts = [actor.said(own) for own in written]
+        notes = [self.request(self.hint_prompt, problems[i], hint=text) for i, text in zip(hinted, texts, strict=True)]
+        groups += stages.restart(actor, [problems[i] for i in hinted], notes, actor.rollout.group_size, written)
+        rows = [
+            own.row(
+                role="hint", group=i, mask=False, notes={"problem": problems[i].id, "level": levels[i], "hint": text}
+            )
+            for i, own, text in zip(hinted, written, texts, strict=True)
+        ]
+        return dict(zip(plain + hinted, groups, strict=True)), rows
+
+    def _asking(self, actor: Actor, problem: Problem, level: int) -> Tokens:
+        reference = hints.reference_of(problem, "sage")
+        request = self.request(self.write_hint_prompt, problem, reference=reference, level=str(level))
+        return actor.prompt(Problem(problem.id, request))
+
+    def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
+        [attempt] = super().loads(rollout, prompt_tokens)
+        asked = self.size(self.write_hint_prompt, prompt_tokens, reference=rollout.max_new_tokens)
+        noted = prompt_tokens + self.size(self.hint_prompt, prompt_tokens, hint=self.hint_tokens)
+        hint = Load("hint", rollout.prompts, 1, asked, self.hint_tokens, trained=False)
+        return [attempt, hint, attempt._replace(name="hinted", context_tokens=noted)]
+
+    def check(self, actor: Actor, problem: Problem) -> None:
+        super().check(actor, problem)
+        if self.levels:
+            asked = self._asking(actor, problem, self.levels)
+            actor.require_room(f"{problem.id}, with its reference", asked, self.hint_tokens)
+
+
+def _role(level: int) -> str:
+    return "hinted" if level else "attempt"
+
+
+def _accuracy(group: Group) -> float:
+    """NaN if nothing has a score, so that a failing verifier raises no level."""
+    scored = [verdict.correct for verdict in group.verdicts if verdict.score is not None]
+    return float(np.mean(scored)) if scored else np.nan

@@ -1,0 +1,80 @@
+"""The model answers, and is asked whether that is right. After a "no" it answers again, in the same chat, until it says
+"yes" or the rounds are used up. No outside feedback is given. The chat is one row of GRPO:
+
+    A = z(reward of the last answer),   on the answers' tokens, and on no verdict or request
+
+**Departures.** Text only. A first answer that is replaced is graded too, but only for the metrics. The prompts are
+ours.
+
+**Our reading.** We had third parties' notes, and no code. They disagree on whether earlier answers are trained, so
+`trains=last` is an option. A verdict that does not begin with "no" ends the chat. A round is a verdict and the answer
+that a "no" brings, so the last answer may go unchecked.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxreflect.losses.aggregation import Aggregation
+from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.base import Collected, Load
+from jaxreflect.methods.reflection import stages
+from jaxreflect.methods.reflection.chats import whole_chat
+from jaxreflect.methods.reflection.rates import retry_metrics
+from jaxreflect.methods.samples import Graded, Sample
+from jaxreflect.options import option
+from jaxreflect.tasks.problem import Problem
+
+
+@dataclasses.dataclass(frozen=True)
+class SVRR1(stages.Staged):
+    """Verifies its own answer with a yes or no, answers again after a no, and is paid for the last answer."""
+
+    paper = "arXiv 2607.10966"
+    prompts = dict.fromkeys(["verify_prompt", "rethink_prompt"], ())
+
+    rounds: int = option(3, "The most verdicts in a chat.", low=1)
+    verify_prompt: str = option("Is that answer right? Reply only with yes or no.", "Asks for a verdict.")
+    verdict_tokens: int = option(4, "The longest verdict. Raise it for a model that thinks first.", low=1)
+    rethink_prompt: str = option("Then think again, and give your whole answer anew.", "Follows a no.")
+    trains: Literal["all", "last"] = option("all", "Which of a chat's answers are trained.")
+    aggregation: Aggregation = "sequence_mean"
+    kl_weight: float = 0.001
+
+    def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
+        attempts = actor.attempt(problems)
+        first = stages.members(attempts)
+        chats = self._verify(actor, first)
+        changed = [index for index, chat in enumerate(chats) if len(chat) > 2]
+        retries = actor.grade([first[i].problem for i in changed], [chats[i][::2][-1] for i in changed])
+        last = stages.replaced(first, changed, retries)
+        credited = self.credit(stages.regroup(problems, last, [group.samples for group in attempts]), "chat")
+        rows = stages.logged(attempts)
+        for row, chat in zip(stages.flat(credited), chats, strict=True):
+            final = 2 * (len(chat[::2]) - 1)
+            trained = [turn == final or (self.trains == "all" and turn % 2 == 0) for turn in range(len(chat))]
+            rows.append(whole_chat(row, chat, trained))
+        agreed = [(len(chat) > 2) != own.verdict.correct for chat, own in zip(chats, first, strict=True)]
+        metrics = retry_metrics(len(first), [first[i] for i in changed], retries)
+        return Collected(rows, metrics=metrics | {"verdict/accuracy": float(np.mean(agreed))})
+
+    def second_attempts(self, actor: Actor, attempts: Sequence[Graded]) -> Sequence[Graded]:
+        return actor.grade([own.problem for own in attempts], [chat[::2][-1] for chat in self._verify(actor, attempts)])
+
+    def _verify(self, actor: Actor, attempts: Sequence[Graded]) -> list[list[Sample]]:
+        prompts = self.verify_prompt, self.rethink_prompt
+        requests = ([self.request(prompt, own) for own in attempts] for prompt in prompts)
+        return stages.self_verify(actor, attempts, *requests, rounds=self.rounds, tokens=self.verdict_tokens)
+
+    def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
+        [attempt], count = super().loads(rollout, prompt_tokens), rollout.prompts * rollout.group_size
+        requests = sum(self.size(own, prompt_tokens) for own in (self.verify_prompt, self.rethink_prompt))
+        before = self.rounds * (rollout.max_new_tokens + self.verdict_tokens + requests)
+        return [
+            attempt._replace(trained=False),
+            Load("verdict", count, 1, prompt_tokens + before, self.verdict_tokens, trained=False),
+            Load("retry", count, 1, prompt_tokens + before, rollout.max_new_tokens, trained=False),
+            attempt._replace(name="chat", new_tokens=before + rollout.max_new_tokens, sampled=False),
+        ]

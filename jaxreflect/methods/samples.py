@@ -1,0 +1,77 @@
+"""What an actor has sampled and graded, and how that becomes rows."""
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreflect.engine.inference import Completion
+from jaxreflect.engine.rows import Row
+from jaxreflect.model.tokenizer import Tokens
+from jaxreflect.tasks.problem import Problem, Verdict
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sample(Completion):
+    context: Tokens
+    text: str
+    temperature: float
+    number: int = 0  # Among the step's samples.
+    follows: int | None = None  # The number of the sample that this one reflects on or tries again.
+    helped: bool = False  # Whether it was sampled with help that `context` lacks.
+
+    def without_help(self, context: Tokens) -> "Sample":
+        """These tokens as though they had been sampled after `context`."""
+        return dataclasses.replace(self, context=context, helped=self.helped or context != self.context)
+
+    def row(self, **fields: Any) -> Row:
+        """A row of these tokens, by default in the context that they were sampled in."""
+        context = fields.pop("context", self.context)
+        # The sampler's probabilities say nothing about another context.
+        logprobs = self.logprobs if context == self.context and not self.helped else None
+        links = {"sample": self.number, "follows": self.follows}
+        notes = {**links, "stopped": self.stopped, "entropy": float(self.entropies.mean()), **fields.pop("notes", {})}
+        return Row(context, self.tokens, sampler_logprobs=logprobs, temperature=self.temperature, notes=notes, **fields)
+
+
+class Graded(NamedTuple):
+    problem: Problem
+    sample: Sample
+    verdict: Verdict
+
+    @property
+    def failed(self) -> bool:
+        """A sample without a score is neither right nor wrong."""
+        return self.verdict.score is not None and not self.verdict.correct
+
+    def row(self, role: str, group: Hashable, **fields: Any) -> Row:
+        """A row with its verdict. Unless it is given a `mask`, it is only logged."""
+        verdict = self.verdict
+        notes = {"problem": self.problem.id, "correct": None if verdict.score is None else verdict.correct}
+        notes |= {"feedback": verdict.feedback, "error": verdict.error}
+        return self.sample.row(
+            role=role, group=group, notes=notes, **{"mask": False, "reward": verdict.score, **fields}
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Graded samples for one problem."""
+
+    problem: Problem
+    samples: Sequence[Sample]
+    verdicts: Sequence[Verdict]
+
+    @classmethod
+    def of(cls, problem: Problem, members: Sequence[Graded]) -> "Group":
+        return cls(problem, [own.sample for own in members], [own.verdict for own in members])
+
+    @property
+    def members(self) -> list[Graded]:
+        return [Graded(self.problem, *pair) for pair in zip(self.samples, self.verdicts, strict=True)]
+
+    @property
+    def rewards(self) -> np.ndarray:
+        """`[G]`, NaN where the verifier gave no score."""
+        return np.array([verdict.score for verdict in self.verdicts], float)

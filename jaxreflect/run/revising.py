@@ -1,0 +1,114 @@
+"""Second attempts at inference, and what plain samples achieve with as many tokens."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreflect.methods.actor import Actor
+from jaxreflect.methods.base import Method
+from jaxreflect.methods.reflection import stages
+from jaxreflect.methods.reflection.rates import correction_rates
+from jaxreflect.methods.samples import Graded, Group
+from jaxreflect.run import statistics
+from jaxreflect.tasks.problem import Problem
+from jaxreflect.tasks.verifiers import load_verifier
+
+# Whether a second attempt had the verifier's word on the first. No figure mixes the two.
+ALONE, TOLD = "alone", "told"
+
+_MOST_SAMPLES = 64  # Of a problem, for a baseline.
+
+
+class Revision(NamedTuple):
+    first: list[Graded]
+    second: list[Graded]
+    tokens: int  # All that were sampled for them.
+
+    def measure(self) -> dict[str, float]:
+        return correction_rates(self.first, self.second) | {"tokens": self.tokens / len(self.first)}
+
+
+def revise(method: Method, actor: Actor, attempts: Sequence[Graded], mode: str) -> Revision:
+    """`ALONE`, the method gets neither verdicts nor any part of a problem but its prompt, so it cannot use them."""
+    problems, first, begun = [own.problem for own in attempts], list(attempts), len(actor.drawn)
+    spent = sum(len(own.sample.tokens) for own in attempts)
+    blind = dataclasses.replace(actor, verifier=load_verifier("unscored"))
+    bare = [Problem(p.id, p.prompt, system=p.system, tools=p.tools) for p in problems]
+    if pairs := method.two_answers(blind, bare):
+        first, second, spent = *(actor.grade(problems, side) for side in zip(*pairs, strict=True)), 0
+    elif mode == TOLD:
+        second = list(method.second_attempts(actor, attempts) or ())
+    else:
+        ends = method.second_attempts(blind, blind.grade(bare, [own.sample for own in attempts])) or ()
+        changed = [index for index, own in enumerate(ends) if own.sample is not first[index].sample]
+        graded = actor.grade([problems[i] for i in changed], [ends[i].sample for i in changed])
+        second = stages.replaced(first, changed, graded)
+    return Revision(first, second, spent + sum(len(own.tokens) for own in actor.drawn[begun:]))
+
+
+def in_each_mode(method: Method, actor: Actor, groups: Sequence[Group]) -> dict[str, Revision]:
+    modes = [ALONE, TOLD] if method.uses_verdicts else [ALONE]
+    return {mode: revise(method, actor, stages.members(groups), mode) for mode in modes}
+
+
+def beside_votes(
+    revisions: Mapping[str, Revision], actor: Actor, problems: Sequence[Problem]
+) -> dict[str, dict[str, float]]:
+    """Each mode's measures, with those of plain samples of the same cost."""
+    measures = {mode: own.measure() for mode, own in revisions.items()}
+    if not measures:
+        return {}
+    rollout = dataclasses.replace(actor.rollout, temperature=actor.rollout.temperature or 1.0)
+    actor = dataclasses.replace(actor, rollout=rollout)  # Greedy samples would all be the same.
+    voters = _sample_voters(actor, problems, max(own["tokens"] for own in measures.values()))
+    found = {mode: own | vote(voters, own["tokens"]) for mode, own in measures.items()}
+    if TOLD in found:  # With a verifier at hand, the fair rival is to sample until it says yes.
+        found[TOLD] |= until_right(actor, problems, found[TOLD]["tokens"])
+    return found
+
+
+def _sample_voters(actor: Actor, problems: Sequence[Problem], tokens: float) -> list[Group]:
+    """Plain answers, until each problem's have this many tokens on average."""
+    groups = actor.attempt(problems, 1)
+    while (spent := _lengths(groups).sum(1).mean()) < tokens and (count := len(groups[0].samples)) < _MOST_SAMPLES:
+        more = actor.attempt(problems, min(math.ceil(count * (tokens / spent - 1)), _MOST_SAMPLES - count))
+        groups = [Group.of(old.problem, old.members + new.members) for old, new in zip(groups, more, strict=True)]
+    return groups
+
+
+def vote(voters: Sequence[Group], tokens: float) -> dict[str, float]:
+    costs, ballots = _lengths(voters).cumsum(1).mean(0), ballots_of(voters)
+    correct = np.array([[verdict.correct for verdict in group.verdicts] for group in voters])
+    counts = range(1, len(costs) + 1)
+    majorities = [statistics.majority_accuracy([own[:k] for own in ballots], correct[:, :k]) for k in counts]
+    return _at("majority", tokens, costs, majorities) | {"majority_votes": float(np.interp(tokens, costs, counts))}
+
+
+def until_right(actor: Actor, problems: Sequence[Problem], tokens: float) -> dict[str, float]:
+    left, costs, accuracies = problems, [0.0], []
+    while left and costs[-1] < tokens and len(costs) <= _MOST_SAMPLES:
+        groups = actor.attempt(left, 1)
+        left = [group.problem for group in groups if not group.verdicts[0].correct]
+        costs.append(costs[-1] + _lengths(groups).sum() / len(problems))
+        accuracies.append(1 - len(left) / len(problems))
+    return _at("until_right", tokens, costs[1:], accuracies)
+
+
+def _at(name: str, tokens: float, costs: Sequence[float], accuracies: Sequence[float]) -> dict[str, float]:
+    """Interpolated between whole numbers of samples. The cost is given too, since the curve may not reach `tokens`."""
+    reached = float(np.clip(tokens, costs[0], costs[-1]))
+    return {name: float(np.interp(tokens, costs, accuracies)), f"{name}_tokens": reached}
+
+
+def ballots_of(groups: Sequence[Group]) -> list[list[str | None]]:
+    """A verifier that extracts no answers, such as a reward function, leaves whole replies to vote with."""
+    extracts = any(verdict.answer is not None for group in groups for verdict in group.verdicts)
+    return [[own.verdict.answer if extracts else own.sample.text.strip() for own in group.members] for group in groups]
+
+
+def _lengths(groups: Sequence[Group]) -> np.ndarray:
+    """`[P, G]`."""
+    return np.array([[len(sample.tokens) for sample in group.samples] for group in groups])
