@@ -4,6 +4,7 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 TUNIX ?= .venv-tunix
 GSM8K ?= ../shared/data/gsm8k/train.jsonl
+MBPP ?= ../shared/data/mbpp/sanitized-mbpp.json
 WORKERS ?= $(shell nproc)
 BIN := $(VENV)/bin
 
@@ -13,7 +14,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: quickstart smoke test lint format keys test-slow test-parity test-tpu test-hosts test-kills test-install references benchmark benchmark-gpu quickstart-table
 .PHONY: lab-models lab-check replication replication-rates notebooks test-browser test-experiments
-.PHONY: test-contract distillation distillation-rates smollm smollm-rates smollm-briefly
+.PHONY: test-contract distillation distillation-rates smollm smollm-rates smollm-briefly smollm-mbpp reflection
 
 quickstart smoke: $(VENV)/.installed
 	$(BIN)/jaxreflect train --config $@ --workdir runs/$@$(if $(SEED),-$(SEED) --config.seed=$(SEED))
@@ -83,7 +84,12 @@ replication-rates: $(VENV)/.installed
 distillation: $(VENV)/.installed-lab
 	$(BIN)/jaxreflect sweep experiments/$@/on_lab.py --workdir runs/$@/lab --workers $(WORKERS) >/dev/null
 	$(BIN)/jaxreflect sweep experiments/$@/on_lab.py --workdir runs/$@/hard --workers $(WORKERS) --config.data.train=lab:hard >/dev/null
-	$(BIN)/python experiments/$@/show.py runs/$@/lab runs/$@/hard
+	$(BIN)/python experiments/mechanisms.py runs/$@/lab runs/$@/hard
+
+reflection: $(VENV)/.installed-lab
+	$(BIN)/jaxreflect sweep experiments/$@/on_lab.py --workdir runs/$@/lab --workers $(WORKERS) >/dev/null
+	$(BIN)/jaxreflect sweep experiments/$@/on_hard.py --workdir runs/$@/hard --workers $(WORKERS) >/dev/null
+	$(BIN)/python experiments/mechanisms.py runs/$@/lab runs/$@/hard --at end
 
 distillation-rates: $(VENV)/.installed
 	$(BIN)/jaxreflect sweep experiments/distillation/lab_rates.py --workdir runs/$@ --workers $(WORKERS)
@@ -91,6 +97,9 @@ distillation-rates: $(VENV)/.installed
 smollm smollm-rates smollm-briefly: smollm%: $(VENV)/.installed
 	$(BIN)/python experiments/smollm/examples.py
 	$(BIN)/jaxreflect sweep experiments/smollm/$(or $(*:-%=%),compare).py --workdir runs/smollm/$(or $(*:-%=%),compare) --workers $(WORKERS)
+
+smollm-mbpp: $(VENV)/.installed
+	$(BIN)/python experiments/smollm/on_mbpp.py $(MBPP)
 
 notebooks: $(VENV)/.installed-notebooks
 	rm -rf runs/notebooks

@@ -7,8 +7,9 @@ from compare import TASK
 
 from jaxreflect.lab import Sweep, grid
 
-METHODS = ("opsd", "sdar", "rlcsd", "distil", "seed", "drift", "experiential", "failed_opd")
+DISTILLING = ("opsd", "sdar", "rlcsd", "distil", "seed", "drift", "experiential", "failed_opd")
+REFLECTING = ("r3l", "sage", "expo", "score", "srpo", "svr_r1", "sdrl", "arlcp")  # on_mbpp.py has reflexicoder.
 
 
 def get_sweep() -> Sweep:
-    return Sweep("quickstart", grid(METHODS), seeds=1, shared=TASK | {"steps": 3, "eval.problems": 0})
+    return Sweep("quickstart", grid(DISTILLING + REFLECTING), seeds=1, shared=TASK | {"steps": 3, "eval.problems": 0})

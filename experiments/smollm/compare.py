@@ -12,9 +12,10 @@ OPTIONS = {
     "sft": {},
     "trace": {"method.hold_steps": 4, "method.decay_steps": 2},
     "sdpo": {"method.teacher_sees": "right_sibling"},  # This verifier says only right or wrong.
+    "erl": {},
+    "critique_grpo": {},
 }
-# Each method's best in rates.py.
-RATES = dict.fromkeys(OPTIONS, 1.5e-5)
+RATE = 1.5e-5  # The better one for each method in rates.py.
 TASK = {
     "data.train": f"{FOLDER}/train.jsonl",
     "data.eval": f"{FOLDER}/test.jsonl",
@@ -31,4 +32,4 @@ def arm(name: str, rate: float) -> dict[str, object]:
 
 
 def get_sweep() -> Sweep:
-    return Sweep("quickstart", {name: arm(name, RATES[name]) for name in OPTIONS}, shared=TASK)
+    return Sweep("quickstart", {name: arm(name, RATE) for name in OPTIONS}, shared=TASK)

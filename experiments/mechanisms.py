@@ -1,6 +1,6 @@
 """Prints each sweep's table at equal sampled tokens, with how often each method's mechanism fired.
 
-python experiments/distillation/show.py runs/distillation/lab
+python experiments/mechanisms.py experiments/distillation/results/lab
 """
 
 import argparse
@@ -10,7 +10,21 @@ from jaxreflect import lab
 from jaxreflect.lab.tables import Table
 
 # How often a method's mechanism was at work, and how strongly.
-SIGNS = ("teacher/", "advice/failed", "contrast/selected", "distillation/", "boosted_policy/weight")
+SIGNS = (
+    "teacher/",
+    "advice/failed",
+    "contrast/selected",
+    "distillation/",
+    "boosted_policy/weight",
+    "retry/fired",
+    "retry/second_accuracy",
+    "memory/",
+    "reflection/",
+    "hint/",
+    "explanation/",
+    "verdict/",
+    "brevity/",
+)
 
 
 def mechanism(folder: Path, arm: str) -> str:
@@ -26,9 +40,10 @@ def main() -> None:
     parser.add_argument("--at", default="tokens")
     arguments = parser.parse_args()
     for folder in arguments.folders:
-        table, *_ = (comparison := lab.compare(folder, at=arguments.at)).tables()
+        table, *others = (comparison := lab.compare(folder, at=arguments.at)).tables()
         rows = [[*row, mechanism(folder, row[0])] for row in table.rows]
-        print(folder, Table([*table.header, "Mechanism"], rows).markdown(), *comparison.notes(), sep="\n\n", end="\n\n")
+        tables = [own.markdown() for own in (Table([*table.header, "Mechanism"], rows), *others)]
+        print(folder, *tables, *comparison.notes(), sep="\n\n", end="\n\n")
 
 
 if __name__ == "__main__":
