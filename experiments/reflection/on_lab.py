@@ -23,4 +23,6 @@ def arms(names: tuple[str, ...], costly: tuple[str, ...]) -> dict[str, dict[str,
 
 
 def get_sweep() -> Sweep:
-    return Sweep("lab", arms(RETRYING + OTHERS, COSTLY), shared=SHARED | {"method.first_stage_steps": 10})
+    every = arms(RETRYING + OTHERS, COSTLY)
+    every["reflexicoder, right first"] = every["reflexicoder"] | {"method.pay_right_first": True}
+    return Sweep("lab", every, shared=SHARED | {"method.first_stage_steps": 10})

@@ -15,7 +15,7 @@ from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model import lora
 from jaxreflect.model.source import open_model
-from jaxreflect.run import console, models
+from jaxreflect.run import console, mappings, models
 from jaxreflect.run.checkpoints import Checkpoints
 from jaxreflect.run.config import load_config
 from jaxreflect.run.course import Course
@@ -50,6 +50,7 @@ def train(config: Any, workdir: str | os.PathLike[str]) -> Result:
         _require_same_command(resolved, run)
         run.check_usable(resolved.record(), resolved.defaults())
         models.enable_compilation_cache()
+        mappings.release_programs_above(mappings.BETWEEN_RUNS)
         # A run that has a checkpoint no longer needs the model it started from, nor a network.
         trainer = Trainer(resolved, open_model(str(run.model)) if run.has_checkpoint() else None)
         mesh = trainer.model.programs.mesh
@@ -167,6 +168,8 @@ def _run_steps(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoi
                 run.write_rollouts("train", state.step, (row_record(row, trainer.model.tokenizer) for row in rows))
                 course.sampled += metrics["tokens/sampled"]
                 log(metrics)
+                if metrics["time/compile"]:
+                    mappings.release_programs_above(mappings.WITHIN_A_RUN)
                 checkpoints.check()
                 if course.saves(state.step):
                     checkpoints.save(state)

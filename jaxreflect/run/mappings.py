@@ -1,0 +1,26 @@
+"""Keeps compiled programs from using up the memory mappings that Linux allows a process.
+
+On a CPU each program holds hundreds of them, and at the limit the compiler aborts the process. A sweep of methods with
+many shapes gets there.
+"""
+
+import gc
+from pathlib import Path
+
+import jax
+
+_OWN, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
+
+# Shares of the limit. Within a run a release costs more, since the programs are needed again at once.
+BETWEEN_RUNS, WITHIN_A_RUN = 0.6, 0.85
+
+
+def release_programs_above(share: float) -> None:
+    """Those that are needed again come back from the cache on disk."""
+    try:
+        crowded = _OWN.read_bytes().count(b"\n") > share * int(_LIMIT.read_text())
+    except OSError:
+        return
+    if crowded:
+        jax.clear_caches()
+        gc.collect()
