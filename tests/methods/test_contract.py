@@ -11,7 +11,7 @@ import jaxreflect
 from jaxreflect.engine import learner
 from jaxreflect.engine.batches import plan_work
 from jaxreflect.engine.inference import Completion
-from jaxreflect.methods import Verdict
+from jaxreflect.methods import Staged, Verdict
 from jaxreflect.methods.actor import Model
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.run import method_state
@@ -38,6 +38,7 @@ def config(name, **overrides):
     short = {"teacher_refresh": 3, "decay_steps": 2, "distill_only_steps": 1, "first_stage_steps": 1}
     short |= {"hold_steps": 1} if getattr(METHODS[name], "hold_steps", None) else {}
     keys |= {f"method.{key}": value for key, value in short.items() if hasattr(METHODS[name], key)}
+    keys |= {"engine.squeeze": False} if issubclass(METHODS[name], Staged) else {}  # They have shapes enough.
     return jaxreflect.load_config(f"lab:{name}", keys | overrides)
 
 
