@@ -12,4 +12,6 @@ REFLECTING = ("r3l", "sage", "expo", "score", "srpo", "svr_r1", "sdrl", "arlcp")
 
 
 def get_sweep() -> Sweep:
-    return Sweep("quickstart", grid(DISTILLING + REFLECTING), seeds=1, shared=TASK | {"steps": 3, "eval.problems": 0})
+    small = {"rollout.prompts": 2, "engine.squeeze": False}  # Three steps are mostly compilation.
+    arms = grid(DISTILLING) | {name: {"method": name, **small} for name in REFLECTING}
+    return Sweep("quickstart", arms, seeds=1, shared=TASK | {"steps": 3, "eval.problems": 0})

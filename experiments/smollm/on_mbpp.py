@@ -17,6 +17,7 @@ from jaxreflect.tasks.data import load_problems
 FOLDER = Path("runs/smollm/mbpp")
 INSTRUCTION = "Write the code, check it between <reflection> and </reflection>, and write it again."
 SHARED = {"eval.problems": 0, "checkpoint.every": 0, "rollout.max_new_tokens": 112, "engine.micro_batch": 4}
+SHARED |= {"engine.squeeze": False}
 
 
 def main() -> None:
