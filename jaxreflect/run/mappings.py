@@ -9,6 +9,8 @@ from pathlib import Path
 
 import jax
 
+from jaxreflect.engine.programs import programs
+
 _OWN, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 
 # Shares of the limit. Within a run a release costs more, since the programs are needed again at once.
@@ -22,5 +24,6 @@ def release_programs_above(share: float) -> None:
     except OSError:
         return
     if crowded:
+        programs.cache_clear()  # They remember what they have warmed up, which a later run has to do again.
         jax.clear_caches()
         gc.collect()
