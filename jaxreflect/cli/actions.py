@@ -36,7 +36,7 @@ def evaluate(arguments: Namespace) -> None:
     from jaxreflect.run import commands
 
     result = commands.evaluate(
-        arguments.model, arguments.data, arguments.overrides, arguments.replies, arguments.revise
+        arguments.model, arguments.data, arguments.overrides, arguments.replies, arguments.revise, arguments.best_of_n
     )
     if arguments.json:
         print(json.dumps(result))
@@ -48,6 +48,7 @@ def evaluate(arguments: Namespace) -> None:
         "accuracy": "{accuracy:.1%} (95% interval {accuracy_low:.1%} to {accuracy_high:.1%})",
         **{key: f"{{{key}:.1%}}" for key in result if key.startswith("pass@")},
         "majority": "{majority:.1%}",
+        **({"best of n": "{best_of_n:.1%}, by the model's own rating"} if "best_of_n" in result else {}),
         "length": "{length:.1f} tokens on average, {longest:.0f} at most",
         "cut off": "{cut_off:.1%} at {max_new_tokens} tokens",
         "unscored": "{unscored:.1%}",

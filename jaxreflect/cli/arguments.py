@@ -28,6 +28,10 @@ def _sampling(section: str, default: str) -> dict[str, tuple[str, str]]:
         "--temperature": (f"{section}.temperature", f"0 is greedy; default: {default}"),
         "--top-k": (f"{section}.top_k", "default: 0, which keeps all tokens"),
         "--top-p": (f"{section}.top_p", "default: 1"),
+        "--repetition-penalty": (f"{section}.repetition_penalty", "on recent tokens; default: 1, which is none"),
+        "--penalty-window": (f"{section}.penalty_window", "how many tokens are recent; default: 100"),
+        "--ending-penalty": (f"{section}.ending_penalty", "on ending, for each token short of --ending-length"),
+        "--ending-length": (f"{section}.ending_length", "default: 0"),
     }
 
 
@@ -98,6 +102,8 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--model", required=True, help=_MODEL)
     evaluate.add_argument("--data", required=True, help=_DATA)
     evaluate.add_argument("--replies", metavar="FILE", help="write each reply to this new JSON-lines file")
+    text = "also take the sample that the model rates highest, as METHOD does; default: as the run's method, if it can"
+    evaluate.add_argument("--best-of-n", nargs="?", const="trained", metavar="METHOD", help=text)
     evaluate.add_argument("--json", action="store_true")
 
     for own in (generate, evaluate):

@@ -9,6 +9,7 @@ docs/lab.md describes the model and the task, and docs/results.md gives the accu
 from ml_collections import ConfigDict
 
 from jaxreflect.run.config import default_config
+from jaxreflect.run.settings import resolve
 from jaxreflect.tasks.lab import language, prompts
 
 _LABELS = (language.ANY_KIND, *language.KINDS)
@@ -48,6 +49,21 @@ _OPTIONS = {
     "verify_prompt": prompts.VERIFY,
     "rethink_prompt": prompts.RETRY,
     "debate_prompt": prompts.DEBATE.format(solution="{rival}"),
+    "paraphrase_prompt": prompts.PARAPHRASE,
+    "paraphrase_tokens": 16,
+    "cue_turn": prompts.CONCLUDE,
+    **dict.fromkeys(("answer_cue", "reference_form"), "<answer> {answer}</answer>"),
+    "score_token": "<|reserved|>",
+    # Schedules and stores for a run of 80 steps.
+    "mix_from": 40,
+    "shrink_steps": 80,
+    "buffer_size": 256,
+    "seed_steps": 20,
+    "pool_samples": 4,
+    "explore_steps": 20,
+    "tuning_steps": 20,
+    "tuning_rows": 64,
+    "growth": 1.0,
 }
 
 
@@ -68,6 +84,10 @@ def get_config(method: str = "grpo") -> ConfigDict:
         config.method.teacher_model = "lab-teacher"
     if "instruction_prompt" in config.method:  # One completion holds several answers.
         config.rollout.max_new_tokens = 112
+    if resolve(config).method.needs_updates:
+        config.optimizer.update(minibatches=2, learning_rate=2e-4)
+    if "explore_steps" in config.method:  # A round sees each problem once, in a group of 8.
+        config.method.hard_below = 0.9
     if method == "reflect_retry_reward":  # The paper's model is told only that it failed.
         config.method.update(reflect_prompt=f"{{verdict}} {prompts.REFLECT}", retry_prompt=prompts.RETRY)
     return config

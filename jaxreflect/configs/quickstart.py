@@ -27,6 +27,10 @@ _STAGES = {
     "refine_prompt": "{critique} Reply with only the call.\n\n{problem}",
     "explanations": "right",
     "thinking_end": None,
+    "votes_on": "whole",
+    "paraphrase_column": None,
+    "paraphrase_tokens": 16,
+    "answer_cue": "{answer}",
 }
 
 

@@ -19,6 +19,15 @@ _SHORT = {
     "hint_tokens": 8,
     "feedback_characters": 32,
     "thinking_end": None,
+    "votes_on": "whole",
+    "paraphrase_column": None,
+    "paraphrase_prompt": "Say: {problem}",
+    "paraphrase_tokens": 8,
+    "score_scale": 1.0,
+    "seed_steps": 10,
+    "pool_samples": 4,
+    "explore_steps": 5,
+    "tuning_steps": 5,
 }
 
 

@@ -1,6 +1,6 @@
 """Rows and terms to the learner's micro-batches."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,16 +55,21 @@ def plan_work(
         return Work((), [], {}, 0)
 
     # Shapes follow from all rows of the trained roles. Which of them are live, or have a score, differs between steps.
-    masks = [row.spread(row.mask) != 0 for row in rows]
+    masks = [row.covered for row in rows]
     trainable = [i for i, mask in enumerate(masks) if mask.any()]
     keys, roles = [(row.group, row.context) for row in rows], {rows[i].role for i in trainable}
-    size = packing.pack_size(sum(row.role in roles for row in rows), micro_batch, shards)
-    parts = []
+    size = packing.pack_size(sizes.rows or sum(row.role in roles for row in rows), micro_batch, shards)
+    keys_of: dict[str, list[Hashable]] = {}
+    for key, row in zip(keys, rows, strict=True):
+        if row.role in roles:
+            keys_of.setdefault(row.role, []).append(key)
     # Each role is packed on its own, as `plan` assumes: a reflection's long context does not pad the attempts.
-    for role in dict.fromkeys(rows[i].role for i in live):
-        own_keys = [key for key, row in zip(keys, rows, strict=True) if row.role == role]
-        shape = packing.prompts_per_pack(own_keys, size, may_grow=len(roles) > 1), size
-        packs = packing.fill((i for i in live if rows[i].role == role), keys, contexts, tokens, shape)
+    # A role with no prompt of its own, such as replayed answers, joins the one whose prompts it has.
+    host = {role: next(other for other in keys_of if {*own} <= {*keys_of[other]}) for role, own in keys_of.items()}
+    parts = []
+    for role in dict.fromkeys(host[rows[i].role] for i in live):
+        shape = packing.prompts_per_pack(keys_of[role], size, may_grow=len({*host.values()}) > 1), size
+        packs = packing.fill((i for i in live if host[rows[i].role] == role), keys, contexts, tokens, shape)
         parts.append((packing.deal(packs, shards), shape))
     dealt = [packs for own, _ in parts for packs in own]
 
@@ -82,6 +87,7 @@ def plan_work(
     advantages = [row.spread(row.advantages) for row in rows]
     temperatures = [row.spread(row.temperature) for row in rows]
     sampled = [() if row.sampler_logprobs is None else row.sampler_logprobs for row in rows]
+    old = [() if row.old_logprobs is None else row.old_logprobs for row in rows]
     extras = {name: [row.spread(row.extras.get(name, 0)) for row in rows] for name in extras_of(weights)}
     batches = []
     for packs, tree in zip(dealt, trees(None), strict=True):
@@ -93,7 +99,7 @@ def plan_work(
             advantages=packing.gather(advantages, packs, shape, np.float32),
             temperature=packing.gather(temperatures, packs, shape, np.float32, fill=1),
             sampler_logprobs=packing.gather(sampled, packs, shape, np.float32, fill=np.nan),
-            old_logprobs=np.full((shards, *shape), np.nan, np.float32),
+            old_logprobs=packing.gather(old, packs, shape, np.float32, fill=np.nan),
             weights=tuple(packing.gather(own, packs, shape, np.float32) for own in weights.values()),
             extras={name: packing.gather(own, packs, shape, np.float32) for name, own in extras.items()},
         )

@@ -28,6 +28,17 @@ def draw(weights: jax.Array, uniform: jax.Array) -> jax.Array:
     return block * _BLOCK + _invert(chosen, within)[0]
 
 
+def penalise_recent(logits: jax.Array, recent: jax.Array, penalty: float) -> jax.Array:
+    """Lowers the `logits [..., V]` of the tokens in `recent [..., S]`, once each (arXiv 2310.14971). -1 is no token."""
+
+    def one(logits: jax.Array, recent: jax.Array) -> jax.Array:
+        own = logits[recent]
+        places = jnp.where(recent < 0, len(logits), recent)
+        return logits.at[places].set(jnp.where(own > 0, own / penalty, own * penalty), mode="drop")
+
+    return jnp.vectorize(one, signature="(v),(s)->(v)")(logits, recent)
+
+
 def keep_top_k(weights: jax.Array, k: int) -> jax.Array:
     """Zeroes all but the `k` largest weights `[..., V]` and their ties."""
     return jnp.where(weights >= jax.lax.top_k(weights, min(k, weights.shape[-1]))[0][..., -1:], weights, 0)

@@ -23,7 +23,7 @@ class HeadInput(NamedTuple):
 class Report(NamedTuple):
     losses: dict[str, jax.Array]  # Sums, by metric name.
     means: dict[str, tuple[jax.Array, jax.Array]]  # Sum and count, by metric name.
-    logprobs: jax.Array  # [B, N, T]
+    old_logprobs: jax.Array  # [B, N, T]
     gaps: dict[str, jax.Array]  # [B * N, T] by term: its teacher's log-probability less the student's, or NaN.
 
 
@@ -85,7 +85,7 @@ def batch_loss(
         losses[f"loss/{term.name}"] = (weights * jnp.where(active, term.loss(values), 0)).sum()
         for name, value in {**own, **term.statistics(values)}.items():
             means[f"{term.name}/{name}"] = (jnp.where(active, value, 0).sum(), active.sum())
-    return jnp.asarray(sum(losses.values())), Report(losses, means, outputs[0][0], gaps)
+    return jnp.asarray(sum(losses.values())), Report(losses, means, old.reshape(batch.mask.shape), gaps)
 
 
 def accumulate(

@@ -78,11 +78,12 @@ def map_chunks(
 def score(
     decoder: Decoder, chunk: int, params: Params, tree: Tree, targets: jax.Array, temperature: jax.Array
 ) -> jax.Array:
-    """Log-probabilities `[B, N, T]` of `targets` after the tree's last level."""
+    """Log-probabilities `[B, N, T]` of `targets` after the tree's last level. `temperature` broadcasts to them."""
     matrix = by_vocabulary(output_matrix(params), decoder.execution)
 
-    def head(piece: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return token_logprobs(logits(piece[0], matrix, decoder.execution) / temperature, piece[1])
+    def head(piece: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
+        return token_logprobs(logits(piece[0], matrix, decoder.execution) / piece[2][..., None], piece[1])
 
     mask = jnp.arange(targets.shape[-1]) < tree[-1].lengths[..., None]
-    return map_chunks(head, (hidden_states(decoder, params, tree), targets), mask, chunk)
+    inputs = hidden_states(decoder, params, tree), targets, jnp.broadcast_to(temperature, targets.shape)
+    return map_chunks(head, inputs, mask, chunk)

@@ -19,25 +19,26 @@ def sample(
     programs: Programs,
     params: Params,
     contexts: Sequence[Tokens],
-    n: int,
+    n: int | Sequence[int],
     settings: Sampling,
     stop_ids: Tokens,
     seed: Sequence[int],
     sizes: Sizes = NO_RUN,
 ) -> list[list[Completion]]:
-    """`n` completions of each context.
+    """`n` completions of each context, or as many as `n` lists for it.
 
     The random numbers of completion `j` of context `i` come from `(*seed, i, j)` alone, so neither the
     other contexts, nor the waves, nor the mesh change what is sampled.
     """
-    if not contexts or n < 1:
+    counts = [int(own) for own in np.broadcast_to(n, len(contexts))]
+    if not any(counts):
         return [[] for _ in contexts]
     params = programs.sampling.lay_out(params)
     found: dict[tuple[int, ...], Completion] = {}
-    for wave in waves.plan_waves(programs.sampling, contexts, n, settings.max_new_tokens, sizes):
+    for wave in waves.plan_waves(programs.sampling, contexts, counts, settings.max_new_tokens, sizes):
         warmup.sampler(programs.sampling, params, wave, settings, stop_ids, sizes)
         found |= waves.run_wave(programs.sampling, params, wave, settings, stop_ids, seed)
-    return [[found[i, j] for j in range(n)] for i in range(len(contexts))]
+    return [[found[i, j] for j in range(count)] for i, count in enumerate(counts)]
 
 
 def score(

@@ -1,5 +1,6 @@
 """Turns a step's rows into updated weights."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,11 +10,11 @@ import numpy as np
 
 from jaxreflect import hosts
 from jaxreflect.engine import warmup
-from jaxreflect.engine.batches import Work, plan_work
+from jaxreflect.engine.batches import Batch, Work, plan_work
 from jaxreflect.engine.gradient import HeadInput, Report, teachers_of
 from jaxreflect.engine.optimizer import OptimizerConfig
 from jaxreflect.engine.programs import Programs
-from jaxreflect.engine.rows import Row
+from jaxreflect.engine.rows import Row, minibatches
 from jaxreflect.engine.sizes import NO_RUN, Sizes
 from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.model import lora
@@ -62,57 +63,75 @@ def update(
     step: int,
     sizes: Sizes = NO_RUN,
     others: Others = _ALONE,
+    rate_factor: float = 1.0,
 ) -> Update:
     """Learns from `rows`. The old weights and state are used up.
 
     A step with nothing to learn from changes nothing: Adam's momentum does not move the weights either.
     """
     layout = terms, step, programs.config.micro_batch, programs.shards, sizes
-    work = plan_work(rows, *layout)
+    works = [work for own in minibatches(rows, config.minibatches) if (work := plan_work(own, *layout)).batches]
     # A run may begin with flat groups, and its later steps should not wait for the compiler either.
-    example = work if work.batches else plan_work([row.replace(advantages=1.0) for row in rows], *layout)
+    example = works[0] if works else plan_work([row.replace(advantages=1.0) for row in rows], *layout)
     warmup.learner(programs, example, terms, config, {name: own for name, (own, _) in others.items()})
-    params, rate = weights[POLICY], config.rate(step)
-    reports: list[Report] = []
-    norms = []
-    for repeat in range(config.updates_per_step if work.batches else 0):
+    params, rate = weights[POLICY], config.rate(step) * rate_factor
+    works[1:] = [_with_old_logprobs(programs, params, work) for work in works[1:]]
+    reports: list[list[Report]] = []  # Of each update.
+    norms: list[float] = []
+    for _, index in itertools.product(range(config.updates_per_step), range(len(works))):
         # After the first update the old state is gone, so the step can no longer be abandoned.
-        total, latest = total_gradient(programs, {**weights, POLICY: params}, work, repeat == 0, others)
+        total, latest = total_gradient(programs, {**weights, POLICY: params}, works[index], not norms, others)
         norms.append(float(programs.norm(total)))
         if math.isfinite(norms[-1]):
             scalars = np.float32(norms[-1]), np.float32(rate)
             trained, state = programs.apply_gradient(config, lora.trainable(params), state, total, *scalars)
             params = lora.combine(params, jax.block_until_ready(trained))
         del total
-        reports += latest
-        if repeat == 0:  # The first pass has just computed the old policy's log-probabilities.
-            pairs = zip(work.batches, latest, strict=True)
-            work = work._replace(batches=[batch._replace(old_logprobs=own.logprobs) for batch, own in pairs])
+        reports.append(latest)
+        if len(norms) == 1:  # The first update has just computed the old policy's log-probabilities.
+            pairs = zip(works[0].batches, latest, strict=True)
+            works[0] = works[0]._replace(
+                batches=[batch._replace(old_logprobs=own.old_logprobs) for batch, own in pairs]
+            )
 
-    updates = max(len(norms), 1)
-    metrics = {"loss": 0.0} | {f"loss/{term.name}": 0.0 for term in terms}
-    sums: dict[str, np.ndarray] = {}
-    for losses, means in jax.device_get([(report.losses, report.means) for report in reports]):
-        for name, value in losses.items():
-            metrics[name] += float(value) / updates
-            metrics["loss"] += float(value) / updates
-        for name, pair in means.items():
-            sums[name] = sums.get(name, 0) + np.asarray(pair, float)
-    metrics |= {name: float(total / count) for name, (total, count) in sums.items() if count}
-    metrics |= {
-        "grad_norm": sum(norms) / updates,
+    metrics = _means(terms, reports) | {
+        "grad_norm": sum(norms) / max(len(norms), 1),
         "learning_rate": rate,
-        "rows/trained": work.rows_run,
-        "tokens/trained": sum(int(batch.mask.sum()) for batch in work.batches),
+        "rows/trained": sum(work.rows_run for work in works),
+        "tokens/trained": sum(int(batch.mask.sum()) for work in works for batch in work.batches),
         "updates/non_finite": sum(not math.isfinite(norm) for norm in norms),
     }
-    return Update(params, state, metrics, _gaps(rows, work, reports))
+    gaps = {index: own for pair in zip(works, reports, strict=False) for index, own in _gaps(rows, *pair).items()}
+    return Update(params, state, metrics, gaps)
+
+
+def _with_old_logprobs(programs: Programs, params: Params, work: Work) -> Work:
+    """For rows that are first trained on after the weights have moved."""
+
+    def scored(batch: Batch) -> Batch:
+        hosts.pause()
+        present = np.asarray(programs.score(params, *programs.put((batch.tree, batch.targets, batch.temperature))))
+        return batch._replace(old_logprobs=np.where(np.isnan(batch.old_logprobs), present, batch.old_logprobs))
+
+    return work._replace(batches=[scored(batch) for batch in work.batches])
+
+
+def _means(terms: Sequence[Term], reports: Sequence[Sequence[Report]]) -> dict[str, float]:
+    """The losses as means over the updates, and the terms' statistics as means over their tokens."""
+    metrics = {"loss": 0.0} | {f"loss/{term.name}": 0.0 for term in terms}
+    sums: dict[str, np.ndarray] = {}
+    for losses, means in jax.device_get([(report.losses, report.means) for own in reports for report in own]):
+        for name, value in losses.items():
+            metrics[name] += float(value) / len(reports)
+            metrics["loss"] += float(value) / len(reports)
+        for name, pair in means.items():
+            sums[name] = sums.get(name, 0) + np.asarray(pair, float)
+    return metrics | {name: float(total / count) for name, (total, count) in sums.items() if count}
 
 
 def _gaps(rows: Sequence[Row], work: Work, reports: Sequence[Report]) -> dict[int, dict[str, np.ndarray]]:
-    """Those of the first update."""
     found: dict[int, dict[str, np.ndarray]] = {}
-    for packs, report in zip(work.packs, reports, strict=False):
+    for packs, report in zip(work.packs, reports, strict=True):
         for name, gaps in jax.device_get(report.gaps).items():
             for pack, shard in zip(packs, np.split(gaps, len(packs)), strict=True):
                 for index, own in zip(pack, shard, strict=False):

@@ -23,7 +23,8 @@ class OptimizerConfig:
     beta2: float = option(0.999, "Decay of Adam's mean squared gradient.", low=0, high=0.999999)
     weight_decay: float = option(0.0, "Decoupled weight decay, on all parameters.", low=0)
     max_grad_norm: float | None = option(1.0, "Clips the gradient to this norm; None for no clip.", low=1e-12)
-    updates_per_step: int = option(1, "Updates on each step's rows. Ratio clips act from the second on.", low=1)
+    updates_per_step: int = option(1, "Passes over each step's rows. Ratio clips act from the second update on.", low=1)
+    minibatches: int = option(1, "Updates in each pass, between which the step's groups are dealt out.", low=1)
 
     def rate(self, step: int) -> float:
         """The learning rate. It does not depend on `steps`, so a run can be extended."""

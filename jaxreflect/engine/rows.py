@@ -21,11 +21,14 @@ class Row:
       advantages: for the terms that use them.
       mask: true on the tokens that belong to the loss. Normalisers count these. A row whose mask is all
         false is only logged.
+      masks: by term name, that term's own tokens in place of `mask`.
       weights: factors on single terms, by term name; 1 where absent. A weight of 0 still counts in the
         normaliser.
       contexts: further contexts, by name, in which a teacher scores the same tokens.
       extras: further numbers, by name, for the terms that list them in `extras`; 0 where absent.
       sampler_logprobs: `[T]` from the sampler, if the tokens were sampled after `context`.
+      old_logprobs: `[T]` to take the ratio against, for a row that an earlier policy sampled. By default they are
+        those of the weights before this step's first update.
       temperature: divides the logits of the learner and of every teacher.
       group: rows with equal keys were compared with each other.
       role: what the row is (attempt, reflection, retry...). Terms may be limited to some roles.
@@ -41,11 +44,13 @@ class Row:
     contexts: Mapping[str, Tokens] = dataclasses.field(default_factory=dict)
     extras: Mapping[str, PerToken] = dataclasses.field(default_factory=dict)
     sampler_logprobs: np.ndarray | None = None
-    temperature: float = 1.0
+    temperature: PerToken = 1.0
     group: Hashable = None
     role: str = "attempt"
     reward: float | None = None
     notes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    masks: Mapping[str, PerToken] = dataclasses.field(default_factory=dict)
+    old_logprobs: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         # Contexts are compared and hashed, so lists and arrays become tuples.
@@ -55,8 +60,9 @@ class Row:
         if not all(map(len, (self.context, *self.contexts.values()))):
             raise ValueError("a row's contexts need at least one token each")
         named = {"advantages": self.advantages, "mask": self.mask, "sampler_logprobs": self.sampler_logprobs}
-        named |= {f"weights[{name!r}]": own for name, own in self.weights.items()}
-        named |= {f"extras[{name!r}]": own for name, own in self.extras.items()}
+        named |= {"old_logprobs": self.old_logprobs, "temperature": self.temperature}
+        for field in ("weights", "extras", "masks"):
+            named |= {f"{field}[{name!r}]": own for name, own in getattr(self, field).items()}
         for name, value in named.items():
             if np.shape(value) not in ((), (len(self.tokens),)):
                 raise ValueError(f"{name} has shape {np.shape(value)}, but the row has {len(self.tokens)} tokens")
@@ -65,8 +71,33 @@ class Row:
         """`value` as floats `[T]`."""
         return np.broadcast_to(np.asarray(value, np.float64), len(self.tokens))
 
+    @property
+    def covered(self) -> np.ndarray:
+        """`[T]`: the tokens that any term may train."""
+        return np.any([self.spread(own) != 0 for own in (self.mask, *self.masks.values())], 0)
+
+    def untrained(self) -> "Row":
+        """The row, only to be logged."""
+        return self.replace(mask=False, masks={})
+
     def replace(self, **changes: Any) -> "Row":
         return dataclasses.replace(self, **changes)
+
+
+def minibatches(rows: Sequence[Row], count: int) -> list[Sequence[Row]]:
+    """`count` copies of `rows`. The groups are dealt out between them, and each trains only its own."""
+    if count == 1:
+        return [rows]
+    groups = dict.fromkeys(_group_of(index, row) for index, row in enumerate(rows) if row.covered.any())
+    parts = {group: place % count for place, group in enumerate(groups)}
+    return [
+        [row if parts.get(_group_of(index, row)) == part else row.untrained() for index, row in enumerate(rows)]
+        for part in range(count)
+    ]
+
+
+def _group_of(index: int, row: Row) -> Hashable:
+    return (index,) if row.group is None else (None, row.group)
 
 
 def flat_share(rows: Sequence[Row], by_role: bool = True) -> float | None:

@@ -45,6 +45,7 @@ class Sizes:
     prompts: tuple[int, ...] = ()  # For the rest of a prompt, without its last token.
     replies: tuple[int, ...] = ()
     planned_prompt: int = 0  # Waves leave room for prompts of this length, so that they are those that `plan` saw.
+    rows: int = 0  # The most that one update trains on, so that a step with fewer or more makes no new shape.
     squeeze: bool = False  # Whether the learner's products leave out padding.
 
     @classmethod

@@ -25,7 +25,7 @@ class TokenValues(NamedTuple):
     """What a term sees. Every array is `[N, T]`, and only `logprobs` and `reduced` carry a gradient."""
 
     logprobs: jax.Array
-    old_logprobs: jax.Array  # Under the weights before this step's first update.
+    old_logprobs: jax.Array  # The row's own, or under the weights before this step's first update.
     sampler_logprobs: jax.Array  # Equal to `old_logprobs` in rows that have none.
     teacher_logprobs: jax.Array  # Equal to `old_logprobs` without a teacher, and where the term has no weight.
     advantages: jax.Array
@@ -86,7 +86,10 @@ def token_weights(term: Term, rows: Sequence[Row], step: int) -> list[np.ndarray
     The normaliser counts all of `rows`. From here on the loss is a plain sum, so skipping rows,
     micro-batches and the mesh cannot change the gradient.
     """
-    masks = [(row.spread(row.mask) != 0) & (term.roles is None or row.role in term.roles) for row in rows]
+    masks = [
+        (row.spread(row.masks.get(term.name, row.mask)) != 0) & (term.roles is None or row.role in term.roles)
+        for row in rows
+    ]
     scales = response_scales([mask.sum() for mask in masks], term.aggregation, term.max_length)
     scheduled = term.weight(step) if callable(term.weight) else term.weight
     context = term.teacher.context if term.teacher else None

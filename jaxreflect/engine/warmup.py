@@ -50,13 +50,16 @@ def teacher_input(programs: Programs, tree: Tree) -> HeadInput:
     return HeadInput(hidden, output_matrix(abstract_params(programs)))
 
 
-def decode_arguments(programs: SamplingPrograms, params: Params, wave: waves.Wave, length: int, width: int) -> Any:
-    tree = abstract(wave.prompts, programs.batch_sharding)
+def decode_arguments(
+    programs: SamplingPrograms, params: Params, wave: waves.Wave, settings: Sampling, width: int
+) -> Any:
+    tree, length = abstract(wave.prompts, programs.batch_sharding), settings.max_new_tokens
     prompts = abstract(programs.prefill.eval_shape(params, tree), programs.prompt_shardings)
     zeros = np.zeros(wave.members.shape[:3], np.int32).reshape(programs.shards, -1)
     cache = abstract(programs.empty_cache.eval_shape(*zeros.shape, kv.capacity(length)), programs.cache_sharding)
     uniforms = np.zeros((*zeros.shape, min(waves.STRETCH, length)), np.float32)
-    slots = abstract(waves.seat(wave, zeros[:, :width], zeros, zeros > 0, uniforms), programs.batch_sharding)
+    recent = np.zeros((*zeros.shape, settings.remembered), np.int32)
+    slots = abstract(waves.seat(wave, zeros[:, :width], recent, zeros > 0, uniforms), programs.batch_sharding)
     return cache, programs.for_decoding(params), prompts, slots, np.int32(0), np.int32(0)
 
 
@@ -97,14 +100,13 @@ def sampler(
         for tree in _variants(wave.prompts, -1, sizes.prompts):
             yield programs.prefill.lower(params, abstract(tree, programs.batch_sharding))
             for width in ladder:
-                arguments = decode_arguments(programs, params, wave._replace(prompts=tree), length, width)
+                arguments = decode_arguments(programs, params, wave._replace(prompts=tree), settings, width)
                 yield programs.decode.lower(settings, stop_ids, *arguments)
                 if width < ladder[0]:
-                    yield programs.compact.lower(arguments[0], arguments[3].previous)
+                    yield programs.compact.lower(arguments[0], arguments[3].seats.sequence)
 
-    length = settings.max_new_tokens
     if sizes.replies:
-        _compile(programs.warmed, (settings, stop_ids, sizes), wave, lowered())
+        _compile(programs.warmed, (settings, stop_ids, sizes), (wave.prompts, wave.members), lowered())
 
 
 def learner(
@@ -124,12 +126,15 @@ def learner(
         every = itertools.chain.from_iterable(map(squeeze.shapes, every)) if sizes.squeeze else every
         return (abstract(variant, programs.batch_sharding) for variant in every)
 
-    def lowered(terms: tuple[Term, ...], batch: Batch) -> Iterator[Any]:
+    def batches(batch: Batch) -> Iterator[Batch]:
         for tree in trees(batch.tree):
             length = tree[-1].tokens.shape[-1]
             arrays = jax.tree.map(lambda array, length=length: _resized(array, length), batch._replace(tree=()))
-            resized = abstract(arrays, programs.batch_sharding)._replace(tree=tree)
-            teachers = [teacher_input(programs_of(own), tree) for own in teachers_of(terms)]
+            yield abstract(arrays, programs.batch_sharding)._replace(tree=tree)
+
+    def lowered(terms: tuple[Term, ...], batch: Batch) -> Iterator[Any]:
+        for resized in batches(batch):
+            teachers = [teacher_input(programs_of(own), resized.tree) for own in teachers_of(terms)]
             yield programs.accumulate.lower(terms, lora.trainable(params), params, resized, teachers)
 
     passing = {own.teacher for own in terms if own.teacher and (own.teacher.context or callable(own.weight))}
@@ -144,6 +149,9 @@ def learner(
         model = programs_of(teacher)
         passes = (model.hidden_states.lower(abstract_params(model), tree) for tree in trees(first))
         _compile(model.warmed, sizes, first, passes)
+    if config.minibatches > 1:
+        old = (programs.score.lower(params, b.tree, b.targets, b.temperature) for b in batches(work.batches[0]))
+        _compile(programs.warmed, ("old", sizes), work.batches[0].tree, old)
 
     def update() -> Iterator[Any]:
         arguments = optimizer_arguments(programs)

@@ -31,15 +31,20 @@ class Completion:
 
 class Wave(NamedTuple):
     prompts: Tree  # Without each context's last token.
-    last_tokens: np.ndarray  # [B, P]
+    contexts: Sequence[Sequence[Tokens]]  # Of each shard.
     members: np.ndarray  # [B, P, G, 2]: the index of the context and of its sample; -1 for padding.
 
 
 def plan_waves(
-    programs: SamplingPrograms, contexts: Sequence[Tokens], n: int, length: int, sizes: Sizes = NO_RUN
+    programs: SamplingPrograms, contexts: Sequence[Tokens], counts: Sequence[int], length: int, sizes: Sizes = NO_RUN
 ) -> list[Wave]:
-    """Waves of one shape. A group is split only if it overflows a wave, or if shards would otherwise stand idle."""
+    """Waves of one shape, for `counts` samples of each context.
+
+    The shape is that for even groups of their mean size, so that moving samples between contexts, or leaving some
+    contexts out, compiles nothing. A group is split if it overflows its place, or if shards would otherwise stand idle.
+    """
     layout, shards = packing.PromptLayout.of(contexts, sizes), programs.shards
+    n = -(-sum(counts) // sum(map(bool, counts)))
     padded = layout.length(context[:-1] for context in contexts)
     # Sized for the run's longest prompt, so that the waves of every step have the same slots.
     lengths = layout.prefix_length, max(padded, *sizes.prompts, length_bucket(sizes.planned_prompt - 1)), length
@@ -47,8 +52,8 @@ def plan_waves(
     while not (room := programs.prompts_that_fit(*lengths, -(-n // parts))) and parts < n:
         parts += 1
     group = -(-n // parts)
-    units = [[(i, j) for j in own] for i in range(len(contexts)) for own in packing.chunks(range(n), group)]
-    count = packing.pack_size(len(units), max(room, 1), shards)
+    units = [[(i, j) for j in own] for i, count in enumerate(counts) for own in packing.chunks(range(count), group)]
+    count = packing.pack_size(len(contexts) * -(-n // group), max(room, 1), shards)
 
     waves = []
     for packs in packing.deal(packing.chunks(range(len(units)), count), shards):
@@ -57,9 +62,8 @@ def plan_waves(
             for prompt, unit in enumerate(pack):
                 members[shard, prompt, : len(units[unit])] = units[unit]
         own = [[contexts[units[unit][0][0]] for unit in pack] for pack in packs]
-        last = packing.stack([[context[-1] for context in pack] for pack in own], (count,), np.int32)
         bodies = [[context[:-1] for context in pack] for pack in own]
-        waves.append(Wave(layout.tree(bodies, count, padded), last, members))
+        waves.append(Wave(layout.tree(bodies, count, padded), own, members))
     return waves
 
 
@@ -70,13 +74,19 @@ def widths(slots: int, settings: Sampling) -> list[int]:
     return [slots, *(slots >> halvings for halvings in (1, 2, 3) if slots >> halvings >= _FEWEST_SLOTS)]
 
 
-def seat(wave: Wave, sequence: np.ndarray, previous: np.ndarray, live: np.ndarray, uniforms: np.ndarray) -> Slots:
+def seat(wave: Wave, sequence: np.ndarray, recent: np.ndarray, live: np.ndarray, uniforms: np.ndarray) -> Slots:
     """The slots that hold `sequence [B, W]`. The other arrays are `[B, P * G, ...]`, by sequence."""
     shard = np.arange(len(sequence))[:, None]
     slot = np.zeros(live.shape, np.int32)
     slot[shard, sequence] = np.arange(sequence.shape[1])
     seats = kv.Seats(sequence, slot.reshape(wave.members.shape[:3]))
-    return Slots(previous[shard, sequence], live[shard, sequence], seats, uniforms[shard, sequence])
+    return Slots(recent[shard, sequence], live[shard, sequence], seats, uniforms[shard, sequence])
+
+
+def _ends(wave: Wave, size: int) -> np.ndarray:
+    """`[B, P * G, size]`: the last tokens of each sequence's context."""
+    ends = [[((-1,) * size + context[-size:])[-size:] for context in pack] for pack in wave.contexts]
+    return np.repeat(packing.stack(ends, (wave.members.shape[1], size), np.int32), wave.members.shape[2], axis=1)
 
 
 def run_wave(
@@ -90,7 +100,7 @@ def run_wave(
     uniforms, tokens, logprobs, entropies = (np.zeros(shape, dtype) for dtype in ("f4", "i4", "f4", "f4"))
     for place in occupied:
         uniforms[place][:longest] = np.random.default_rng([*seed, *members[place]]).random(longest, np.float32)
-    previous = np.repeat(wave.last_tokens, wave.members.shape[2], axis=1)
+    recent = _ends(wave, settings.remembered)
     lengths, shard = np.zeros(live.shape, int), np.arange(programs.shards)[:, None]
 
     prompts = programs.prefill(params, programs.put(wave.prompts))
@@ -105,16 +115,16 @@ def run_wave(
         while live.sum(1).max() > fewest:
             hosts.pause()
             ahead = slice(step, step + stretch)
-            slots = programs.put(seat(wave, sequence, previous, live, uniforms[..., ahead]))
+            slots = programs.put(seat(wave, sequence, recent, live, uniforms[..., ahead]))
             limits = np.int32(step), np.int32(fewest)
             cache, new = programs.decode(settings, stop_ids, cache, params, prompts, slots, *limits)
             *values, added = jax.device_get(new)
             for whole, part in zip((tokens, logprobs, entropies), values, strict=True):
                 whole[shard, sequence, ahead] = part
             lengths[shard, sequence] += added
+            recent = np.concatenate([recent, tokens[..., step : step + added.max()]], -1)[..., -settings.remembered :]
             step += added.max()
-            previous = tokens[..., step - 1]
-            live = (lengths == step) & ~np.isin(previous, stop_ids) & (step < longest)
+            live = (lengths == step) & ~np.isin(recent[..., -1], stop_ids) & (step < longest)
 
     def completion(place: tuple[int, ...]) -> Completion:
         ids, *values = (whole[place][: lengths[place]].copy() for whole in (tokens, logprobs, entropies))

@@ -52,7 +52,7 @@ def load_episodes(run: RunDirectory, budget: int) -> Episodes:
 
 def _chains(rows: Sequence[Logged]) -> Iterator[list[list[int]]]:
     """For each group, the rows that lead from a first attempt to each reply that nothing follows."""
-    index_of = {row["sample"]: index for index, row in reversed(list(enumerate(rows))) if "sample" in row}
+    index_of = {row["sample"]: index for index, row in reversed(list(enumerate(rows))) if row.get("sample") is not None}
     parents = {index: index_of[row["follows"]] for index, row in enumerate(rows) if row.get("follows") in index_of}
     followed, groups = set(parents.values()), dict[str, list[list[int]]]()
     for index in (own for own in range(len(rows)) if own not in followed):

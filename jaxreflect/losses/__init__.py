@@ -5,9 +5,19 @@ Shapes: `G` samples of a group, `N` responses, `T` response tokens, `V` vocabula
 
 from jaxreflect.losses.advantages import amplified_advantages, group_advantages
 from jaxreflect.losses.aggregation import aggregate
-from jaxreflect.losses.costs import brevity_penalty, tightened_cost, tool_cost_reward
+from jaxreflect.losses.consensus import majority_reward, pooled_consistency, soft_labels, step_agreement, vote_shares
+from jaxreflect.losses.costs import brevity_penalty, overlong_penalty, tightened_cost, tool_cost_reward
 from jaxreflect.losses.divergences import clipped_teacher_mass, divergence, forward_kl, reverse_kl, sampled_divergence
-from jaxreflect.losses.policy import clipped_policy_loss, reference_kl, sampler_correction, shaped_policy_loss
+from jaxreflect.losses.policy import (
+    capped_policy_loss,
+    clipped_policy_loss,
+    drift_policy_loss,
+    masked_policy_loss,
+    reference_kl,
+    sampler_correction,
+    sequence_log_ratio,
+    shaped_policy_loss,
+)
 from jaxreflect.losses.reflection import (
     cycle_factor,
     improvement_reward,
@@ -18,17 +28,21 @@ from jaxreflect.losses.reflection import (
     transition_reward,
 )
 from jaxreflect.losses.schedules import hold_then_decay, linear_warmup
+from jaxreflect.losses.self_judging import balanced_weights, reference_reward
 from jaxreflect.losses.teaching import departure_weight, future_cost, gate, gated_gap, hint_contrast, shift_keeping_sign
 
 __all__ = [
     "aggregate",
     "amplified_advantages",
+    "balanced_weights",
     "brevity_penalty",
+    "capped_policy_loss",
     "clipped_policy_loss",
     "clipped_teacher_mass",
     "cycle_factor",
     "departure_weight",
     "divergence",
+    "drift_policy_loss",
     "forward_kl",
     "future_cost",
     "gate",
@@ -38,17 +52,26 @@ __all__ = [
     "hold_then_decay",
     "improvement_reward",
     "linear_warmup",
+    "majority_reward",
+    "masked_policy_loss",
+    "overlong_penalty",
+    "pooled_consistency",
     "reference_kl",
+    "reference_reward",
     "reflection_length_reward",
     "retry_reward",
     "reverse_kl",
     "sampled_divergence",
     "sampler_correction",
     "self_reflection_reward",
+    "sequence_log_ratio",
     "shaped_policy_loss",
     "shift_keeping_sign",
+    "soft_labels",
+    "step_agreement",
     "tightened_cost",
     "tool_cost_reward",
     "trajectory_reward",
     "transition_reward",
+    "vote_shares",
 ]

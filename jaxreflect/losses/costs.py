@@ -74,3 +74,9 @@ def brevity_penalty(
 
     share = xp.asarray(cue_shares)[(cues[..., None] > xp.asarray(cue_limits)).sum(-1)]
     return correct * weight * (share * standing(cues) + (1 - share) * standing(lengths))
+
+
+def overlong_penalty(lengths: Numeric, *, limit: float, margin: float) -> Numeric:
+    """DAPO's charge `[...]`: 0 up to `limit - margin` tokens, rising to 1 at `limit` (arXiv 2503.14476)."""
+    xp = namespace(lengths)
+    return xp.maximum(xp.asarray(lengths, dtype=float) - (limit - margin), 0) / margin

@@ -17,6 +17,27 @@ def _log_ratio(numerator: jax.Array, denominator: jax.Array) -> jax.Array:
     return jnp.clip(numerator - denominator, -MAX_LOG_RATIO, MAX_LOG_RATIO)
 
 
+def _per_token(advantages: jax.Array, logprobs: jax.Array) -> jax.Array:
+    advantages = jax.lax.stop_gradient(jnp.asarray(advantages))
+    chex.assert_shape(advantages, logprobs.shape[: max(advantages.ndim, logprobs.ndim - 1)])
+    return advantages[..., None] if advantages.ndim < logprobs.ndim else advantages
+
+
+def sequence_log_ratio(
+    logprobs: jax.Array, old_logprobs: jax.Array, mask: jax.Array, *, mean: bool = True
+) -> jax.Array:
+    """The log of one ratio for each response, at each of its tokens `[..., T]`.
+
+    It is the `mean` of `log p - log p_old` under `mask` (GSPO, arXiv 2507.18071), or their sum (RLOO). Give it to a
+    loss as `logprobs`, with zeros as `old_logprobs`, and aggregate by `sequence_mean`: value and gradient are then
+    those of one loss a response. A token's gradient flows only through its own entry, so advantages may differ.
+    """
+    chex.assert_equal_shape([logprobs, old_logprobs, mask])
+    count = jnp.maximum(jnp.sum(mask, -1, keepdims=True), 1)
+    level = jax.lax.stop_gradient(jnp.where(mask, logprobs - old_logprobs, 0).sum(-1, keepdims=True) / count)
+    return (level + (logprobs - jax.lax.stop_gradient(logprobs))) * (1 if mean else count)
+
+
 def clipped_policy_loss(
     logprobs: jax.Array,
     old_logprobs: jax.Array,
@@ -39,16 +60,63 @@ def clipped_policy_loss(
     Returns:
       Token losses `[..., T]`.
     """
-    advantages = jax.lax.stop_gradient(jnp.asarray(advantages))
-    chex.assert_shape(advantages, logprobs.shape[: max(advantages.ndim, logprobs.ndim - 1)])
-    if advantages.ndim < logprobs.ndim:
-        advantages = advantages[..., None]
+    advantages = _per_token(advantages, logprobs)
     ratio = jnp.exp(_log_ratio(logprobs, jax.lax.stop_gradient(old_logprobs)))
     plain, clipped = -ratio * advantages, -jnp.clip(ratio, 1 - clip_low, 1 + clip_high) * advantages
     loss = jnp.where(clipped > plain, clipped, plain)
     if dual_clip is not None:
         loss = jnp.where((advantages < 0) & (ratio > dual_clip), -dual_clip * advantages, loss)
     return loss
+
+
+def capped_policy_loss(
+    logprobs: jax.Array,
+    old_logprobs: jax.Array,
+    advantages: jax.Array,
+    *,
+    clip_low: float = 1.0,
+    clip_high: float = 4.0,
+) -> jax.Array:
+    """CISPO's `-sg(clip(rho, 1 - clip_low, 1 + clip_high)) A log p` (arXiv 2506.13585). Every token keeps a gradient.
+
+    Shapes are those of `clipped_policy_loss`.
+    """
+    weights = jnp.clip(jnp.exp(_log_ratio(logprobs, old_logprobs)), 1 - clip_low, 1 + clip_high)
+    return -jax.lax.stop_gradient(weights) * _per_token(advantages, logprobs) * logprobs
+
+
+def masked_policy_loss(
+    logprobs: jax.Array,
+    old_logprobs: jax.Array,
+    sampler_logprobs: jax.Array,
+    advantages: jax.Array,
+    *,
+    clip_low: float = 0.2,
+    clip_high: float = 0.27,
+    cap: float | None = 5.0,
+) -> jax.Array:
+    """MiniRL's `-M sg(min(p / mu, cap)) A log p`, for a sampler `mu` (arXiv 2512.01374).
+
+    `M` is 0 where `clipped_policy_loss` would have no gradient, and else 1. Shapes are those of that function.
+    """
+    advantages, ratio = _per_token(advantages, logprobs), jnp.exp(_log_ratio(logprobs, old_logprobs))
+    beyond = jnp.where(advantages > 0, ratio > 1 + clip_high, ratio < 1 - clip_low)
+    weights = jnp.where(beyond, 0, jnp.clip(jnp.exp(_log_ratio(logprobs, sampler_logprobs)), max=cap))
+    return -jax.lax.stop_gradient(weights) * advantages * logprobs
+
+
+def drift_policy_loss(
+    logprobs: jax.Array, old_logprobs: jax.Array, advantages: jax.Array, *, rise: float = 2.0, fall: float = 0.6
+) -> jax.Array:
+    """Discovered Policy Optimisation's `-(rho A - relu(u - c tanh(u / c)))` (arXiv 2210.05639).
+
+    Where `A >= 0`, `u = (rho - 1) A` and `c` is `rise`. Elsewhere `u = A log rho` and `c` is `fall`. Shapes are those
+    of `clipped_policy_loss`.
+    """
+    advantages, gap = _per_token(advantages, logprobs), _log_ratio(logprobs, jax.lax.stop_gradient(old_logprobs))
+    moved = advantages * jnp.where(advantages >= 0, jnp.expm1(gap), gap)
+    scale = jnp.where(advantages >= 0, rise, fall)
+    return jax.nn.relu(moved - scale * jnp.tanh(moved / scale)) - jnp.exp(gap) * advantages
 
 
 def shaped_policy_loss(logprobs: jax.Array, advantages: jax.Array, *, gamma: float = 0.1) -> jax.Array:

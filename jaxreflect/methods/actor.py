@@ -25,6 +25,7 @@ from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.problem import Problem, Response, Verdict, Verifier
 
 T = TypeVar("T")
+Counts = int | Sequence[int]  # For all contexts, or for each.
 
 CUT_OFF = "The reply ran out of tokens before it ended."  # The feedback on such a reply.
 
@@ -55,7 +56,7 @@ class Model:
     sizes: Sizes = NO_RUN
 
     def sample(
-        self, weights: str, contexts: Sequence[Tokens], n: int, settings: Sampling, seed: Sequence[int]
+        self, weights: str, contexts: Sequence[Tokens], n: Counts, settings: Sampling, seed: Sequence[int]
     ) -> list[list[Completion]]:
         stops = self.tokenizer.stop_ids
         return inference.sample(self.programs, self.weights[weights], contexts, n, settings, stops, seed, self.sizes)
@@ -85,6 +86,7 @@ class Actor:
 
     Attributes:
       step: how many steps have been taken before this one.
+      problems: the whole training set.
       drawn: every sample so far in this step, for the metrics.
       verdicts: every verdict so far in this step, for the metrics.
       seconds: the time spent so far in this step, by phase, for the metrics.
@@ -96,9 +98,11 @@ class Actor:
     seed: tuple[int, ...] = (0,)
     step: int = 0
     others: Mapping[str, Model] = dataclasses.field(default_factory=dict)
+    problems: Sequence[Problem] = ()
     drawn: list[Sample] = dataclasses.field(default_factory=list)
     verdicts: list[Verdict] = dataclasses.field(default_factory=list)
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    _noted: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     _phases: list[str] = dataclasses.field(default_factory=list)
     _calls: Any = dataclasses.field(default_factory=itertools.count)
 
@@ -132,6 +136,14 @@ class Actor:
             self._phases.pop()
             if not self._phases:
                 self.seconds[phase] = self.seconds.get(phase, 0) + time.perf_counter() - started
+
+    def note(self, metric: str, *values: float) -> None:
+        """Logs the mean of all that a step notes under this name."""
+        self._noted.setdefault(metric, []).extend(values)
+
+    @property
+    def noted(self) -> dict[str, float]:
+        return {metric: float(np.mean(values)) for metric, values in self._noted.items() if values}
 
     def other(self, name: str) -> "Actor":
         """An actor for one of the models that the method lists in `other_models`."""
@@ -180,10 +192,18 @@ class Actor:
                 "Raise that key and run `jaxreflect plan` again, or remove the problem; prompts are never cut."
             )
 
+    def check_reply(self, problem: Problem, reply: Tokens) -> None:
+        """Raises a UserError unless a reference of these tokens can be trained on."""
+        self.check_prompt(problem, len(reply))
+        if self.rollout.max_prompt_tokens and len(reply) > self.rollout.max_new_tokens:  # As `plan` assumes.
+            raise UserError(
+                f"{problem.id}: the reference has {len(reply)} tokens. Raise rollout.max_new_tokens to that."
+            )
+
     def sample(
         self,
         contexts: Sequence[Tokens],
-        n: int = 1,
+        n: Counts = 1,
         *,
         weights: str = POLICY,
         after: Sequence[Sample] | None = None,
@@ -191,6 +211,7 @@ class Actor:
     ) -> list[list[Sample]]:
         """`n` samples of each context. `settings`, such as `max_new_tokens`, replace those of the rollout.
 
+        `n` may list a count for each context, and that may be 0. Lists of equal length and mean compile nothing new.
         `after` gives the sample that each context was built from, so that a report can set them side by side.
         """
         chosen = {field.name: getattr(self.rollout, field.name) for field in dataclasses.fields(Sampling)}
@@ -229,10 +250,14 @@ class Actor:
         return [next(replies)[0] if self.room(context) >= tokens else None for context in contexts]
 
     def score(
-        self, contexts: Sequence[Tokens], continuations: Sequence[Tokens], weights: str = POLICY
+        self,
+        contexts: Sequence[Tokens],
+        continuations: Sequence[Tokens],
+        weights: str = POLICY,
+        temperature: float | None = None,
     ) -> list[np.ndarray]:
-        """The log-probabilities `[T]` of each continuation, at the rollout's temperature."""
-        params, temperature = self.model.weights[weights], self.rollout.scoring_temperature
+        """The log-probabilities `[T]` of each continuation, by default at the rollout's temperature."""
+        params, temperature = self.model.weights[weights], temperature or self.rollout.scoring_temperature
         contexts, continuations = [tuple(own) for own in contexts], [tuple(own) for own in continuations]
         _require_all_hosts("score", contexts, continuations, weights=weights)
         with self.timed("score"):
@@ -264,7 +289,7 @@ class Actor:
         contexts = [self.tokenizer.next_turn(sample.context, sample.tokens, request) for sample, request in pairs]
         return self.sample(contexts, n, after=samples, **settings)
 
-    def attempt(self, problems: Sequence[Problem], n: int | None = None) -> list[Group]:
+    def attempt(self, problems: Sequence[Problem], n: Counts | None = None) -> list[Group]:
         """Samples and grades `n` answers to each problem, by default `rollout.group_size`."""
         contexts = [self.prompt(problem) for problem in problems]
         return self.verify(problems, self.sample(contexts, self.rollout.group_size if n is None else n))

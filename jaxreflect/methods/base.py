@@ -2,8 +2,10 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
@@ -11,6 +13,9 @@ from jaxreflect.errors import UserError
 from jaxreflect.methods.actor import Actor, Rollout
 from jaxreflect.methods.samples import Graded, Sample
 from jaxreflect.tasks.problem import Problem
+
+# Reads a run directory's rollouts: the logged rows of each step, the last step first.
+Rollouts = Callable[[str], Iterable[Sequence[Mapping[str, Any]]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,11 +50,18 @@ class Load(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Collected:
-    """A step's rows, the state for the next step, and any metrics of the method's own."""
+    """A step's rows, the state for the next step, and any metrics of the method's own.
+
+    Attributes:
+      rate_factor: multiplies the learning rate of this step.
+      restart: after this step, the policy is set back to the snapshot of this name, with a new optimiser.
+    """
 
     rows: Sequence[Row]
     state: Any = None
     metrics: Mapping[str, float | None] = dataclasses.field(default_factory=dict)
+    rate_factor: float = 1.0
+    restart: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,13 +82,40 @@ class Method(abc.ABC):
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         """Makes a step's rows.
 
-        `state` is None at first, and then whatever the last step returned: dicts, lists, tuples,
+        `state` is `first_state` at first, and then whatever the last step returned: dicts, lists, tuples,
         numbers, text and NumPy arrays.
         """
 
     @abc.abstractmethod
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         """The summands of the loss."""
+
+    def first_state(self, actor: Actor, rollouts: Rollouts) -> Any:
+        """The state before the first step. No weights are loaded yet."""
+        return None
+
+    @property
+    def needs_verifier(self) -> bool:
+        """False if it can train on problems that the verifier cannot grade."""
+        return True
+
+    @property
+    def picks_problems(self) -> bool:
+        """Whether it takes some from `actor.problems`. Then all of them are checked, however short the run."""
+        return False
+
+    @property
+    def needs_updates(self) -> bool:
+        """Whether one update a step would leave out what sets it apart."""
+        return False
+
+    def self_scores(self, actor: Actor, samples: Sequence[Sample]) -> np.ndarray | None:
+        """At inference, the model's own rating `[N]` of its answers, for best-of-n. None if it has learnt none."""
+        return None
+
+    @property
+    def rates_itself(self) -> bool:
+        return type(self).self_scores is not Method.self_scores
 
     def second_attempts(self, actor: Actor, attempts: Sequence[Graded]) -> Sequence[Graded] | None:
         """At inference, what each first attempt ends as. None for a method that has no such use.
@@ -113,7 +152,8 @@ class Method(abc.ABC):
 
     def check(self, actor: Actor, problem: Problem) -> None:
         """Raises a UserError if the method cannot train on `problem`. It runs before any weights load."""
-        actor.verifier.check(problem)
+        if self.needs_verifier:
+            actor.verifier.check(problem)
         actor.check_prompt(problem, actor.rollout.max_new_tokens)
 
     def check_room(self, actor: Actor, problem: Problem) -> None:

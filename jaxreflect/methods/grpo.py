@@ -4,95 +4,86 @@ Sample a group of answers to each problem, and move towards those that beat thei
 
     A_i = (R_i - mean R) / (std R + eps)
     l_t = -min(rho_t A_i, clip(rho_t) A_i) + beta * k3_t
+
+The source of the reward, the advantage and loss, what is replayed and how samples are allotted are separate choices.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from jaxreflect.engine.rows import Row
-from jaxreflect.engine.terms import Term
-from jaxreflect.losses import group_advantages
-from jaxreflect.losses._arrays import Numeric
-from jaxreflect.losses.advantages import Scale
-from jaxreflect.losses.aggregation import Aggregation
-from jaxreflect.losses.policy import LossEstimator
-from jaxreflect.methods.actor import Actor, Rollout
-from jaxreflect.methods.base import Collected, Snapshot
-from jaxreflect.methods.brevity import Brevity
-from jaxreflect.methods.samples import Graded, Group
-from jaxreflect.methods.terms import Objective, PolicyGradient, ReferenceKL
-from jaxreflect.options import option
+from jaxreflect.engine.rows import flat_share
+from jaxreflect.errors import refuse
+from jaxreflect.methods.actor import Actor
+from jaxreflect.methods.base import Collected
+from jaxreflect.methods.charges import Charging
+from jaxreflect.methods.replay.budget import Budgeting
+from jaxreflect.methods.replay.experts import Imitating
+from jaxreflect.methods.replay.replaying import REPLAY, Replaying
+from jaxreflect.methods.samples import Group
+from jaxreflect.methods.self_reward.sources import Rewarding
 from jaxreflect.tasks.problem import Problem
 
 
 @dataclasses.dataclass(frozen=True)
-class GRPO(Brevity):
+class GRPO(Imitating, Replaying, Budgeting, Rewarding, Charging):
     """Reinforces the answers that score above the rest of their group."""
 
     paper = "arXiv 2402.03300"
 
-    advantage_scale: Scale = option("group", "Divide by the reward deviation of the group, the batch, or none.")
-    advantage_ddof: int = option(1, "1 for the sample deviation, 0 for the population's.", low=0, high=1)
-    advantage_eps: float = option(1e-4, "Added to the deviation.", low=0)
-    leave_one_out: bool = option(False, "The baseline is the mean of the group's other rewards.")
-    objective: Objective = option("clipped", "A times the clipped ratio, the unclipped one, or log p (reinforce).")
-    clip_low: float = option(0.2, "How far the clipped ratio may fall.", low=0, high=1)
-    clip_high: float = option(0.2, "How far the clipped ratio may rise.", low=0)
-    dual_clip: float | None = option(None, "Caps the ratio where the advantage is negative.", low=1)
-    sampler_cap: float | None = option(
-        None, "Weight tokens by the learner's probability over the sampler's, up to this; None for no weights.", low=1
-    )
-    aggregation: Aggregation = option("token_mean", "token_mean, sequence_mean, sequence_sum or fixed_length.")
-    kl_weight: float = option(0.0, "Weight of the KL from the initial model; 0 keeps no copy of it.", low=0)
-    kl_estimator: LossEstimator = option("k3", "The estimator of that KL: k2 or k3.")
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        source = f"With method.reward={self.reward}"
+        faults = {
+            f"{source} no label may reach training, but method.expert_below imitates the references. Set it to 0.": (
+                self.is_label_free and self.expert_below
+            ),
+            f"{source} a reward holds only within its group, so no success can be stored. Try method.replay=buffer.": (
+                not self.needs_verifier and self.replay == "successes"
+            ),
+            f"{source} the rewards in the logs of method.replay_from would be of another kind. Set that to None.": (
+                not self.needs_verifier and self.replay_from
+            ),
+            f"{source} no answer is right or wrong, which budget=knapsack, success_share and expert_below need.": (
+                not self.tells_right and (self.budget == "knapsack" or self.success_share or self.expert_below)
+            ),
+            f"{source} brevity_weight would charge nothing, since no answer is right. Set it to 0.": (
+                not self.tells_right and self.brevity_weight
+            ),
+            f"{source} the votes set the advantages, so brevity_weight, overlong_share and kl_enters=reward "
+            "cannot change them.": self.reward == "soft_votes" and (self.brevity_weight or self.charges),
+            "method.refills drops the groups that all fail, which method.expert_below is for. Set one of them to 0.": (
+                self.refills and self.expert_below
+            ),
+        }
+        refuse(faults)
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
-        return Collected([row for rows in self.credit(actor.attempt(problems)) for row in rows])
+        state, labelled = {} if state is None else state, dict[str, Problem]()
 
-    def credit(
-        self, groups: Sequence[Group], role: str = "attempt", rewards: Sequence[Numeric] | None = None
-    ) -> list[list[Row]]:
-        """Each group's rows, with their advantages. A sample without a reward is masked out.
+        def draw(chosen: Sequence[Problem]) -> list[Group]:
+            labelled.update({problem.id: problem for problem in chosen})
+            fresh = self.judge(actor, chosen, self.allot(actor, chosen, state), state)
+            self.record_accuracy(actor, fresh, state)
+            return self.with_successes(actor, fresh, state)
 
-        `rewards`, `[G]` for each group and NaN for none, take the place of the verifier's scores.
-        """
-        table = np.full((len(groups), max((len(group.samples) for group in groups), default=0)), np.nan)
-        for index, group in enumerate(groups):
-            own = group.rewards if rewards is None else rewards[index]
-            table[index, : len(group.samples)] = own - self.penalties(group)
-        scaling = {"scale": self.advantage_scale, "ddof": self.advantage_ddof, "eps": self.advantage_eps}
-        advantages = group_advantages(table, leave_one_out=self.leave_one_out, **scaling)  # type: ignore[arg-type]
-
-        def row(member: Graded, index: int, reward: float, advantage: float) -> Row:
-            paid = None if np.isnan(reward) else float(reward)
-            return member.row(role, index, advantages=float(advantage), mask=paid is not None, reward=paid)
-
-        return [
-            [
-                row(member, index, *own)
-                for member, *own in zip(group.members, table[index], advantages[index], strict=False)
-            ]
-            for index, group in enumerate(groups)
+        kept, dropped = self.fill(actor, problems, draw)
+        learnt = self.learn_from(actor, self.charged(actor, kept), state)
+        spare = [
+            member.row("attempt", index, mask=member.verdict.score is not None)
+            for index, group in enumerate(dropped, len(kept))
+            for member in group.members
         ]
+        metrics = {"flat_groups": flat_share([*learnt.rows, *spare]), **learnt.metrics}
+        rows = [*learnt.rows, *(row.untrained() for row in spare)]
+        rows = [row.replace(role=REPLAY) if row.notes.get("sample", 0) is None else row for row in rows]
+        rows = self.through_buffer(actor, rows, learnt.state) + self.expert_rows(actor, kept)
+        return Collected(self.with_truth(actor, rows, labelled), learnt.state, metrics)
 
-    def normaliser(self, rollout: Rollout) -> dict[str, Any]:
-        """The arguments that make a term aggregate as this method does."""
-        return {"aggregation": self.aggregation, "max_length": rollout.max_new_tokens}
+    def learn_from(self, actor: Actor, groups: Sequence[Group], state: dict[str, Any]) -> Collected:
+        """The rows of graded groups, and the state. A subclass that overrides this keeps all the choices above."""
+        return Collected([row for rows in self.credit(groups) for row in rows], state)
 
-    def clips(self) -> dict[str, Any]:
-        """The arguments of this method's `PolicyGradient`."""
-        names = "objective", "clip_low", "clip_high", "dual_clip", "sampler_cap"
-        return {name: getattr(self, name) for name in names}
-
-    def terms(self, rollout: Rollout) -> Sequence[Term]:
-        shared = self.normaliser(rollout)
-        policy = PolicyGradient(**self.clips(), **shared)
-        if not self.kl_weight:
-            return [policy]
-        return [policy, ReferenceKL(weight=self.kl_weight, estimator=self.kl_estimator, **shared)]
-
-    def snapshots(self) -> Mapping[str, Snapshot]:
-        return {**super().snapshots(), **({"reference": Snapshot()} if self.kl_weight else {})}
+    @property
+    def needs_updates(self) -> bool:
+        return super().needs_updates and self.replay != "buffer"

@@ -59,8 +59,7 @@ def reference_of(problem: Problem, needed_by: str) -> str:
 
 def with_note(problem: Problem, note: str) -> Problem:
     """The problem, with a note after its question."""
-    *earlier, last = problem.messages
-    return dataclasses.replace(problem, prompt=[*earlier, {**last, "content": f"{last['content']}\n\n{note}"}])
+    return reworded(problem, f"{problem.question}\n\n{note}")
 
 
 def after_solved_turn(problem: Problem, solution: str) -> Problem:
@@ -70,3 +69,9 @@ def after_solved_turn(problem: Problem, solution: str) -> Problem:
     """
     solved = {"role": "assistant", "content": solution}
     return dataclasses.replace(problem, prompt=[*problem.messages, solved, problem.messages[-1]])
+
+
+def reworded(problem: Problem, question: str) -> Problem:
+    """The problem, with another text as its last message."""
+    *earlier, last = problem.messages
+    return dataclasses.replace(problem, prompt=[*earlier, {**last, "content": question}])

@@ -30,7 +30,27 @@ from jaxreflect.methods.reflection.score import SCoRe
 from jaxreflect.methods.reflection.sdrl import SDRL
 from jaxreflect.methods.reflection.srpo import SRPO
 from jaxreflect.methods.reflection.svr_r1 import SVRR1
+from jaxreflect.methods.replay.ahpo import AHPO
+from jaxreflect.methods.replay.knapsack_rl import KnapsackRL
+from jaxreflect.methods.replay.replay_buffer import ReplayBuffer
+from jaxreflect.methods.replay.rlep import RLEP
+from jaxreflect.methods.replay.rloop import RLoop
+from jaxreflect.methods.replay.star import STaR
+from jaxreflect.methods.self_reward.co_reward import CoReward
+from jaxreflect.methods.self_reward.covo import CoVo
+from jaxreflect.methods.self_reward.dro_r3 import DROR3
+from jaxreflect.methods.self_reward.laser import LaSeR
+from jaxreflect.methods.self_reward.restrain import RESTRAIN
+from jaxreflect.methods.self_reward.srt import SRT
 from jaxreflect.methods.sft import SFT
+from jaxreflect.methods.variants.cispo import CISPO
+from jaxreflect.methods.variants.dapo import DAPO
+from jaxreflect.methods.variants.discovered_po import DiscoveredPO
+from jaxreflect.methods.variants.dr_grpo import DrGRPO
+from jaxreflect.methods.variants.gspo import GSPO
+from jaxreflect.methods.variants.mdpo import MDPO
+from jaxreflect.methods.variants.minirl import MiniRL
+from jaxreflect.methods.variants.rloo import RLOO
 
 METHODS: dict[str, type[Method]] = {
     "grpo": GRPO,
@@ -58,6 +78,26 @@ METHODS: dict[str, type[Method]] = {
     "svr_r1": SVRR1,
     "sdrl": SDRL,
     "arlcp": ARLCP,
+    "dr_grpo": DrGRPO,
+    "dapo": DAPO,
+    "gspo": GSPO,
+    "rloo": RLOO,
+    "cispo": CISPO,
+    "minirl": MiniRL,
+    "mdpo": MDPO,
+    "discovered_po": DiscoveredPO,
+    "srt": SRT,
+    "co_reward": CoReward,
+    "restrain": RESTRAIN,
+    "covo": CoVo,
+    "laser": LaSeR,
+    "dro_r3": DROR3,
+    "rlep": RLEP,
+    "replay_buffer": ReplayBuffer,
+    "knapsack_rl": KnapsackRL,
+    "ahpo": AHPO,
+    "star": STaR,
+    "rloop": RLoop,
 }
 
 

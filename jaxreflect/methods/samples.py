@@ -17,7 +17,7 @@ class Sample(Completion):
     context: Tokens
     text: str
     temperature: float
-    number: int = 0  # Among the step's samples.
+    number: int | None = 0  # Among the step's samples. None for a stored one.
     follows: int | None = None  # The number of the sample that this one reflects on or tries again.
     helped: bool = False  # Whether it was sampled with help that `context` lacks.
 
@@ -57,11 +57,18 @@ class Graded(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """Graded samples for one problem."""
+    """Graded samples for one problem.
+
+    Attributes:
+      costs: `[G]`, taken from the rewards before they are compared.
+      advantages: `[G]`, from a source of reward that sets them itself.
+    """
 
     problem: Problem
     samples: Sequence[Sample]
     verdicts: Sequence[Verdict]
+    costs: np.ndarray | float = 0.0
+    advantages: np.ndarray | None = None
 
     @classmethod
     def of(cls, problem: Problem, members: Sequence[Graded]) -> "Group":
@@ -75,3 +82,9 @@ class Group:
     def rewards(self) -> np.ndarray:
         """`[G]`, NaN where the verifier gave no score."""
         return np.array([verdict.score for verdict in self.verdicts], float)
+
+    @property
+    def accuracy(self) -> float:
+        """Among the samples that have a score. NaN if none has, so that every comparison is false."""
+        scored = [verdict.correct for verdict in self.verdicts if verdict.score is not None]
+        return float(np.mean(scored)) if scored else np.nan

@@ -11,7 +11,6 @@ from typing import Any
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
-from jaxreflect.errors import UserError
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.methods.actor import Actor, Rollout
 from jaxreflect.methods.base import Collected, Load, Method
@@ -41,7 +40,4 @@ class SFT(Method):
         return [Load("reference", rollout.prompts, 1, prompt_tokens, rollout.max_new_tokens, sampled=False)]
 
     def check(self, actor: Actor, problem: Problem) -> None:
-        length, rollout = len(self._row(actor, problem).tokens), actor.rollout
-        actor.check_prompt(problem, length)
-        if rollout.max_prompt_tokens and length > rollout.max_new_tokens:  # The run is held to what `plan` assumes.
-            raise UserError(f"{problem.id}: the reference has {length} tokens. Raise rollout.max_new_tokens to that.")
+        actor.check_reply(problem, self._row(actor, problem).tokens)

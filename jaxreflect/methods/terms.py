@@ -13,41 +13,67 @@ from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Teacher, Term, TokenValues
 from jaxreflect.losses.policy import Estimator
 
-Objective = Literal["clipped", "unclipped", "reinforce"]
+Objective = Literal["clipped", "unclipped", "reinforce", "capped", "masked", "drift"]
+Ratio = Literal["token", "geometric", "product"]
 
 
-def corrected(values: TokenValues, token_losses: jax.Array, cap: float | None) -> jax.Array:
+def corrected(values: TokenValues, token_losses: jax.Array, cap: float | None, **options: bool) -> jax.Array:
     """The losses, weighted for a sampler that differs from the learner. None leaves them as they are."""
     if cap is None:
         return token_losses
-    return token_losses * losses.sampler_correction(values.old_logprobs, values.sampler_logprobs, values.mask, cap=cap)
+    pair = values.old_logprobs, values.sampler_logprobs
+    return token_losses * losses.sampler_correction(pair[0], pair[1], values.active, cap=cap, **options)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PolicyGradient(Term):
-    """The policy loss on the rows' advantages."""
+    """The policy loss on the rows' advantages. `jaxreflect methods grpo` explains the fields."""
 
     name: str = "policy"
     objective: Objective = "clipped"
+    ratio: Ratio = "token"
     clip_low: float = 0.2
     clip_high: float = 0.2
     dual_clip: float | None = None
+    drift_rise: float = 2.0
+    drift_fall: float = 0.6
     sampler_cap: float | None = None
+    sampler_per_response: bool = False
+    sampler_rejects: bool = False
+
+    def _compared(self, values: TokenValues) -> tuple[jax.Array, jax.Array]:
+        """The logs of the ratio's numerator and denominator."""
+        pair = values.logprobs, values.old_logprobs
+        if self.ratio == "token":
+            return pair
+        return losses.sequence_log_ratio(*pair, values.active, mean=self.ratio == "geometric"), jnp.zeros_like(pair[1])
 
     def loss(self, values: TokenValues) -> jax.Array:
+        pair, advantages = self._compared(values), values.advantages
+        low, high = (1.0, np.inf) if self.objective == "unclipped" else (self.clip_low, self.clip_high)
+        if self.objective == "masked":  # Its weight is the sampler's correction already.
+            arrays = *pair, values.sampler_logprobs, advantages
+            return losses.masked_policy_loss(*arrays, clip_low=low, clip_high=high, cap=self.sampler_cap)
         if self.objective == "reinforce":
-            return corrected(values, -jax.lax.stop_gradient(values.advantages) * values.logprobs, self.sampler_cap)
-        low, high = (self.clip_low, self.clip_high) if self.objective == "clipped" else (1.0, np.inf)
-        arrays = values.logprobs, values.old_logprobs, values.advantages
-        plain = losses.clipped_policy_loss(*arrays, clip_low=low, clip_high=high, dual_clip=self.dual_clip)
-        return corrected(values, plain, self.sampler_cap)
+            plain = -jax.lax.stop_gradient(advantages) * values.logprobs
+        elif self.objective == "capped":
+            plain = losses.capped_policy_loss(*pair, advantages, clip_low=low, clip_high=high)
+        elif self.objective == "drift":
+            plain = losses.drift_policy_loss(*pair, advantages, rise=self.drift_rise, fall=self.drift_fall)
+        else:
+            plain = losses.clipped_policy_loss(
+                *pair, advantages, clip_low=low, clip_high=high, dual_clip=self.dual_clip
+            )
+        options = {"per_response": self.sampler_per_response, "reject": self.sampler_rejects}
+        return corrected(values, plain, self.sampler_cap, **options)
 
     def statistics(self, values: TokenValues) -> Mapping[str, jax.Array]:
-        if self.objective != "clipped":
-            return {}
-        gap = values.logprobs - values.old_logprobs
+        gap = jnp.subtract(*self._compared(values))
+        if self.objective not in ("clipped", "capped", "masked"):
+            return {"moved": jnp.abs(gap)}
         above, below = gap > jnp.log1p(self.clip_high), gap < jnp.log1p(-self.clip_low)
-        return {"clipped": jnp.where(values.advantages > 0, above, below).astype(jnp.float32)}
+        clipped = above | below if self.objective == "capped" else jnp.where(values.advantages > 0, above, below)
+        return {"moved": jnp.abs(gap), "clipped": clipped.astype(jnp.float32)}
 
     def is_idle(self, row: Row) -> bool:
         return not np.any(row.advantages)

@@ -138,12 +138,14 @@ def _phases(
         load = load._replace(context_tokens=min(load.context_tokens, model.arch.max_positions - load.new_tokens))
         if load.sampled:
             source = settings.eval if load.name == "evaluation" else settings.rollout
-            chosen = {key: getattr(source, key) for key in ("temperature", "top_k", "top_p")}
-            yield from phases.sampling(model, load, Sampling(load.new_tokens, **chosen))
+            yield from phases.sampling(model, load, Sampling(load.new_tokens, **source.decoding()))
         if load.scored:
             yield phases.scoring(model, load)
         if load.trained:
             yield from phases.learning(programs, load, terms, step, settings.optimizer.updates_per_step, others)
+            if (parts := settings.optimizer.minibatches) > 1:  # All but the first need the old policy's pass.
+                later = -(-load.contexts * (parts - 1) // parts)
+                yield phases.scoring(programs, load._replace(name=f"{load.name}, old policy", contexts=later))
     yield phases.optimizer(programs, settings.optimizer)
 
 

@@ -51,7 +51,8 @@ def sampler_weights(model: Programs, name: str) -> Iterator[Phase]:
 
 def sampling(model: Programs, load: Load, settings: Sampling) -> Iterator[Phase]:
     programs, arch, length = model.sampling, model.arch, settings.max_new_tokens
-    planned = waves.plan_waves(programs, _contexts(load.contexts, load.context_tokens), load.samples, length)
+    contexts = _contexts(load.contexts, load.context_tokens)
+    planned = waves.plan_waves(programs, contexts, [load.samples] * load.contexts, length)
     wave, own = planned[0], abstract_params(model)
     copied = programs.needs_copy(own)
     params = abstract(jax.eval_shape(programs.cast, own), programs.param_shardings) if copied else own
@@ -63,7 +64,7 @@ def sampling(model: Programs, load: Load, settings: Sampling) -> Iterator[Phase]
     cost = Cost(roofline.layer_flops(arch, load.contexts, 0, load.context_tokens))
     yield Phase(f"{load.name}: prefill", "sampling", batch, programs.prefill, (), (params, tree), (copy, tree), cost)
 
-    arguments = warmup.decode_arguments(programs, params, wave, length, count * group)
+    arguments = warmup.decode_arguments(programs, params, wave, settings, count * group)
     cache, _, prompts, slots, *_ = arguments
     sizes = load.contexts, load.samples, load.context_tokens, length
     cost = roofline.decode(arch, *sizes, len(planned) * shards, cache.keys.dtype.itemsize)
@@ -136,7 +137,7 @@ def learning(
 
 def optimizer(programs: Programs, config: OptimizerConfig) -> Phase:
     arguments = warmup.optimizer_arguments(programs)
-    trained = arguments[0]
+    trained, updates = arguments[0], config.updates_per_step * config.minibatches
     count = sum(leaf.size for leaf in jax.tree.leaves(trained))
-    cost = Cost(bytes=config.updates_per_step * 7 * 4 * count)  # Four arrays are read, and three written.
+    cost = Cost(bytes=updates * 7 * 4 * count)  # Four arrays are read, and three written.
     return Phase("optimizer", "optimizer", "", programs.apply_gradient, (config,), arguments, trained, cost)

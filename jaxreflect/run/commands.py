@@ -32,6 +32,11 @@ logger = logging.getLogger(__name__)
 TRAINED = "trained"  # For `revise`: the method of the run.
 
 _ROWS_AT_ONCE = 512
+# For each flag that names a method: the property that it needs, and what is said of one without it.
+_ABILITIES = {
+    "--revise": ("answers_twice", "answers only once"),
+    "--best-of-n": ("rates_itself", "does not rate its own answers"),
+}
 
 
 def _settings(model: str, overrides: Mapping[str, Any], spec: str = "") -> Settings:
@@ -62,27 +67,41 @@ class _Opened:
         return dataclasses.replace(self.checker, model=models.with_weights(self.checker.model, self._source))
 
 
-def _reviser(model: str, name: str | None, overrides: Mapping[str, Any]) -> tuple[Method | None, dict[str, Any]]:
-    """The method that `--revise` asks for, and the overrides that are not its own."""
+def _method_for(
+    flag: str, model: str, name: str | None, overrides: Mapping[str, Any]
+) -> tuple[Method | None, dict[str, Any]]:
+    """The method that a flag asks for, and the overrides that are not its own."""
     own = {key: value for key, value in overrides.items() if key.startswith("method.")}
     others = {key: value for key, value in overrides.items() if key not in own}
     if name is None:
         for key in own:
-            raise UserError(f"{key} is used only with --revise.")
+            raise UserError(f"{key} is used only with {flag}.")
         return None, others
-    able = ", ".join(key for key, method in METHODS.items() if method().answers_twice)
-    stored = (models.stored_run(model) or {}).get("method", {})
+    ability, lack = _ABILITIES[flag]
+    able = ", ".join(key for key, method in METHODS.items() if getattr(method(), ability))
+    stored = _stored_method(model)
     if name == TRAINED and (name := stored.get("name", "")) not in METHODS:  # A run's own code is not run unasked.
-        raise UserError(f"Give --revise a method: {able}, or your own file.py:ClassName.")
+        raise UserError(f"Give {flag} a method: {able}, or your own file.py:ClassName.")
     method = resolve(with_overrides({"method": stored if stored.get("name") == name else {"name": name}}, own)).method
-    if not method.answers_twice:
-        raise UserError(f"{name} answers only once. Give --revise one of {able}.")
+    if not getattr(method, ability):
+        raise UserError(f"{name} {lack}. Give {flag} one of {able}.")
     return method, others
+
+
+def _stored_method(model: str) -> dict[str, Any]:
+    return (models.stored_run(model) or {}).get("method", {})
+
+
+def _rater(model: str, name: str | None, overrides: Mapping[str, Any]) -> tuple[Method | None, dict[str, Any]]:
+    """A run that has learnt to rate its answers does so unasked."""
+    trained = METHODS.get(_stored_method(model).get("name", ""))
+    name = name or (TRAINED if trained and trained().rates_itself else None)
+    return _method_for("--best-of-n", model, name, overrides) if name else (None, dict(overrides))
 
 
 @hosts.together()
 def generate(model: str, prompt: str, overrides: Mapping[str, Any], revise: str | None = None) -> str:
-    method, overrides = _reviser(model, revise, overrides)
+    method, overrides = _method_for("--revise", model, revise, overrides)
     settings = _settings(model, {"rollout.temperature": 0.0, **overrides})
     if not prompt.strip():
         raise UserError("The prompt is empty.")
@@ -108,16 +127,26 @@ def generate(model: str, prompt: str, overrides: Mapping[str, Any], revise: str 
 
 @hosts.together()
 def evaluate(
-    model: str, spec: str, overrides: Mapping[str, Any], replies: str | None = None, revise: str | None = None
+    model: str,
+    spec: str,
+    overrides: Mapping[str, Any],
+    replies: str | None = None,
+    revise: str | None = None,
+    best_of_n: str | None = None,
 ) -> dict[str, Any]:
     """The measures of a model on all problems of `spec`, or on `eval.problems` of them if that is given."""
-    command = {"--data": spec, "--revise": revise, **overrides}
-    method, overrides = _reviser(model, revise, overrides)
+    command = {"--data": spec, "--revise": revise, "--best-of-n": best_of_n, **overrides}
+    if revise and best_of_n:
+        raise UserError("--revise and --best-of-n each name a method. Run them one at a time.")
+    rater, overrides = (None, overrides) if revise else _rater(model, best_of_n, overrides)
+    method, overrides = _method_for("--revise", model, revise, overrides)
     settings = _settings(model, overrides, spec)
     hosts.require_same("their command", command, "Run the same command on every host.")
     config = settings.eval
     if config.samples > 1 and "eval.temperature" not in overrides:
         config = dataclasses.replace(config, temperature=1.0)  # Greedy samples would all be the same.
+    if best_of_n and config.samples == 1:
+        raise UserError("--best-of-n needs several answers to choose from. Add --samples 8, for example.")
     if not config.problems:
         raise UserError("--problems must be at least 1. Leave it out for all problems.")
     problems = data.load_problems(spec, "test", settings.data.columns)
@@ -149,6 +178,7 @@ def evaluate(
         "temperature": config.temperature,
         "max_new_tokens": settings.rollout.max_new_tokens,
         **evaluation.measure(groups),
+        **(evaluation.best_of_n(rater, actor, groups) if rater else {}),
         **revised,
     }
 

@@ -33,9 +33,8 @@ class EvalSet:
 
     def actor(self, actor: Actor, config: EvalConfig) -> Actor:
         """One that samples and grades as an evaluation does."""
-        settings: dict[str, Any] = {"temperature": config.temperature, "top_k": config.top_k, "top_p": config.top_p}
         cut_off = "grade" if actor.rollout.grades_cut_off else "wrong"
-        rollout = dataclasses.replace(actor.rollout, min_new_tokens=0, cut_off=cut_off, **settings)  # type: ignore[arg-type]
+        rollout = dataclasses.replace(actor.rollout, min_new_tokens=0, cut_off=cut_off, **config.decoding())  # type: ignore[arg-type]
         return dataclasses.replace(actor, verifier=self.verifier, rollout=rollout)
 
     def attempt(self, actor: Actor, config: EvalConfig) -> Iterator[list[Group]]:
@@ -65,6 +64,16 @@ def measure(groups: Sequence[Group]) -> dict[str, float]:
         measures[f"pass@{k}"] = statistics.pass_at_k(correct, k)
     measures["majority"] = statistics.majority_accuracy(revising.ballots_of(groups), correct)
     return {key: float(value) for key, value in measures.items()}
+
+
+def best_of_n(method: Method, actor: Actor, groups: Sequence[Group]) -> dict[str, float]:
+    """How often the answer that the model rates highest is right. A tie earns its expected value."""
+    if len(groups[0].samples) == 1 or not method.rates_itself:
+        return {}
+    samples = [sample for group in groups for sample in group.samples]
+    scores = np.asarray(method.self_scores(actor, samples)).reshape(len(groups), -1)
+    correct = np.array([[verdict.correct for verdict in group.verdicts] for group in groups])
+    return {"best_of_n": float(correct.mean(1, where=scores == scores.max(1, keepdims=True)).mean())}
 
 
 def reviser(method: Method, config: EvalConfig) -> Method | None:
@@ -99,7 +108,7 @@ def evaluate(
     measures, records, again = {}, [], reviser(method, config)
     for name, groups in results.items():
         replies = [member for group in groups for member in group.members]
-        measures[name], second = measure(groups), []
+        measures[name], second = measure(groups) | best_of_n(method, actor, groups), []
         if again:
             mode = revising.TOLD if again.uses_verdicts else revising.ALONE
             revision = revising.revise(again, sets[name].actor(actor, config), replies, mode)

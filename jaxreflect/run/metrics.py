@@ -63,6 +63,7 @@ def row_record(row: Row, tokenizer: Tokenizer) -> dict[str, Any]:
         "contexts": {name: tokenizer.decode(own, special=True) for name, own in row.contexts.items()},
         "tokens": row.tokens,
         "advantages": plain(row.advantages),
-        "mask": plain(row.mask),
+        "mask": plain(row.covered if row.masks else row.mask),
+        "logprobs": None if row.sampler_logprobs is None else np.round(row.spread(row.sampler_logprobs), 4).tolist(),
         "weights": {name: plain(value) for name, value in row.weights.items()},
     }

@@ -6,7 +6,7 @@ import hashlib
 import heapq
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -69,7 +69,9 @@ def with_system(problems: Sequence[Problem], system: str | None) -> list[Problem
     return list(problems) if system is None else [dataclasses.replace(p, system=system) for p in problems]
 
 
-def load_sets(config: DataConfig, evaluation: EvalConfig) -> tuple[list[Problem], dict[str, list[Problem]]]:
+def load_sets(
+    config: DataConfig, evaluation: EvalConfig, can_hold_out: Callable[[Sequence[Problem]], bool] = bool
+) -> tuple[list[Problem], dict[str, list[Problem]]]:
     """The training problems, and the evaluation problems by the name of their set."""
     if not config.train:
         raise UserError("Set data.train to a file or a built-in task.")
@@ -79,8 +81,10 @@ def load_sets(config: DataConfig, evaluation: EvalConfig) -> tuple[list[Problem]
         for spec in config.eval or filter(None, [data.test_split_of(config.train)]):
             sets[spec] = subset(data.load_problems(spec, "test", config.columns), evaluation.problems)
         _warn_of_overlap(train, sets)
-        if not sets:
+        if not sets and can_hold_out(train):
             train, sets["held_out"] = _hold_out(train, evaluation.problems, config.train)
+        elif not sets:
+            logger.info("Not all of %s can be graded, so there is no evaluation. Set data.eval for one", config.train)
     return with_system(train, config.system), {name: with_system(own, config.system) for name, own in sets.items()}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from jaxreflect.engine.mesh import MeshConfig
 from jaxreflect.engine.optimizer import OptimizerConfig
 from jaxreflect.engine.programs import EngineConfig
+from jaxreflect.engine.sampler import Decoding
 from jaxreflect.errors import UserError
 from jaxreflect.methods import hints
 from jaxreflect.methods.actor import Rollout
@@ -38,18 +39,17 @@ class DataConfig:
 
 
 @dataclasses.dataclass(frozen=True)
-class EvalConfig:
+class EvalConfig(Decoding):
     every: int = option(0, "Steps between evaluations; 0 for only before and after.", low=0)
     problems: int = option(200, "The most problems taken from each set; 0 for no evaluation.", low=0)
     samples: int = option(1, "Replies to each problem. They differ only at a temperature above 0.", low=1)
-    temperature: float = option(0.0, "0 is greedy.", low=0)
-    top_k: int = option(0, "As rollout.top_k.", low=0)
-    top_p: float = option(1.0, "As rollout.top_p.", low=1e-6, high=1)
+    temperature: float = dataclasses.field(default=0.0, kw_only=True)
     retry_prompt: str | None = option(
         None, "For a method that answers once: a second attempt follows each wrong one and this, as a baseline."
     )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         hints.check_fields("eval.retry_prompt", self.retry_prompt or "", optional=["problem", "verdict", "feedback"])
 
 

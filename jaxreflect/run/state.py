@@ -4,9 +4,12 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.methods.base import Snapshot
+from jaxreflect.model import lora
 from jaxreflect.model.decoder import Params
 
 
@@ -35,3 +38,12 @@ def with_averages(state: TrainState, snapshots: Mapping[str, Snapshot], programs
     rates = {name: rule.rate for name, rule in snapshots.items() if rule.rate and name in state.weights}
     moved = {name: programs.blend(state.weights[name], state.weights[POLICY], rate) for name, rate in rates.items()}
     return dataclasses.replace(state, weights={**state.weights, **moved})
+
+
+def restarted(state: TrainState, snapshot: str, programs: Programs) -> TrainState:
+    """With the snapshot as its policy, and a new optimiser. The old ones are freed first, to make room."""
+    for leaf in jax.tree.leaves((lora.trainable(state.weights[POLICY]), state.optimizer)):
+        leaf.delete()
+    params = programs.copy(state.weights[snapshot])
+    optimizer = programs.init_state(lora.trainable(params))
+    return dataclasses.replace(state, weights={**state.weights, POLICY: params}, optimizer=optimizer)

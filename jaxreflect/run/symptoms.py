@@ -10,7 +10,7 @@ Lines = Sequence[Mapping[str, Any]]
 
 _PATIENCE = 5  # Steps over which a symptom is averaged.
 _TREND = 10  # The first and the latest steps, of this number, are compared.
-_NO_TEACHERS = {"loss/policy", "loss/reference_kl", "loss/entropy"}
+_NO_TEACHERS = {"loss/policy", "loss/reference_kl", "loss/entropy", "loss/mirror_kl", "loss/self_score"}
 
 
 def _mean(lines: Lines, key: str) -> float:
@@ -44,6 +44,19 @@ def _lasting(lines: Lines, config: Mapping[str, Any]) -> Iterator[tuple[str, str
         yield "unreflected", f"{text}. Show an example in method.instruction_prompt, or start with sft."
     if _mean(lines, "brevity/out_of_form") > 0 == _mean(lines, "first_accuracy"):
         yield "form", f"Every right answer lacked method.thinking_end {over}, and scored 0. Set that key to None."
+    if (failed := _mean(lines, "votes/unanswered")) > 0.5:
+        text = f"{failed:.0%} of replies had no answer to vote with {over}"
+        yield "unanswered", f"{text}. Ask for one in \\boxed{{...}}, or set method.votes_on=whole."
+    if (failed := _mean(lines, "paraphrase/failed")) > 0.5:
+        yield "paraphrase", f"{failed:.0%} of paraphrases were blank or cut off {over}. Raise method.paraphrase_tokens."
+    if (failed := _mean(lines, "reference/no_reasoning")) > 0.5:
+        text = f"{failed:.0%} of replies were cut off or lacked method.reasoning_end {over}, and were left out"
+        yield "reasoning", f"{text}. Set that key to what ends this model's reasoning."
+    if _mean(lines, "tuning/kept") == 0:
+        yield (
+            "untuned",
+            "The round kept no answer to fine-tune on. Use easier problems, or for rloop raise method.hard_below.",
+        )
     if _mean(lines, "teacher/taught") == 0:
         yield "untaught", f"No response had a teacher {over}. Give method.teacher_sees something that is at hand."
     if (gap := _mean(lines, "sampler_gap")) > 0.05:
@@ -61,8 +74,10 @@ def _lasting(lines: Lines, config: Mapping[str, Any]) -> Iterator[tuple[str, str
         if _is_solved(lines):
             advice = "These problems have little more to teach: lower steps, or give data.train harder ones."
         yield "flat", f"{flat:.0%} of groups had equal rewards {over}, and rewards teach nothing there. {advice}"
-    elif all(line.get("reward") is None and not line["rows/trained"] for line in lines):
-        yield "unscored", f"Nothing had a score {over}. Check the key verifier."
+    elif all(line.get("reward") is None and not line["rows/trained"] and "tuning/kept" not in line for line in lines):
+        by_verifier = config.get("method.reward", "verifier") == "verifier"
+        advice = "Check the key verifier." if by_verifier else "method.reward left every group out; read the rollouts."
+        yield "unscored", f"Nothing had a score {over}. {advice}"
 
 
 def _trends(first: Lines, latest: Lines) -> Iterator[tuple[str, str]]:
@@ -77,19 +92,58 @@ def _trends(first: Lines, latest: Lines) -> Iterator[tuple[str, str]]:
         yield "length", f"{text}; if that is unwanted, set method.aggregation=fixed_length or raise method.kl_weight."
 
 
-def _failing_first(history: np.ndarray) -> Iterator[tuple[str, str]]:
-    """From each step's first accuracy and trained reward. The latest stretch is set beside the best one before it."""
+def _fall(history: np.ndarray) -> tuple[float, float] | None:
+    """The accuracy before and now, if it has fallen while a reward rose. `history` has a step's accuracy and rewards.
+
+    The latest stretch is set beside the best one before it.
+    """
+    if len(history) < 2 * _TREND:
+        return None
     size = max(_TREND, len(history) // 4)
     sums = np.r_[0, history[:-size, 0].cumsum()]
     start = (sums[size:] - sums[:-size]).argmax()
     best, latest = history[start : start + size], history[-size:]
-    (before, paid), (now, paid_now) = best.mean(0), latest.mean(0)
+    (before, *paid), (now, *paid_now) = best.mean(0), latest.mean(0)
     # The best of many stretches is lucky, so the fall has to be well beyond the noise from step to step.
     noise = np.diff(history[:, 0]).std() / size**0.5
-    if before - now > max(0.05, 4 * noise) and paid_now > paid:
-        text = f"First attempts have fallen from {before:.0%} to {now:.0%} right while the reward rose"
-        advice = "Read the rollouts, and see `jaxreflect methods NAME` for the keys that make a right first answer pay."
-        yield "failing first", f"{text}, so the model may be failing first on purpose. {advice}"
+    return (before, now) if before - now > max(0.05, 4 * noise) and np.greater(paid_now, paid).any() else None
+
+
+def _failing_first(before: float, now: float) -> tuple[str, str]:
+    text = f"First attempts have fallen from {before:.0%} to {now:.0%} right while the reward rose"
+    advice = "Read the rollouts, and see `jaxreflect methods NAME` for the keys that make a right first answer pay."
+    return "failing first", f"{text}, so the model may be failing first on purpose. {advice}"
+
+
+def _collapsing(before: float, now: float) -> tuple[str, str]:
+    text = f"True accuracy has fallen from {before:.0%} to {now:.0%} while the model's reward of itself rose"
+    return "collapse", f"{text}, so it is growing sure of wrong answers. Lower steps, or raise method.kl_weight."
+
+
+class _SelfReward:
+    """Looks for a collapse in the accuracy of the training problems, and in evaluations, since those may have none."""
+
+    def __init__(self) -> None:
+        self._steps: list[list[float]] = []  # The true accuracy, the reward and the agreement of each.
+        self._best: Mapping[str, Any] = {}  # The best evaluation, and the steps before it.
+
+    def __call__(self, line: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        if line.get("self_reward") is not None:
+            self._steps.append([_mean([line], key) for key in ("first_accuracy", "self_reward", "votes/agreement")])
+            history = np.array(self._steps)
+            yield from [_collapsing(*fall)] if (fall := _fall(history[~np.isnan(history[:, 0])])) else ()
+        if (now := line.get("eval/accuracy")) is None:
+            return
+        if not self._best or now > self._best["eval/accuracy"]:
+            self._best = {**line, "steps": len(self._steps)}
+        elif len(self._steps) >= self._best["steps"] + _PATIENCE:
+            history, start = np.array(self._steps)[:, 1:], max(self._best["steps"] - _PATIENCE, 0)
+            has_risen = (history[-_PATIENCE:].mean(0) > history[start : start + _PATIENCE].mean(0)).any()
+            # Several sets have no one interval.
+            if has_risen and line.get("eval/accuracy_high", now + 0.05) < self._best.get(
+                "eval/accuracy_low", self._best["eval/accuracy"]
+            ):
+                yield _collapsing(self._best["eval/accuracy"], now)
 
 
 def _is_solved(lines: Lines, share: float = 0.9) -> bool:
@@ -104,19 +158,23 @@ class Watch:
         self._config = config
         self._lines: list[Mapping[str, Any]] = []  # The first and the latest.
         self._history = np.zeros((0, 2))
+        self._self_reward = _SelfReward()
         self._given: set[str] = set()
 
     def __call__(self, metrics: Mapping[str, Any]) -> list[str]:
+        found = dict(self._self_reward(metrics))
         if "rows/trained" not in metrics:  # An evaluation without a step.
             return []
         lines = self._lines = [*self._lines, metrics]
         del lines[_TREND:-_TREND]
-        found = dict(_at_once(metrics))
+        found.update(_at_once(metrics))
         found.update(_lasting(lines[-_PATIENCE:], self._config) if len(lines) >= _PATIENCE else ())
         found.update(_trends(lines[:_TREND], lines[_TREND:]) if len(lines) == 2 * _TREND else ())
-        if None not in (pair := (metrics.get("first_accuracy"), metrics.get("trained_reward"))):
+        pair = metrics.get("first_accuracy"), metrics.get("trained_reward")
+        # A method that restores earlier weights falls on purpose.
+        if None not in pair and not metrics.keys() & {"self_reward", "round", "phase"}:
             self._history = np.vstack([self._history, np.array(pair, float)])
-            found.update(_failing_first(self._history) if len(self._history) >= 2 * _TREND else ())
+            found.update([_failing_first(*fall)] if (fall := _fall(self._history)) else ())
         due = [text for name, text in found.items() if name not in self._given]
         self._given.update(found)
         return due

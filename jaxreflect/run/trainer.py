@@ -3,34 +3,32 @@
 import copy
 import dataclasses
 import functools
-import hashlib
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from jaxreflect import hosts, plugins
 from jaxreflect.engine import learner
-from jaxreflect.engine.batches import extras_of
 from jaxreflect.engine.mesh import inefficiencies, require_platform
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.sizes import Sizes
-from jaxreflect.engine.terms import POLICY, Term
+from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.methods.actor import Actor, Model
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import param_shapes
 from jaxreflect.model.source import Source
-from jaxreflect.run import method_state, models
+from jaxreflect.run import checks, method_state, models
+from jaxreflect.run.directory import RunDirectory
 from jaxreflect.run.evaluation import EvalSet, evaluate, reviser
 from jaxreflect.run.grading import Verifiers
 from jaxreflect.run.metrics import rollout_metrics, speed_metrics
 from jaxreflect.run.problems import fingerprint, load_sets, representatives, step_problems
 from jaxreflect.run.profiling import compile_seconds
 from jaxreflect.run.settings import ModelConfig, Resolved
-from jaxreflect.run.state import TrainState, with_averages, with_snapshots
+from jaxreflect.run.state import TrainState, restarted, with_averages, with_snapshots
+from jaxreflect.tasks.problem import Problem, can_grade
 
 logger = logging.getLogger(__name__)
 
@@ -48,12 +46,12 @@ class Trainer:
         self._blame = functools.partial(plugins.blame_plugin, config.method_name)
         with self._blame():
             others = method.other_models()
-            self.terms = _checked(method.terms(settings.rollout), [POLICY, *method.snapshots()], others)
+            self.terms = checks.checked_terms(method.terms(settings.rollout), [POLICY, *method.snapshots()], others)
 
-        self.problems, sets = load_sets(settings.data, settings.eval)
+        self._verifiers = Verifiers(settings)
+        self.problems, sets = load_sets(settings.data, settings.eval, self._can_hold_out)
         self.data_fingerprint = fingerprint([self.problems, *sets.values()])
         hosts.require_same("their data", {"its hash": self.data_fingerprint}, "Give every host the same files.")
-        self._verifiers = Verifiers(settings)
         self.verifier = self._verifiers.for_problems(self.problems)
         self.eval_sets = {
             name: EvalSet(own, self._verifiers.for_problems(own, fallback=self.problems)) for name, own in sets.items()
@@ -61,7 +59,7 @@ class Trainer:
 
         self.source = source or models.open_source(settings.model.name)
         self.model = models.place(self.source, settings.model, settings.mesh, settings.engine, settings.lora)
-        files = {f"the hash of {name}": _digest([own]) for name, own in self.source.files.items()}
+        files = {f"the hash of {name}": checks.digest_of([own]) for name, own in self.source.files.items()}
         hosts.require_same("their model", files, "Give every host the same files.")
         self._other_sources = {name: models.open_source(name) for name in others}
         self._others: Mapping[str, Model] = {
@@ -73,6 +71,16 @@ class Trainer:
         completions = settings.rollout.prompts * settings.rollout.group_size
         for warning in inefficiencies(self.model.programs.mesh, self.source.arch, completions):
             logger.warning("%s", warning)
+        if method.needs_updates and settings.optimizer.updates_per_step * settings.optimizer.minibatches == 1:
+            logger.warning(
+                "With one update a step every ratio is 1, so this loss is the plain policy gradient. "
+                "Raise optimizer.minibatches or optimizer.updates_per_step."
+            )
+
+    def _can_hold_out(self, problems: Sequence[Problem]) -> bool:
+        """Where the method needs the verifier, the checks will say what a problem lacks."""
+        verifier = self._verifiers.for_problems(problems)
+        return self.method.needs_verifier or all(can_grade(verifier, problem) for problem in problems)
 
     def _sizes(self) -> Sizes:
         rollout, actor = self.settings.rollout, self._actor(TrainState(0, {}, None), _TRAINING)
@@ -86,11 +94,15 @@ class Trainer:
         if squeeze is None:  # Replies of a fixed length leave no padding to speak of.
             on_cpu = self.model.programs.decoder.execution.platform == "cpu"
             squeeze = on_cpu and rollout.min_new_tokens < rollout.max_new_tokens
-        return dataclasses.replace(sizes, planned_prompt=rollout.max_prompt_tokens or 0, squeeze=squeeze)
+        rows = -(
+            -sum(own.contexts * own.samples for own in loads if own.trained) // self.settings.optimizer.minibatches
+        )
+        return dataclasses.replace(sizes, planned_prompt=rollout.max_prompt_tokens or 0, rows=rows, squeeze=squeeze)
 
     def _check_problems(self) -> None:
         actor = self._actor(TrainState(0, {}, None), _TRAINING)
         visits = min(self.settings.steps * self.settings.rollout.prompts, len(self.problems))
+        visits = len(self.problems) if self.method.picks_problems else visits
         with self._blame():
             for name in self.method.teacher_models(self.settings.rollout):
                 self.model.require_same_vocabulary(name, self._others[name])
@@ -104,14 +116,16 @@ class Trainer:
             verifier.set_progress(state.step, self.settings.steps)
         model = dataclasses.replace(self.model, weights=state.weights)
         seed = (self.settings.seed, stream)
-        return Actor(model, self.verifier, self.settings.rollout, seed, state.step, self._others)
+        return Actor(model, self.verifier, self.settings.rollout, seed, state.step, self._others, self.problems)
 
     def initial_state(self) -> TrainState:
+        with self._blame():
+            first = self.method.first_state(self._actor(TrainState(0, {}, None), _TRAINING), _logged_steps)
         params, programs = models.load_base(self.model, self.source), self.model.programs
         if programs.arch.lora:
             adapters = lora.new_adapters(param_shapes(programs.arch), programs.param_shardings, self.settings.seed)
             params = lora.combine(params, adapters)
-        return TrainState(0, {POLICY: params}, programs.init_state(lora.trainable(params)))
+        return TrainState(0, {POLICY: params}, programs.init_state(lora.trainable(params)), first)
 
     def close(self) -> None:
         self._verifiers.close()
@@ -136,24 +150,29 @@ class Trainer:
         with self._blame():
             # A copy, since a method may change its state in place and the step may yet be abandoned.
             collected = self.method.collect(actor, problems, copy.deepcopy(state.method))
-            _check_names(collected.rows, self.terms)
-        if state.method is None:
+            checks.check_names(collected.rows, self.terms)
+            if collected.restart not in (None, *(state.weights.keys() - {POLICY})):
+                raise unknown("snapshot to restart from:", str(collected.restart), state.weights.keys() - {POLICY})
+        if state.method is None or not state.step:
             method_state.encode(collected.state)  # Fails now, and not at the first checkpoint.
         if hosts.count() > 1:
-            summary = {"their number": len(collected.rows), "their hash": _digest(_contents(collected.rows))}
+            summary = {
+                "their number": len(collected.rows),
+                "their hash": checks.digest_of(checks.contents(collected.rows)),
+            }
             hosts.require_same(f"the rows of step {state.step + 1}", summary)
         hosts.pause()
         sampled = time.perf_counter()
 
         rows, sizes = collected.rows, self.model.sizes
         others = {name: (own.programs, own.weights[POLICY]) for name, own in self._others.items()}
-        params, optimizer, learned, gaps = learner.update(
-            programs, settings.optimizer, state.weights, state.optimizer, rows, self.terms, state.step, sizes, others
-        )
+        given = state.weights, state.optimizer, rows, self.terms, state.step, sizes, others, collected.rate_factor
+        params, optimizer, learned, gaps = learner.update(programs, settings.optimizer, *given)
         state = TrainState(state.step + 1, {**state.weights, POLICY: params}, optimizer, collected.state)
         state = with_averages(state, self.method.snapshots(), programs)
+        state = restarted(state, collected.restart, programs) if collected.restart else state
         ended = time.perf_counter()
-        metrics = {**rollout_metrics(rows, actor), **learned, **collected.metrics}
+        metrics = {**rollout_metrics(rows, actor), **learned, **actor.noted, **collected.metrics}
         seconds = {"step": ended - started, "collect": sampled - started, **actor.seconds, "update": ended - sampled}
         rows = [
             row.replace(notes={**row.notes, "gaps": row.notes.get("gaps", {}) | gaps.get(i, {})})
@@ -170,45 +189,8 @@ class Trainer:
         return metrics | {"time/eval": time.perf_counter() - started}, records
 
 
-def _digest(parts: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return digest.hexdigest()[:16]
-
-
-def _contents(rows: Sequence[Row]) -> Iterator[bytes]:
-    """All that the learner reads, in a form that does not depend on the process."""
-    groups: dict[Any, int] = {}
-    for row in rows:
-        named = [(name, own[name]) for own in (row.contexts, row.weights, row.extras) for name in sorted(own)]
-        names = [name for name, _ in named]
-        yield repr((row.role, groups.setdefault(row.group, len(groups)), names, len(row.tokens))).encode()
-        numbers = (row.context, row.tokens, row.advantages, row.mask, row.sampler_logprobs, row.temperature)
-        for value in (*numbers, *(own for _, own in named)):
-            yield np.asarray(() if value is None else value, np.float64).tobytes()
-
-
-def _checked(terms: Sequence[Term], weights: Sequence[str], others: Sequence[str]) -> Sequence[Term]:
-    names = [term.name for term in terms]
-    if len(set(names)) < len(names):
-        raise UserError(f"The method's terms need different names, not {names}.")
-    for term in terms:
-        if term.teacher and term.teacher.weights not in weights:
-            raise unknown("teacher weights", term.teacher.weights, weights, "Declare others in snapshots().")
-        if term.teacher and term.teacher.model not in (None, *others):
-            raise unknown("teacher model", str(term.teacher.model), others, "Declare it in other_models().")
-    return terms
-
-
-def _check_names(rows: Sequence[Row], terms: Sequence[Term]) -> None:
-    """A misspelt name would leave a term at weight 1, or switch it off, in silence."""
-    names, extras = {term.name for term in terms}, extras_of(terms)
-    contexts = {term.teacher.context for term in terms if term.teacher and term.teacher.context}
-    for row in rows:
-        for name in row.weights.keys() - names:
-            raise unknown("term in a row's weights:", name, names)
-        for name in row.contexts.keys() - contexts:
-            raise unknown("teacher context in a row:", name, contexts)
-        for name in row.extras.keys() - extras:
-            raise unknown("extra in a row:", name, extras)
+def _logged_steps(path: str) -> Iterator[list[dict[str, Any]]]:
+    run = RunDirectory(path)
+    if run.stored() is None:
+        raise UserError(f"{path} is not a run directory, so it has no rollouts to read.")
+    return (run.read_rollouts("train", step) for step in reversed(run.rollout_steps("train")))

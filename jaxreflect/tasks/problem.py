@@ -5,6 +5,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from jaxreflect.errors import UserError
+
 Message = Mapping[str, Any]
 
 
@@ -165,3 +167,11 @@ class Verifier(Protocol):
 
     def close(self) -> None:
         """Ends its worker processes."""
+
+
+def can_grade(verifier: Verifier, problem: Problem) -> bool:
+    try:
+        verifier.check(problem)
+    except UserError:
+        return False
+    return True

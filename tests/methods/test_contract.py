@@ -24,8 +24,8 @@ from jaxreflect.tasks.lab import language, prompts
 from tests.helpers import assert_trees_close
 from tests.run.runs import contents, untimed
 
-# Between them: a moving average, a state, a top K, scoring on the host, another model, and stages with gates.
-EVERYDAY = ("drift", "rlcsd", "failed_opd", "r3l")
+# Between them: a moving average, a state, a top K, scoring on the host, another model, gates, and phases.
+EVERYDAY = ("drift", "rlcsd", "failed_opd", "r3l", "rloop")
 # Their rewards hold more than the verifier's score, or they reinforce every success.
 UNEQUAL = ("r3l", "erl", "srpo")
 COMPILED = [pytest.param(name, marks=() if name in EVERYDAY else pytest.mark.contract) for name in METHODS]
@@ -36,6 +36,7 @@ def config(name, **overrides):
     """Problems recur from the third step, and every schedule turns within the run."""
     keys = {"data.train": "lab:size=8", "rollout.prompts": 4, "steps": 4, "mesh.fsdp": 1, "eval.problems": 4}
     short = {"teacher_refresh": 3, "decay_steps": 2, "distill_only_steps": 1, "first_stage_steps": 1}
+    short |= {"mix_from": 1, "seed_steps": 1, "explore_steps": 2, "tuning_steps": 1, "buffer_size": 48}
     short |= {"hold_steps": 1} if getattr(METHODS[name], "hold_steps", None) else {}
     keys |= {f"method.{key}": value for key, value in short.items() if hasattr(METHODS[name], key)}
     keys |= {"engine.squeeze": False} if issubclass(METHODS[name], Staged) else {}  # They have shapes enough.
@@ -48,7 +49,7 @@ class Scripted:
     def __init__(self, name, monkeypatch):
         self.trainer, self.calls, self.work = Trainer(resolve(config(name))), [], []
         self.scored = []
-        self.state = TrainState(0, {"policy": None}, None)
+        self.state = TrainState(0, dict.fromkeys(["policy", *self.trainer.method.snapshots()]), None)
         self.problems = [*self.trainer.problems, *(p for own in self.trainer.eval_sets.values() for p in own.problems)]
         self.trainer._others = {
             k: dataclasses.replace(v, weights={"policy": None}) for k, v in self.trainer._others.items()
@@ -56,12 +57,16 @@ class Scripted:
         monkeypatch.setattr(Model, "sample", lambda model, *arguments: self._sample(model, *arguments))
         monkeypatch.setattr(jaxreflect.methods.Actor, "score", self._score)
         monkeypatch.setattr(learner, "update", self._update)
+        for name in ("restarted", "with_averages"):
+            monkeypatch.setattr(jaxreflect.run.trainer, name, lambda state, *_: state)
 
     def _sample(self, model, weights, contexts, n, settings, seed):
         texts = [model.tokenizer.decode(context) for context in contexts]
-        self.calls += [(contexts, n, settings.max_new_tokens, texts)] * bool(contexts)
+        counts = np.broadcast_to(n, len(contexts))
+        self.calls += [(contexts, counts.mean(), settings.max_new_tokens, texts)] if counts.any() else []
         replies = [
-            [model.tokenizer.reply(self._reply(text, i + j, i)) for j in range(n)] for i, text in enumerate(texts)
+            [model.tokenizer.reply(self._reply(text, i + j, i)) for j in range(counts[i])]
+            for i, text in enumerate(texts)
         ]
         return [[Completion(own, -np.ones(len(own)), np.ones(len(own)), True) for own in group] for group in replies]
 
@@ -74,7 +79,9 @@ class Scripted:
             return "Wrong. Use fox add 1."
         if "Write a hint" in context:
             return "Use fox add 1."
-        chain = next(own.target for own in self.problems if own.question in context)
+        chain = next(
+            own.target for own in self.problems if own.question in context or own.columns["paraphrase"] in context
+        )
 
         def solution(is_right):
             wrong = [language.Operation("max", number % 4 + 6)] * len(chain.words)
@@ -85,12 +92,10 @@ class Scripted:
             return f"{solution(number % 2)}<reflection>Wrong.</reflection>{solution(number % 3)}"
         return solution(number % 2 == 0 and group != 3)
 
-    def _score(self, contexts, continuations, weights):
+    def _score(self, contexts, continuations, weights="policy", temperature=None):
         self.scored.append(contexts)
-        return [
-            np.full(len(own), -zlib.crc32(repr(c).encode()) / 2**32)
-            for c, own in zip(contexts, continuations, strict=True)
-        ]
+        pairs = zip(contexts, continuations, strict=True)
+        return [np.full(len(own), -20 - 9 * zlib.crc32(repr((c, own)).encode()) / 2**32) for c, own in pairs]
 
     def _update(self, programs, optimizer, weights, state, rows, terms, step, *rest):
         self.work.append(plan_work(rows, terms, step, 16, 1))
@@ -116,20 +121,23 @@ def test_a_step_has_work_and_follows_from_the_saved_state(scripted):
         restored = dataclasses.replace(scripted.state, method=saved)
         rows, metrics = scripted.step()
         assert described(scripted.trainer.step(restored)[1]) == described(rows)
-        assert scripted.work[-1].batches and metrics.get("teacher/taught", 1) > 0
+        assert scripted.work[-1].batches or metrics.keys() & {"round", "phase"}  # Some phases only sample.
+        assert metrics.get("teacher/taught", 1) > 0
         assert all(value is None or math.isfinite(value) for value in metrics.values())
+    assert any(work.batches for work in scripted.work)
 
 
 def test_loads_cover_what_a_step_asks_for(scripted):
-    rows, trainer = scripted.step()[0], scripted.trainer
+    rows, trainer = [row for _ in range(3) for row in scripted.step()[0]], scripted.trainer
     longest = max(len(trainer.model.tokenizer.chat(problem.messages)) for problem in trainer.problems)
     loads = trainer.method.loads(trainer.settings.rollout, longest)
     for contexts, n, length, _ in scripted.calls:
         asked = len(contexts), n, max(map(len, contexts)), length
         assert any(load.sampled and np.less_equal(asked, load[1:5]).all() for load in loads)
-    for contexts, load in zip(scripted.scored, [own for own in loads if own.scored], strict=True):
-        assert len(contexts) <= load.contexts * load.samples and max(map(len, contexts)) <= load.context_tokens
-    for row in (row for row in rows if np.any(row.mask)):
+    for contexts in filter(None, scripted.scored):
+        asked, scored = (len(contexts), max(map(len, contexts))), [own for own in loads if own.scored]
+        assert any(np.less_equal(asked, (own.contexts * own.samples, own.context_tokens)).all() for own in scored)
+    for row in (row for row in rows if row.covered.any()):
         [load] = [load for load in loads if load.trained and load.name == row.role]
         assert len(row.context) <= load.context_tokens and len(row.tokens) <= load.new_tokens
         assert all(len(context) <= load.teacher_tokens for context in row.contexts.values())
@@ -140,6 +148,9 @@ def make_verifier_say(trainer, verdict):
         def __call__(self, responses):
             return [verdict] * len(responses)
 
+        def check(self, problem):
+            pass
+
         def set_progress(self, finished, steps):
             pass
 
@@ -147,14 +158,15 @@ def make_verifier_say(trainer, verdict):
 
 
 def needs_rewards(method):
-    return isinstance(method, METHODS["grpo"]) and getattr(method, "reward_weight", 1) > 0
+    return not isinstance(method, METHODS["sft"]) and method.needs_verifier and getattr(method, "reward_weight", 1) > 0
 
 
 @pytest.mark.parametrize("score", [None, 0.0, 1.0])
 def test_a_step_without_differences_in_reward_gives_finite_credit(scripted, score):
     make_verifier_say(scripted.trainer, Verdict(score))
     rows, _ = scripted.step()
-    if score is None or not isinstance(scripted.trainer.method, tuple(METHODS[name] for name in UNEQUAL)):
+    method = scripted.trainer.method
+    if method.needs_verifier and (score is None or not isinstance(method, tuple(METHODS[name] for name in UNEQUAL))):
         assert not any(np.any(row.advantages) and np.any(row.mask) for row in rows)
     assert all(np.isfinite(own).all() for batch in scripted.work[0].batches for own in batch.weights)
     assert not (score is None and needs_rewards(scripted.trainer.method) and scripted.work[0].batches)
@@ -225,7 +237,7 @@ def test_a_step_with_nothing_to_learn_from_changes_nothing(trained):
 
         def masked(*arguments):
             collected = collect(*arguments)
-            return dataclasses.replace(collected, rows=[row.replace(mask=False) for row in collected.rows])
+            return dataclasses.replace(collected, rows=[row.untrained() for row in collected.rows])
 
         object.__setattr__(trainer.method, "collect", masked)
     state, _, metrics = trainer.step(state)

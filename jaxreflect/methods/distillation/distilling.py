@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
-from jaxreflect.errors import UserError
+from jaxreflect.errors import refuse
 from jaxreflect.losses.divergences import Tail
 from jaxreflect.methods.actor import Actor, Rollout
 from jaxreflect.methods.base import Collected
@@ -82,8 +82,7 @@ class Distilling(Taught):
                 not (self.reward_weight or (self.distill_weight and self.routes))
             ),
         }
-        for text in (text for text, found in faults.items() if found):
-            raise UserError(text)
+        refuse(faults)
 
     @property
     @abc.abstractmethod

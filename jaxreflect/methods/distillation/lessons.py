@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreflect.engine.rows import Row
+from jaxreflect.errors import refuse
 from jaxreflect.methods.actor import Actor, Rollout
 from jaxreflect.methods.annotators import Annotating
 from jaxreflect.methods.base import Collected, Load
@@ -34,6 +35,27 @@ class Lesson(NamedTuple):
 class Taught(Annotating, Showing, GRPO):
     """GRPO with a teacher. A subclass says in `teach` what a lesson does to a row."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        labelled = sorted({"reference", "feedback"} & {*self.teacher_sees})
+        judged = {"right_sibling", "wrong_sibling", "stored_success"} & {*self.teacher_sees}
+        source = f"With method.reward={self.reward}"
+        faults = {
+            f"{source} no label may reach training, but method.teacher_sees has {' and '.join(labelled)}.": (
+                self.is_label_free and labelled
+            ),
+            f"{source} there is no verifier to give feedback. Take that out of method.teacher_sees.": (
+                not self.needs_verifier and "feedback" in labelled
+            ),
+            f"{source} no label may reach training, but method.annotator={self.annotator} reads them.": (
+                not self.needs_verifier and self.annotator in ("verifier", "reference")
+            ),
+            f"{source} no answer is right or wrong, which the views in method.teacher_sees need.": (
+                not self.tells_right and judged
+            ),
+        }
+        refuse(faults)
+
     @abc.abstractmethod
     def teach(self, actor: Actor, rows: Sequence[Row], lessons: Sequence[Lesson | None]) -> Collected:
         """The rows of all responses, with their lessons applied, and any metrics."""
@@ -43,9 +65,6 @@ class Taught(Annotating, Showing, GRPO):
 
     def can_use(self, actor: Actor, lesson: Lesson) -> bool:
         return bool(lesson.mask.any()) and self.has_room(actor, lesson.context)
-
-    def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
-        return self.learn_from(actor, actor.attempt(problems), state or {})
 
     def learn_from(self, actor: Actor, groups: Sequence[Group], state: dict[str, Any]) -> Collected:
         rows, successes = [row for group in self.credit(groups) for row in group], state.get("successes", {})
@@ -104,7 +123,7 @@ class Taught(Annotating, Showing, GRPO):
             return plain
         longest = self.teacher_tokens(rollout, prompt_tokens, self._longest_labels)
         advice = [self.coach_load(rollout, prompt_tokens)] if "advice" in self.teacher_sees else []
-        attempts = [load._replace(teacher_tokens=longest) for load in plain]
+        attempts = [load._replace(teacher_tokens=longest) if load.trained else load for load in plain]
         return [*attempts, *advice, *self.annotation_loads(rollout, prompt_tokens)]
 
     def check(self, actor: Actor, problem: Problem) -> None:

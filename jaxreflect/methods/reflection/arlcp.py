@@ -21,15 +21,15 @@ from jaxreflect.losses.advantages import Scale
 from jaxreflect.losses.policy import LossEstimator
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected
-from jaxreflect.methods.grpo import GRPO
 from jaxreflect.methods.reflection import stages
+from jaxreflect.methods.reinforcing import Reinforcing
 from jaxreflect.methods.samples import Graded, Group
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem, Verdict
 
 
 @dataclasses.dataclass(frozen=True)
-class ARLCP(GRPO):
+class ARLCP(Reinforcing):
     """Shortens right answers, by a penalty on their length and their count of reflection cues."""
 
     paper = "arXiv 2602.12113"

@@ -57,16 +57,16 @@ class SAGE(stages.Staged):
         levels = {index: stored.get(problem.id, 0) for index, problem in enumerate(problems)}
         groups, rows = self._attempt(actor, problems, levels)
         for level in range(1, self.levels + 1) if self.levels_from == "group" else ():
-            stuck = {index: level for index, group in groups.items() if _accuracy(group) == 0}
+            stuck = {index: level for index, group in groups.items() if group.accuracy == 0}
             rows += [own.row(_role(levels[index]), index) for index in stuck for own in groups[index].members]
             again, written = self._attempt(actor, problems, stuck)
             groups, levels, rows = groups | again, levels | stuck, rows + written
         last = [groups[index] for index in levels]
         rows += [row.replace(role=_role(levels[index])) for index, own in enumerate(self.credit(last)) for row in own]
         if self.levels_from == "history":
-            hard = [index for index, group in groups.items() if _accuracy(group) < self.min_accuracy]
+            hard = [index for index, group in groups.items() if group.accuracy < self.min_accuracy]
             stored |= {problems[index].id: min(levels[index] + 1, self.levels) for index in hard}
-        rescued = [_accuracy(groups[index]) > 0 for index, level in levels.items() if level]
+        rescued = [groups[index].accuracy > 0 for index, level in levels.items() if level]
         metrics = {"hint/fired": len(rescued) / len(problems), "hint/level": float(np.mean([*levels.values()]))}
         metrics |= blank_share([row.notes["hint"] for row in rows if row.role == "hint"])
         return Collected(rows, stored, metrics | ({"hint/rescued": float(np.mean(rescued))} if rescued else {}))
@@ -111,9 +111,3 @@ class SAGE(stages.Staged):
 
 def _role(level: int) -> str:
     return "hinted" if level else "attempt"
-
-
-def _accuracy(group: Group) -> float:
-    """NaN if nothing has a score, so that a failing verifier raises no level."""
-    scored = [verdict.correct for verdict in group.verdicts if verdict.score is not None]
-    return float(np.mean(scored)) if scored else np.nan

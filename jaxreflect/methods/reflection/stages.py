@@ -9,7 +9,7 @@ from typing import ClassVar, TypeVar
 from jaxreflect.engine.rows import Row
 from jaxreflect.methods import hints
 from jaxreflect.methods.actor import Actor
-from jaxreflect.methods.grpo import GRPO
+from jaxreflect.methods.reinforcing import Reinforcing
 from jaxreflect.methods.samples import Graded, Group, Sample
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
-class Staged(GRPO):
+class Staged(Reinforcing):
     """GRPO whose later prompts are built from earlier samples. Its `loads` must cover every stage."""
 
     # The options that are prompts, each with the fields that it must contain. Any may contain those of `_general`.

@@ -1,0 +1,34 @@
+"""The methods that replay or allot samples, on the lab. Each runs until it has sampled as much as GRPO's 80 steps.
+
+make budgets
+"""
+
+from jaxreflect.lab import Sweep
+
+ARMS: dict[str, dict[str, object]] = {
+    "grpo": {},
+    "grpo, two passes": {"method": "grpo", "optimizer.updates_per_step": 2},  # The plainest way to reuse a sample.
+    "replay_buffer": {},
+    "knapsack_rl": {},
+    "dapo": {},
+    "ahpo": {},
+    "rlep": {"eval.every": 10},
+    # These two are evaluated where a round ends. STaR's has 5 steps of sampling and 20 of fine-tuning.
+    "star": {"rollout.prompts": 32, "rollout.group_size": 4, "eval.every": 25, "steps": 125},
+    "rloop": {"eval.every": 40, "steps": 160},
+}
+RATES: dict[str, float] = {}  # From rates.py, where it is not the config's.
+
+
+def get_sweep() -> Sweep:
+    def arm(name: str) -> dict[str, object]:
+        length = {} if "steps" in ARMS[name] else {"steps": 200, "token_budget": 130_000}
+        return {
+            "method": name,
+            "optimizer.learning_rate": RATES.get(name, 4e-4),
+            "eval.every": 5,
+            **length,
+            **ARMS[name],
+        }
+
+    return Sweep("lab", {name: arm(name) for name in ARMS}, shared={"checkpoint.every": 0})

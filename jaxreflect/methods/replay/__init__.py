@@ -1,0 +1,1 @@
+"""More from each rollout: replay, budgets, and rounds of fine-tuning."""

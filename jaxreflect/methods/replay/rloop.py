@@ -1,0 +1,73 @@
+"""Each round explores by GRPO, throws the resulting weights away, and fine-tunes the weights that the round began with
+on the right answers to its hard problems. Those come from every step, and so from many policies.
+
+    explore_steps of GRPO, then tuning_steps of -mean over t of log p(y_t | x, y_<t)
+
+A problem is hard if less than `hard_below` of all its answers in the round were right. The last step of exploration
+restores the weights and the optimiser, so only a round's last step holds the round's model: `round/left` is 0 there.
+Set `steps` to such a step. If `tuning/kept` is small, the round's progress is lost; raise `hard_below`.
+
+**Our reading.** We had the abstract and a third party's summary, with no formula. The lengths of the phases and the
+meaning of hard are guesses. The optional KL in fine-tuning is not offered.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxreflect.engine.terms import Term
+from jaxreflect.errors import UserError
+from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.base import Collected, Load, Snapshot
+from jaxreflect.methods.grpo import GRPO
+from jaxreflect.methods.replay import rounds
+from jaxreflect.methods.samples import Group
+from jaxreflect.options import option
+from jaxreflect.tasks.problem import Problem
+
+
+@dataclasses.dataclass(frozen=True)
+class RLoop(rounds.Tuning, GRPO):
+    """Alternates GRPO with fine-tuning of the round's first weights on the successes on hard problems."""
+
+    paper = "arXiv 2511.04285"
+
+    explore_steps: int = option(200, "The steps of GRPO in a round.", low=1)
+    tuning_steps: int = option(50, "The steps of fine-tuning that follow.", low=0)
+    hard_below: float = option(0.1, "The accuracy over a round under which a problem is hard.", low=0, high=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.tells_right:
+            raise UserError(f"With method.reward={self.reward} no answer is right, so rloop would keep none.")
+
+    def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
+        number, place = divmod(actor.step, length := self.explore_steps + self.tuning_steps)
+        actor.note("round", number)
+        actor.note("round/left", length - place - 1)
+        if place >= self.explore_steps:
+            seen = state["seen"].values()
+            kept = [row for right, tried, rows in seen if right < self.hard_below * tried for row in rows]
+            return self.tune(actor, kept, state)
+        collected = super().collect(actor, problems, (state or {}) | ({} if place else {"seen": {}}))
+        if place + 1 < self.explore_steps:
+            return collected
+        return dataclasses.replace(collected, rows=[row.untrained() for row in collected.rows], restart="round")
+
+    def record_accuracy(self, actor: Actor, groups: Sequence[Group], state: dict[str, Any]) -> None:
+        super().record_accuracy(actor, groups, state)
+        for group in groups:
+            right, tried, rows = state["seen"].get(name := group.problem.id, (0, 0, []))
+            solved = [own.sample for own in group.members if own.verdict.correct]
+            rows = rows + [rounds.for_tuning(actor, name, own.context, own.tokens) for own in solved]
+            tried += sum(own.score is not None for own in group.verdicts)
+            state["seen"][name] = right + len(solved), tried, rows[-self.successes_kept :]
+
+    def terms(self, rollout: Rollout) -> Sequence[Term]:
+        return [*super().terms(rollout), self.tuning_term()]
+
+    def snapshots(self) -> Mapping[str, Snapshot]:
+        return {**super().snapshots(), "round": Snapshot(every=self.explore_steps + self.tuning_steps)}
+
+    def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
+        return [*super().loads(rollout, prompt_tokens), self.tuning_load(rollout, prompt_tokens)]

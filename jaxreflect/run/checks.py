@@ -1,0 +1,59 @@
+"""What the trainer checks in a method's terms and rows, and how hosts compare theirs."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxreflect.engine.batches import extras_of
+from jaxreflect.engine.rows import Row
+from jaxreflect.engine.terms import Term
+from jaxreflect.errors import UserError, unknown
+
+
+def digest_of(parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:16]
+
+
+def contents(rows: Sequence[Row]) -> Iterator[bytes]:
+    """All that the learner reads, in a form that does not depend on the process."""
+    groups: dict[Any, int] = {}
+    for row in rows:
+        by_name = row.contexts, row.weights, row.extras, row.masks
+        named = [(name, own[name]) for own in by_name for name in sorted(own)]
+        names = [name for name, _ in named]
+        yield repr((row.role, groups.setdefault(row.group, len(groups)), names, len(row.tokens))).encode()
+        numbers = (row.context, row.tokens, row.advantages, row.mask, row.sampler_logprobs, row.temperature)
+        for value in (*numbers, row.old_logprobs, *(own for _, own in named)):
+            yield np.asarray(() if value is None else value, np.float64).tobytes()
+
+
+def checked_terms(terms: Sequence[Term], weights: Sequence[str], others: Sequence[str]) -> Sequence[Term]:
+    names = [term.name for term in terms]
+    if len(set(names)) < len(names):
+        raise UserError(f"The method's terms need different names, not {names}.")
+    for term in terms:
+        if term.teacher and term.teacher.weights not in weights:
+            raise unknown("teacher weights", term.teacher.weights, weights, "Declare others in snapshots().")
+        if term.teacher and term.teacher.model not in (None, *others):
+            raise unknown("teacher model", str(term.teacher.model), others, "Declare it in other_models().")
+    return terms
+
+
+def check_names(rows: Sequence[Row], terms: Sequence[Term]) -> None:
+    """A misspelt name would leave a term at weight 1, or switch it off, in silence."""
+    names, extras = {term.name for term in terms}, extras_of(terms)
+    contexts = {term.teacher.context for term in terms if term.teacher and term.teacher.context}
+    for row in rows:
+        for name in row.weights.keys() - names:
+            raise unknown("term in a row's weights:", name, names)
+        for name in row.masks.keys() - names:
+            raise unknown("term in a row's masks:", name, names)
+        for name in row.contexts.keys() - contexts:
+            raise unknown("teacher context in a row:", name, contexts)
+        for name in row.extras.keys() - extras:
+            raise unknown("extra in a row:", name, extras)
