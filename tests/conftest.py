@@ -1,6 +1,9 @@
 """Eight simulated devices, no network, and compiled code shared by the whole test run."""
 
+import json
 import os
+import pickle
+import subprocess
 import tempfile
 
 # Set before JAX is imported. With tiny models compile time matters and run time does not.
@@ -33,3 +36,17 @@ def smoke_run(tmp_path_factory):
     import jaxreflect
 
     return jaxreflect.train(helpers.smoke(), tmp_path_factory.mktemp("smoke"))
+
+
+@pytest.fixture
+def peer(tmp_path):
+    """Calls a function of tests/reference/peer.py, in the environment that has transformers and TRL."""
+
+    def ask(function, **request):
+        files = tmp_path / "request.json", tmp_path / "answer.pickle"
+        files[0].write_text(json.dumps(request, default=str))
+        script = helpers.ROOT / "tests/reference/peer.py"
+        subprocess.run([os.environ["PEER_PYTHON"], script, function, *files], check=True)
+        return pickle.loads(files[1].read_bytes())
+
+    return ask

@@ -88,21 +88,22 @@ class ScriptedModel(Model):
     seen: list = dataclasses.field(default_factory=list)
 
     def sample(self, weights, contexts, n, settings, seed):
-        if not contexts:
-            return []
+        counts = np.broadcast_to(n, len(contexts)).astype(int)
+        if not counts.any():
+            return [[] for _ in contexts]
         self.seen.append([self.tokenizer.decode(context, special=True) for context in contexts])
         texts = self.script.pop(0)
-        assert len(texts) == len(contexts) * n
+        assert len(texts) == counts.sum()
         completions = []
         for text in texts:
             stopped = not text.endswith("...")
             tokens = self.tokenizer.reply(text)[: None if stopped else -4]
             completions.append(Completion(tokens, np.zeros(len(tokens)), np.zeros(len(tokens)), stopped))
-        return [completions[start : start + n] for start in range(0, len(completions), n)]
+        return [completions[end - count : end] for count, end in zip(counts, counts.cumsum(), strict=True)]
 
 
-def scripted(*calls, step=0, verifier="exact", **rollout):
+def scripted(*calls, step=0, verifier="exact", problems=(), **rollout):
     tiny = tiny_model()
     model = ScriptedModel(tiny.tokenizer, tiny.programs, tiny.weights, script=list(calls))
     verifier = load_verifier(verifier) if isinstance(verifier, str) else verifier
-    return Actor(model, verifier, Rollout(**rollout), step=step)
+    return Actor(model, verifier, Rollout(**rollout), step=step, problems=problems)

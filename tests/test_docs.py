@@ -6,6 +6,8 @@ import re
 import shlex
 import typing
 
+import pytest
+
 from jaxreflect.cli import main
 from jaxreflect.methods.distillation.lessons import Taught
 from jaxreflect.methods.registry import METHODS
@@ -41,7 +43,18 @@ files by `make keys`.
 
 `x` is a prompt, `y` a response, `r` its reward, `A` its advantage, `p` the policy, and `rho = p / p_old`.
 """
+CHOICES_INTRODUCTION = """# {title}
+
+Most are GRPO with some of [its choices](choices.md) made. `jaxreflect methods NAME` prints the same entry, with all its
+options. This page is made from the methods' files by `make keys`.
+
+`x` is a prompt, `y` a response, `a` its final answer, `r` its reward, `A` its advantage, `p` the policy,
+`rho = p / p_old`, `l_t` a token's loss, and `sg` stops the gradient.
+"""
 HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
+GRPO_KEYS = (
+    f"\n## The keys of `grpo`\n\nMost methods have these too. [Choices](choices.md) says how they combine.\n\n{HEADER}"
+)
 
 
 def blocks(page, language):
@@ -71,7 +84,7 @@ def assert_current(page, text):
 
 
 def test_the_page_of_keys_is_current():
-    assert_current("keys.md", INTRODUCTION + table(all_keys(Settings)))
+    assert_current("keys.md", INTRODUCTION + table(all_keys(Settings)) + GRPO_KEYS + table(entry("grpo")["options"]))
 
 
 def section(name, general):
@@ -85,7 +98,8 @@ def section(name, general):
         for key, v in changed.items()
         if not key.endswith("_prompt")
     )
-    text += f"\n- Source: {own['paper']}\n- The paper's settings: `--config {own['config']}`\n"
+    text += f"\n- Source: {own['paper']}\n"
+    text += f"- The paper's settings: `--config {own['config']}`\n" * bool(own["config"])
     text += f"- It sets {', '.join(sets)}\n" * bool(changed)
     added = {key: value for key, value in own["options"].items() if key not in shared}
     return text + f"\n{HEADER}{table(added)}" * bool(added)
@@ -101,11 +115,28 @@ def test_the_page_of_reflection_methods_is_current():
     assert_current("reflection-methods.md", REFLECTION_INTRODUCTION + "".join(section(own, "grpo") for own in names))
 
 
-def test_the_examples_of_combined_parts_are_valid():
-    for command in "".join(blocks("distillation.md", "sh")).replace("\\\n", "").splitlines():
+@pytest.mark.parametrize(
+    ("package", "title"),
+    [
+        ("variants", "Policy-gradient variants"),
+        ("self_reward", "Self-reward methods"),
+        ("replay", "Replay and budget methods"),
+    ],
+)
+def test_the_page_of_each_family_of_choices_is_current(package, title):
+    sections = (section(name, "grpo") for name, own in METHODS.items() if f".{package}." in own.__module__)
+    assert_current(
+        f"{package.replace('_', '-')}-methods.md".replace("variants", "policy-gradient"),
+        CHOICES_INTRODUCTION.format(title=title) + "".join(sections),
+    )
+
+
+@pytest.mark.parametrize(("page", "kind"), [("distillation.md", Taught), ("choices.md", METHODS["grpo"])])
+def test_the_examples_of_combined_parts_are_valid(page, kind):
+    for command in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         words = shlex.split(command, comments=True)
         overrides = dict(own.removeprefix("--config.").split("=", 1) for own in words if own.startswith("--config."))
-        assert isinstance(resolve(load_config(words[words.index("--config") + 1], overrides)).method, Taught)
+        assert isinstance(resolve(load_config(words[words.index("--config") + 1], overrides)).method, kind)
 
 
 def test_the_example_method_trains(tmp_path, monkeypatch, capsys):

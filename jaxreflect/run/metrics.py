@@ -19,7 +19,7 @@ def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None
     attempts = [row for row in rows if row.role == "attempt"]
     sampled = [row for row in attempts if "stopped" in row.notes]
     entropy = sum(row.notes["entropy"] * len(row.tokens) for row in sampled)
-    ended = [row.reward for row in sampled if row.notes["stopped"] and row.reward is not None]
+    ended = [verdict.score for verdict in actor.verdicts if verdict.score is not None]  # Before any charge.
     return {
         "reward": _mean([row.reward for row in attempts if row.reward is not None]),
         "first_accuracy": _mean([row.notes["correct"] for row in attempts if row.notes.get("correct") is not None]),

@@ -8,10 +8,11 @@ import optax
 import pytest
 
 from jaxreflect import UserError
-from jaxreflect.engine import head, learner, optimizer
+from jaxreflect.engine import head, inference, learner, optimizer
 from jaxreflect.engine.batches import plan_work
 from jaxreflect.engine.mesh import MeshConfig, make_mesh
 from jaxreflect.engine.optimizer import OptimizerConfig
+from jaxreflect.engine.rows import minibatches
 from jaxreflect.engine.terms import token_weights
 from jaxreflect.methods import Distillation, Likelihood, PolicyGradient, ReferenceKL, Row, Teacher
 from tests import dense
@@ -153,6 +154,30 @@ def test_later_updates_on_the_same_rows_are_clipped_against_the_first(tiny):
     assert update(tiny, ROWS, OptimizerConfig(1e-2))[2]["policy/clipped"] == 0
     _, state, metrics = update(tiny, ROWS, OptimizerConfig(1e-2, updates_per_step=2))
     assert state.count == 2 and metrics["policy/clipped"] > 0.1
+
+
+def test_minibatches_are_updates_on_whole_groups_against_the_weights_before_the_first(tiny):
+    rows = [row.replace(group=row.context) for row in ROWS if np.any(row.advantages)]
+    parts = [[row for row in own if row.covered.any()] for own in minibatches(rows, 2)]
+    assert len({row.group for row in parts[0]} | {row.group for row in parts[1]}) == 3
+    assert not {row.group for row in parts[0]} & {row.group for row in parts[1]}
+    together, state, metrics = update(tiny, rows, OptimizerConfig(1e-2, minibatches=2))
+    assert state.count == 2 and metrics["policy/clipped"] > 0.05
+
+    programs, config = tiny.programs, OptimizerConfig(1e-2)
+    old = inference.score(
+        programs, tiny.weights["policy"], *zip(*((r.context, r.tokens) for r in parts[1]), strict=True), 0.7
+    )
+    later = [row.replace(old_logprobs=own) for row, own in zip(parts[1], old, strict=True)]
+    params, state, _ = update(tiny, parts[0], config)
+    apart = learner.update(programs, config, {"policy": params}, state, later, TERMS[:1], 0).params
+    assert_trees_close(together, apart, 2e-3)
+
+
+def test_a_terms_own_mask_is_counted_by_no_other():
+    rows = [Row((1,), (2, 3, 4), 1.0, mask=[1, 1, 0], masks={"likelihood": [0, 0, 1]})]
+    assert token_weights(PolicyGradient(), rows, 0)[0].tolist() == [0.5, 0.5, 0]
+    assert token_weights(Likelihood(), rows, 0)[0].tolist() == [0, 0, 1]
 
 
 def test_small_updates_survive_bfloat16_activations():

@@ -8,7 +8,7 @@ from jaxreflect.engine import draw, head, inference, waves
 from jaxreflect.engine.mesh import MeshConfig
 from jaxreflect.engine.sampler import Sampling
 from tests import dense
-from tests.helpers import tiny_model
+from tests.helpers import all_logits, tiny_model
 
 SHARED = tuple(range(40, 60))
 CONTEXTS = [(*SHARED, 1, 2, 3, 4, 5, 6, 7), (*SHARED, 9), (*SHARED, 8, 7, 6)]
@@ -138,3 +138,38 @@ def test_top_p_keeps_what_a_sort_would(p):
     kept = (ordered.cumsum(-1) - ordered < p * ordered.sum(-1, keepdims=True)).sum(-1)
     expected = np.where(weights >= ordered[np.arange(5), kept - 1, None], weights, 0)
     np.testing.assert_array_equal(draw.keep_top_p(weights, p), expected)
+
+
+def test_uneven_counts_draw_what_even_ones_would_in_waves_of_the_same_shape(tiny):
+    even, counts = tokens_of(sample(tiny, CONTEXTS, 10, WARM)), [10, 0, 2]
+    assert tokens_of(sample(tiny, CONTEXTS, counts, WARM)) == [own[:n] for own, n in zip(even, counts, strict=True)]
+    planned = [waves.plan_waves(tiny.programs.sampling, CONTEXTS, own, 10) for own in ([4] * 3, [9, 1, 2], [0, 4, 0])]
+    assert len({wave.members.shape for own in planned for wave in own}) == 1
+
+
+def test_the_repetition_penalty_forgets_what_lies_before_its_window():
+    logits = jnp.array([3, 2.5, -1])
+    assert_allclose(draw.penalise_recent(logits, jnp.array([1, 2]), 1.5), [3, 1.6667, -1.5], atol=1e-4)
+    assert_allclose(draw.penalise_recent(logits, jnp.array([0, 1, 2]), 1.5), [2, 1.6667, -1.5], atol=1e-4)
+    assert_allclose(draw.penalise_recent(logits, jnp.array([-1, 0, 0]), 1.5), [2, 2.5, -1])
+    assert_allclose(draw.penalise_recent(logits, jnp.array([0, 1, 2]), 1.0), logits)
+
+
+def test_penalty_decoding_equals_a_loop_on_the_host_across_stretches(tiny):
+    """A model without a cache scores what was decoded, and each token must be the best after the penalties."""
+    stops = tuple(range(100, 240))
+    settings = Sampling(
+        70, temperature=0, repetition_penalty=1.5, penalty_window=24, ending_penalty=1, ending_length=67
+    )
+    for context, (own,) in zip(CONTEXTS, sample(tiny, CONTEXTS, 1, settings, stops), strict=True):
+        text, changed = context + own.tokens, 0
+        for step, plain in enumerate(
+            all_logits(tiny.programs.arch, tiny.weights["policy"], text)[len(context) - 1 : -1]
+        ):
+            logits, recent = plain.copy(), list(set(text[: len(context) + step][-24:]))
+            logits[recent] = np.where(plain[recent] > 0, plain[recent] / 1.5, plain[recent] * 1.5)
+            changed += logits.argmax() != plain.argmax()
+            logits[list(stops)] -= max(67 - step, 0)
+            assert logits[own.tokens[step]] == pytest.approx(logits.max(), abs=1e-4)
+            assert own.logprobs[step] == pytest.approx(jax.nn.log_softmax(plain)[own.tokens[step]], abs=1e-4)
+        assert changed and len(own.tokens) > waves.STRETCH

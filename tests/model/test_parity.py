@@ -1,10 +1,6 @@
 """Real models, exports and published chat templates against transformers, which has its own environment."""
 
 import dataclasses
-import json
-import os
-import pickle
-import subprocess
 
 import jax
 import numpy as np
@@ -22,17 +18,6 @@ pytestmark = pytest.mark.parity
 
 SMALL, LARGE = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
 GSM8K = ROOT.parent / "shared" / "data" / "gsm8k" / "test.jsonl"
-
-
-@pytest.fixture
-def peer(tmp_path):
-    def ask(function, **request):
-        files = tmp_path / "request.json", tmp_path / "answer.pickle"
-        files[0].write_text(json.dumps(request, default=str))
-        subprocess.run([os.environ["PEER_PYTHON"], ROOT / "tests/reference/peer.py", function, *files], check=True)
-        return pickle.loads(files[1].read_bytes())
-
-    return ask
 
 
 def assert_same_outputs(name, expected, new_tokens):

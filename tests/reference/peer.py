@@ -1,14 +1,29 @@
-"""Asks transformers for what `make test-parity` compares with: peer.py FUNCTION REQUEST.json ANSWER.pickle"""
+"""Asks transformers and TRL for what `make test-parity` compares with: peer.py FUNCTION REQUEST.json ANSWER.pickle"""
 
 import json
 import pickle
 import sys
 from pathlib import Path
+from unittest import mock
 
+import accelerate
 import make
 import torch
 import transformers
 import trl
+
+_PLAIN = {
+    "kind": "GRPOTrainer",
+    "importance_sampling_level": "token",
+    "epsilon_low": 0.2,
+    "epsilon_high": 0.2,
+    "beta": 0,
+}
+_PLAIN |= dict.fromkeys(
+    ("use_vllm", "aux_loss_enabled", "_entropy_bonus_enabled", "args.use_bias_correction_kl"), False
+)
+_PLAIN |= dict.fromkeys(("args.delta", "off_policy_mask_threshold", "vllm_importance_sampling_clip_min"))
+_PLAIN |= dict.fromkeys(("top_entropy_quantile", "current_gradient_accumulation_steps", "args.steps_per_generation"), 1)
 
 
 def model_outputs(name, chats=make.CHATS, new_tokens=32):
@@ -53,6 +68,25 @@ def rendered(names, cases):
             tokenizer.apply_chat_template(messages, tools, **shared, **options) for messages, tools, options in cases
         ]
         found.append((template, texts))
+    return found
+
+
+def policy_losses(cases, tensors):
+    """TRL's own loss and its gradient, for each trainer's settings. Given log-probabilities stand for the model."""
+    given = {name: torch.tensor(own) for name, own in tensors.items()}
+    mask, found = given["mask"], []
+    inputs = dict.fromkeys(("prompt_ids", "prompt_mask", "completion_ids", "completion_mask"), mask)
+    inputs |= {"old_per_token_logps": given["old"], "old_logps": (given["old"] * mask).sum(1)}
+    inputs |= {"ref_per_token_logps": given["reference"], "sampling_per_token_logps": given["sampler"]}
+    for settings in cases:
+        logprobs = given["new"].clone().requires_grad_()
+        trainer = mock.MagicMock(**_PLAIN | settings)
+        trainer._get_per_token_logps_and_entropies.return_value = logprobs, torch.zeros_like(logprobs), None
+        trainer.accelerator = accelerate.Accelerator(cpu=True)
+        own = inputs | {"advantages": torch.tensor(settings["advantages"]), "num_items_in_batch": mask.sum()}
+        loss = getattr(trl, trainer.kind)._compute_loss(trainer, None, own)
+        loss.backward()
+        found.append((loss.item(), logprobs.grad.numpy()))
     return found
 
 

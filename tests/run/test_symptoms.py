@@ -34,6 +34,10 @@ def warnings(changes, **rollout):
         ({"reflection/failed": 0.8}, 0, "method.reflection_tokens"),
         ({"reflection/count": 0}, 0, "method.instruction_prompt"),
         ({"brevity/out_of_form": 0.5, "first_accuracy": 0}, 0, "method.thinking_end"),
+        ({"votes/unanswered": 0.9}, 0, "method.votes_on"),
+        ({"paraphrase/failed": 0.9}, 0, "method.paraphrase_tokens"),
+        ({"reference/no_reasoning": 0.9}, 0, "method.reasoning_end"),
+        ({"tuning/kept": 0}, 0, "method.hard_below"),
         ({"below_cut_off": 2}, 0, "rollout.cut_off_score"),
         ({"updates/non_finite": 1}, 0, "optimizer.learning_rate"),
         ({"sampler_gap": 0.08}, 2, "engine.dtype"),
@@ -76,3 +80,27 @@ def test_first_attempts_that_get_worse_while_the_reward_rises_are_named_even_aft
 def test_noise_is_seldom_taken_for_failing_first():
     accuracies = np.random.default_rng(0).normal(0.5, 0.1, (40, 100))
     assert sum(bool(failing_first(own, np.arange(100))) for own in accuracies) <= 2
+
+
+def collapses(lines):
+    watch = Watch(flatten(resolve({}).record()))
+    return [own for line in lines for own in watch(HEALTHY | {"trained_reward": line["self_reward"]} | line)]
+
+
+def test_a_self_reward_that_rises_while_true_accuracy_falls_is_named():
+    rising, peaked = np.linspace(0.4, 1, 60), np.r_[np.linspace(0.2, 0.5, 30), np.linspace(0.5, 0.1, 30)]
+    [text] = collapses({"self_reward": r, "first_accuracy": a} for r, a in zip(rising, peaked, strict=True))
+    assert "growing sure of wrong answers" in text
+    assert not collapses({"self_reward": r, "first_accuracy": r / 2} for r in rising)
+    assert not collapses({"self_reward": r, "first_accuracy": r} for r in peaked)
+
+
+def test_without_training_answers_a_collapse_shows_in_the_evaluations():
+    def run(accuracies):
+        lines = [{"self_reward": step / 60, "first_accuracy": None} for step in range(60)]
+        for line, own in zip(lines[::20], accuracies, strict=True):
+            line |= {"eval/accuracy": own, "eval/accuracy_low": own - 0.04, "eval/accuracy_high": own + 0.04}
+        return collapses(lines)
+
+    [text] = run([0.3, 0.5, 0.2])
+    assert "from 50% to 20%" in text and not run([0.3, 0.5, 0.45])
