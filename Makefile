@@ -15,6 +15,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 .PHONY: quickstart smoke test lint format keys test-slow test-parity test-tpu test-hosts test-kills test-install references benchmark benchmark-gpu quickstart-table
 .PHONY: lab-models lab-check replication replication-rates notebooks test-browser test-experiments
 .PHONY: test-contract distillation distillation-rates smollm smollm-rates smollm-briefly smollm-mbpp reflection
+.PHONY: without-labels budgets variants choices-rates
 
 quickstart smoke: $(VENV)/.installed
 	$(BIN)/jaxreflect train --config $@ --workdir runs/$@$(if $(SEED),-$(SEED) --config.seed=$(SEED))
@@ -90,6 +91,13 @@ reflection: $(VENV)/.installed-lab
 	$(BIN)/jaxreflect sweep experiments/$@/on_lab.py --workdir runs/$@/lab --workers $(WORKERS) >/dev/null
 	$(BIN)/jaxreflect sweep experiments/$@/on_hard.py --workdir runs/$@/hard --workers $(WORKERS) >/dev/null
 	$(BIN)/python experiments/mechanisms.py runs/$@/lab runs/$@/hard --at end
+
+without-labels budgets variants: $(VENV)/.installed-lab
+	$(BIN)/jaxreflect sweep experiments/choices/$(subst -,_,$@).py --workdir runs/$@ --workers $(WORKERS) >/dev/null
+	$(BIN)/python experiments/choices/show.py $@ runs/$@
+
+choices-rates: $(VENV)/.installed
+	$(BIN)/jaxreflect sweep experiments/choices/rates.py --workdir runs/$@ --workers $(WORKERS)
 
 distillation-rates: $(VENV)/.installed
 	$(BIN)/jaxreflect sweep experiments/distillation/lab_rates.py --workdir runs/$@ --workers $(WORKERS)

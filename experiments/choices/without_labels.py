@@ -7,9 +7,9 @@ from jaxreflect.lab import Sweep
 
 # Co-Reward samples two groups for a problem, so half the problems give it as many tokens a step.
 ARMS = {"grpo": {}, "srt": {}, "co_reward": {"rollout.prompts": 4}, "restrain": {}, "covo": {}}
-RATES: dict[str, float] = {}  # From rates.py, where it is not the config's.
+RATES = {"grpo": 8e-4, "co_reward": 2e-4, "covo": 2e-4}  # From rates.py, where it is not the config's.
 
 
 def get_sweep() -> Sweep:
     arms = {name: {"method": name, "optimizer.learning_rate": RATES.get(name, 4e-4), **ARMS[name]} for name in ARMS}
-    return Sweep("lab", arms, shared={"steps": 240, "checkpoint.every": 0})
+    return Sweep("lab", arms, shared={"steps": 200, "checkpoint.every": 0})

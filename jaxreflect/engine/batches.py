@@ -68,7 +68,10 @@ def plan_work(
     host = {role: next(other for other in keys_of if {*own} <= {*keys_of[other]}) for role, own in keys_of.items()}
     parts = []
     for role in dict.fromkeys(host[rows[i].role] for i in live):
-        shape = packing.prompts_per_pack(keys_of[role], size, may_grow=len({*host.values()}) > 1), size
+        shape = (
+            packing.prompts_per_pack(keys_of[role], min(size, sizes.rows or size), may_grow=len({*host.values()}) > 1),
+            size,
+        )
         packs = packing.fill((i for i in live if host[rows[i].role] == role), keys, contexts, tokens, shape)
         parts.append((packing.deal(packs, shards), shape))
     dealt = [packs for own, _ in parts for packs in own]

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, ClassVar, NamedTuple
 
@@ -108,6 +109,10 @@ class Method(abc.ABC):
     def needs_updates(self) -> bool:
         """Whether one update a step would leave out what sets it apart."""
         return False
+
+    def ends_of_rounds(self, actor: Actor) -> Iterable[int]:
+        """For a method with phases: the rising counts of steps at which a run holds what the method has to give."""
+        return itertools.count(1)
 
     def self_scores(self, actor: Actor, samples: Sequence[Sample]) -> np.ndarray | None:
         """At inference, the model's own rating `[N]` of its answers, for best-of-n. None if it has learnt none."""

@@ -9,10 +9,10 @@ The source of the reward, the advantage and loss, what is replayed and how sampl
 """
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from jaxreflect.engine.rows import flat_share
 from jaxreflect.errors import refuse
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected
@@ -41,7 +41,7 @@ class GRPO(Imitating, Replaying, Budgeting, Rewarding, Charging):
             f"{source} a reward holds only within its group, so no success can be stored. Try method.replay=buffer.": (
                 not self.needs_verifier and self.replay == "successes"
             ),
-            f"{source} the rewards in the logs of method.replay_from would be of another kind. Set that to None.": (
+            f"{source} the verifier's scores in method.replay_from would be rewards of another kind. Unset it.": (
                 not self.needs_verifier and self.replay_from
             ),
             f"{source} no answer is right or wrong, which budget=knapsack, success_share and expert_below need.": (
@@ -52,6 +52,9 @@ class GRPO(Imitating, Replaying, Budgeting, Rewarding, Charging):
             ),
             f"{source} the votes set the advantages, so brevity_weight, overlong_share and kl_enters=reward "
             "cannot change them.": self.reward == "soft_votes" and (self.brevity_weight or self.charges),
+            "A group of method.fewest_samples cannot reach method.min_votes, and would be penalised. Raise it.": (
+                self.reward == "soft_votes" and self.budget == "knapsack" and self.fewest_samples < self.min_votes
+            ),
             "method.refills drops the groups that all fail, which method.expert_below is for. Set one of them to 0.": (
                 self.refills and self.expert_below
             ),
@@ -68,17 +71,16 @@ class GRPO(Imitating, Replaying, Budgeting, Rewarding, Charging):
             return self.with_successes(actor, fresh, state)
 
         kept, dropped = self.fill(actor, problems, draw)
-        learnt = self.learn_from(actor, self.charged(actor, kept), state)
-        spare = [
-            member.row("attempt", index, mask=member.verdict.score is not None)
-            for index, group in enumerate(dropped, len(kept))
-            for member in group.members
-        ]
-        metrics = {"flat_groups": flat_share([*learnt.rows, *spare]), **learnt.metrics}
-        rows = [*learnt.rows, *(row.untrained() for row in spare)]
+        learnt = self.learn_from(actor, self.charged(actor, kept), state) if kept else Collected([], state)
+        spare = [own.row("attempt", i) for i, group in enumerate(dropped, len(kept)) for own in group.members]
+        # By the source's own rewards, since a charge makes nearly all of them differ.
+        actor.note(
+            "flat_groups", *(not group.is_mixed for group in (*kept, *dropped) if not math.isnan(group.accuracy))
+        )
+        rows = [*learnt.rows, *spare]
         rows = [row.replace(role=REPLAY) if row.notes.get("sample", 0) is None else row for row in rows]
         rows = self.through_buffer(actor, rows, learnt.state) + self.expert_rows(actor, kept)
-        return Collected(self.with_truth(actor, rows, labelled), learnt.state, metrics)
+        return Collected(self.with_truth(actor, rows, labelled), learnt.state, learnt.metrics)
 
     def learn_from(self, actor: Actor, groups: Sequence[Group], state: dict[str, Any]) -> Collected:
         """The rows of graded groups, and the state. A subclass that overrides this keeps all the choices above."""

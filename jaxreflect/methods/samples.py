@@ -49,7 +49,7 @@ class Graded(NamedTuple):
         """A row with its verdict. Unless it is given a `mask`, it is only logged."""
         verdict = self.verdict
         notes = {"problem": self.problem.id, "correct": None if verdict.score is None else verdict.correct}
-        notes |= {"feedback": verdict.feedback, "error": verdict.error}
+        notes |= {"score": verdict.score, "feedback": verdict.feedback, "error": verdict.error}
         return self.sample.row(
             role=role, group=group, notes=notes, **{"mask": False, "reward": verdict.score, **fields}
         )
@@ -88,3 +88,10 @@ class Group:
         """Among the samples that have a score. NaN if none has, so that every comparison is false."""
         scored = [verdict.correct for verdict in self.verdicts if verdict.score is not None]
         return float(np.mean(scored)) if scored else np.nan
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether its rewards give it anything to learn."""
+        if self.advantages is not None:
+            return bool(self.advantages.any())
+        return len({verdict.score for verdict in self.verdicts} - {None}) > 1

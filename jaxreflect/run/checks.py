@@ -1,4 +1,4 @@
-"""What the trainer checks in a method's terms and rows, and how hosts compare theirs."""
+"""What the trainer checks in a method, its terms and its rows, and how hosts compare theirs."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +10,20 @@ from jaxreflect.engine.batches import extras_of
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
 from jaxreflect.errors import UserError, unknown
+from jaxreflect.methods.actor import Actor
+from jaxreflect.methods.base import Method
+from jaxreflect.run.settings import Settings
+
+
+def misgivings(method: Method, settings: Settings, actor: Actor) -> Iterator[str]:
+    """Warnings on a run that would not show what its method does."""
+    if method.needs_updates and settings.optimizer.updates_per_step * settings.optimizer.minibatches == 1:
+        yield (
+            "With one update a step every ratio is 1, so this loss is the plain policy gradient. "
+            "Raise optimizer.minibatches or optimizer.updates_per_step."
+        )
+    if (end := next(own for own in method.ends_of_rounds(actor) if own >= settings.steps)) > settings.steps:
+        yield f"This run ends within a round, whose weights may be the initial ones again. Raise steps to {end}."
 
 
 def digest_of(parts: Iterable[bytes]) -> str:

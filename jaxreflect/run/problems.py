@@ -6,7 +6,7 @@ import hashlib
 import heapq
 import json
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -70,7 +70,7 @@ def with_system(problems: Sequence[Problem], system: str | None) -> list[Problem
 
 
 def load_sets(
-    config: DataConfig, evaluation: EvalConfig, can_hold_out: Callable[[Sequence[Problem]], bool] = bool
+    config: DataConfig, evaluation: EvalConfig, may_hold_out: bool = True
 ) -> tuple[list[Problem], dict[str, list[Problem]]]:
     """The training problems, and the evaluation problems by the name of their set."""
     if not config.train:
@@ -81,10 +81,10 @@ def load_sets(
         for spec in config.eval or filter(None, [data.test_split_of(config.train)]):
             sets[spec] = subset(data.load_problems(spec, "test", config.columns), evaluation.problems)
         _warn_of_overlap(train, sets)
-        if not sets and can_hold_out(train):
+        if not sets and may_hold_out:
             train, sets["held_out"] = _hold_out(train, evaluation.problems, config.train)
         elif not sets:
-            logger.info("Not all of %s can be graded, so there is no evaluation. Set data.eval for one", config.train)
+            logger.info("This method needs no verifier, so nothing is held out. Set data.eval for an evaluation")
     return with_system(train, config.system), {name: with_system(own, config.system) for name, own in sets.items()}
 
 

@@ -73,6 +73,8 @@ def _lasting(lines: Lines, config: Mapping[str, Any]) -> Iterator[tuple[str, str
         advice = "Raise rollout.group_size or rollout.temperature, use easier problems, or start with sft."
         if _is_solved(lines):
             advice = "These problems have little more to teach: lower steps, or give data.train harder ones."
+        elif "self_reward" in lines[-1]:
+            advice = "The model agrees with itself, which need not make it right. Lower steps, and read the rollouts."
         yield "flat", f"{flat:.0%} of groups had equal rewards {over}, and rewards teach nothing there. {advice}"
     elif all(line.get("reward") is None and not line["rows/trained"] and "tuning/kept" not in line for line in lines):
         by_verifier = config.get("method.reward", "verifier") == "verifier"
@@ -147,7 +149,8 @@ class _SelfReward:
 
 
 def _is_solved(lines: Lines, share: float = 0.9) -> bool:
-    return share <= _mean(lines, "reward") <= 1
+    """The model's reward of itself is no sign of that."""
+    return share <= _mean(lines, "first_accuracy" if "self_reward" in lines[-1] else "reward") <= 1
 
 
 class Watch:

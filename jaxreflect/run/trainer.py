@@ -28,7 +28,6 @@ from jaxreflect.run.problems import fingerprint, load_sets, representatives, ste
 from jaxreflect.run.profiling import compile_seconds
 from jaxreflect.run.settings import ModelConfig, Resolved
 from jaxreflect.run.state import TrainState, restarted, with_averages, with_snapshots
-from jaxreflect.tasks.problem import Problem, can_grade
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +48,7 @@ class Trainer:
             self.terms = checks.checked_terms(method.terms(settings.rollout), [POLICY, *method.snapshots()], others)
 
         self._verifiers = Verifiers(settings)
-        self.problems, sets = load_sets(settings.data, settings.eval, self._can_hold_out)
+        self.problems, sets = load_sets(settings.data, settings.eval, may_hold_out=method.needs_verifier)
         self.data_fingerprint = fingerprint([self.problems, *sets.values()])
         hosts.require_same("their data", {"its hash": self.data_fingerprint}, "Give every host the same files.")
         self.verifier = self._verifiers.for_problems(self.problems)
@@ -71,16 +70,8 @@ class Trainer:
         completions = settings.rollout.prompts * settings.rollout.group_size
         for warning in inefficiencies(self.model.programs.mesh, self.source.arch, completions):
             logger.warning("%s", warning)
-        if method.needs_updates and settings.optimizer.updates_per_step * settings.optimizer.minibatches == 1:
-            logger.warning(
-                "With one update a step every ratio is 1, so this loss is the plain policy gradient. "
-                "Raise optimizer.minibatches or optimizer.updates_per_step."
-            )
-
-    def _can_hold_out(self, problems: Sequence[Problem]) -> bool:
-        """Where the method needs the verifier, the checks will say what a problem lacks."""
-        verifier = self._verifiers.for_problems(problems)
-        return self.method.needs_verifier or all(can_grade(verifier, problem) for problem in problems)
+        for warning in checks.misgivings(method, settings, self._actor(TrainState(0, {}, None), _TRAINING)):
+            logger.warning("%s", warning)
 
     def _sizes(self) -> Sizes:
         rollout, actor = self.settings.rollout, self._actor(TrainState(0, {}, None), _TRAINING)

@@ -1,33 +1,44 @@
-"""Reads a reply's answer without knowing the right one, in a form that equal answers share."""
+"""Reads a reply's answer without knowing the right one, and gives it a form that equal answers share."""
 
 import re
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from jaxreflect.tasks.graders.final_answer import as_word, final_answers, marked, plain
-from jaxreflect.tasks.graders.reply import after_thinking
+from jaxreflect.tasks.graders.reply import after_thinking, boxed, tagged
 
 Form = Literal["final", "whole"]
 
 _NUMBER = r"-?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})"
-_QUOTIENT = re.compile(rf"(-?)\\[dt]?frac(?:\{{({_NUMBER})\}}|(\d))(?:\{{({_NUMBER})\}}|(\d))")
+_QUOTIENT = re.compile(rf"(-?)\\frac(?:\{{({_NUMBER})\}}|(\d))(?:\{{({_NUMBER})\}}|(\d))")
+_PRESENTATION = re.compile(r"\s|\\(?:left|right|displaystyle)\b|\^\{?\\circ\}?|\\?%|(?<=\\)[dt](?=frac)")
 _LONGEST = 4000  # Of the end of a reply in which a final answer is looked for, in characters.
 
 
-def ballot(text: str, form: Form) -> str | None:
+class Ballot(NamedTuple):
+    key: str  # Equal for equal answers.
+    written: str
+
+
+def ballot(text: str, form: Form) -> Ballot | None:
     """None if the reply has no answer, or marks several. `whole` takes all of it that follows any thinking."""
     text = after_thinking(text).strip()
     if form == "whole":
-        return text or None
+        return Ballot(text, text) if text else None
     text = text[-_LONGEST:]
-    words = [word for own in marked(text, verbal=True) if (word := as_word(own))]
-    found = {*words} if words and not re.search(r"\d", "".join(marked(text))) else {*map(_value, final_answers(text))}
-    return found.pop() or None if len(found) == 1 else None
+    # "The answer is correct" is no answer where there is a value, or all such replies would agree.
+    inside = boxed(text) or tagged(text)
+    words = inside or ([] if re.search(r"\d", text) else marked(text, verbal=True))
+    if words and all(map(as_word, words)):
+        found = {as_word(own) or "": own.strip() for own in words}
+    else:
+        found = {_key(last := own.rpartition("=")[2].strip()): last for own in final_answers(text)}
+    return Ballot(*found.popitem()) if len(found) == 1 and "" not in found else None
 
 
-def _value(answer: str) -> str:
+def _key(answer: str) -> str:
     """Numbers are compared by value, and all else by its text."""
-    text = re.sub(r"^[a-z]=", "", re.sub(r"\s|\\left|\\right", "", plain(answer)))
+    text = re.sub(r"(?<=[\^_])\{(\w)\}", r"\1", _PRESENTATION.sub("", plain(answer)))
     if found := _QUOTIENT.fullmatch(text):
         text = f"{found[1]}{found[2] or found[3]}/{found[4] or found[5]}"
     if (found := re.fullmatch(rf"({_NUMBER})(?:/({_NUMBER}))?", text)) and Fraction(found[2] or 1):

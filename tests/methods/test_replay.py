@@ -13,7 +13,9 @@ from jaxreflect.methods.registry import METHODS
 from jaxreflect.methods.replay.budget import knapsack_sizes, knapsack_value
 from jaxreflect.methods.replay.replaying import kept_in_buffer
 from jaxreflect.run import method_state
+from jaxreflect.run.checks import misgivings
 from jaxreflect.run.metrics import row_record
+from jaxreflect.run.settings import resolve
 from tests.helpers import scripted, tiny_model
 from tests.methods.reflecting import PLAIN, PROBLEM, credits, shown, step, trained, weights
 
@@ -36,7 +38,7 @@ def test_stored_successes_join_the_group_and_start_at_a_ratio_of_one():
     first, second = steps(replaying, ["4412"], ["1235"], problems=[PROBLEM], group_size=4)
     assert credits(first.rows) == credits(step(GRPO(advantage_eps=0), list("4412"))[0].rows)
     assert_allclose(credits(second.rows), [-0.6455] * 4 + [1.2910] * 2, atol=1e-4)
-    assert [row.role for row in second.rows] == ["attempt"] * 4 + ["replay"] * 2 and second.metrics["flat_groups"] == 0
+    assert [row.role for row in second.rows] == ["attempt"] * 4 + ["replay"] * 2
     assert all(row.sampler_logprobs is row.old_logprobs is None for row in second.rows[4:])
     assert len(steps(replaying, ["4112"], ["1235"], problems=[PROBLEM], group_size=4)[1].rows) == 4
 
@@ -70,11 +72,12 @@ def test_a_buffered_row_keeps_its_lesson():
 
 
 def test_a_store_starts_from_an_earlier_runs_attempts_at_the_same_prompts():
-    earlier = steps(GRPO(), ["4141"], ["2444"], group_size=2)
+    earlier = steps(METHODS["srt"](kl_weight=0), ["4114"], ["2444"], group_size=2)  # Its own rewards are not used.
     logs = [[row_record(row, tiny_model().tokenizer) for row in own.rows] for own in reversed(earlier)]
     actor = scripted(problems=[Problem("renamed", "Q1?", "4")])
     buffer = GRPO(replay="buffer", replay_from="a", buffer_size=3).first_state(actor, lambda _: logs)["buffer"]
-    assert [(shown(own["tokens"])[0], own["reward"]) for own in buffer] == [("1", 0), ("4", 1), ("4", 1)]
+    assert [(shown(own["tokens"])[0], own["reward"]) for own in buffer] == [("4", 1)] * 3
+    assert [own["advantages"] for own in buffer] == pytest.approx([0.7070, 0, 0], abs=1e-4)
     rlep = METHODS["rlep"](replay_from="a")
     assert len(rlep.first_state(actor, lambda _: logs)["pool"]["renamed"]) == 3 and not rlep.snapshots()
     with pytest.raises(UserError, match="no right answer that can be replayed"):
@@ -111,10 +114,10 @@ def test_knapsack_rl_is_uniform_at_first_and_then_follows_the_last_accuracy():
 def test_ahpo_imitates_the_expert_below_two_successes_and_leaves_grpo_as_it_was(texts, fired):
     ahpo, solved = METHODS["ahpo"](), Problem("p", "Q?", "4", solution="2+2=4")
     rows, plain = (step(own, list(texts), problem=solved)[0].rows for own in (ahpo, GRPO()))
-    assert [shown(row.context + row.tokens) for row in rows[5:]] == [f"{PLAIN}2+2=4<|end|>"] * fired
+    assert [shown(row.context + row.tokens) for row in rows[5:]] == [f"{PLAIN}{'2+2=4' * fired}<|end|>"]
     assert credits(rows[:5]) == credits(plain)
-    assert weights(ahpo, rows, "policy") == weights(GRPO(), plain, "policy") + [0] * fired
-    assert weights(ahpo, rows, "expert") == pytest.approx([0] * 5 + [1 / 6] * fired)
+    assert weights(ahpo, rows, "policy") == [*weights(GRPO(), plain, "policy"), 0]
+    assert weights(ahpo, rows, "expert") == pytest.approx([0] * 5 + [fired / 6])
 
 
 def test_ahpo_takes_the_mean_over_all_problems_and_needs_some_reference():
@@ -144,3 +147,19 @@ def test_rloop_fine_tunes_on_the_successes_of_every_step_on_hard_problems():
     assert {shown(row.context + row.tokens) for row in found[2].rows} == {PLAIN.replace("Q", "Q0") + "4<|end|>"}
     assert weights(rloop, found[2].rows, "tuning") == [1 / 8] * 4 and found[2].rate_factor == 0.5
     assert not found[5].rows and rloop.snapshots()["round"].every == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "text"),
+    [
+        ("rlep", {}, "to 402"),
+        ("rloop", {}, "to 250"),
+        ("star", {}, "to 148"),
+        ("gspo", {}, "one update"),
+        ("rloop", {"steps": 500}, ""),
+    ],
+)
+def test_a_run_that_would_not_show_its_method_is_warned_of(name, keys, text):
+    config = resolve({"method": name, **keys})
+    found = list(misgivings(config.method, config.settings, scripted(problems=PROBLEMS)))
+    assert [text in own for own in found] == [True] * bool(text)

@@ -40,13 +40,17 @@ def score_by(monkeypatch, function):
     [
         ([r"So \boxed{\frac{1}{2}}.", "The answer is 0.50", r"<answer>x = \dfrac12</answer>", "#### 2/4"], "1/2"),
         (["She has $1,200.", r"<think>7</think>\boxed{1200.0}", "The answer is 1200 dollars."], "1200"),
-        ([r"\boxed{\text{Evelyn}}", "The answer is Evelyn."], "evelyn"),
+        (["So she makes 9 * 2 = 18.", "Total = 20 - 2 = 18", "It is 18 dollars. The answer is correct."], "18"),
+        ([r"\boxed{\dfrac{\pi}{2}}", r"\boxed{\displaystyle \frac{\pi}{2}}"], r"\frac{\pi}{2}"),
+        ([r"\boxed{90^\circ}", r"\boxed{90^{\circ}}", r"\boxed{N = 90}", r"\boxed{90\%}"], "90"),
+        ([r"\boxed{x^2}", r"\boxed{x^{2}}"], "x^2"),
+        ([r"She is 12, so \boxed{\text{Evelyn}}", "The answer is Evelyn."], "evelyn"),
         (["I do not know.", "<think>7", r"\boxed{1} or \boxed{2}", ""], None),
         ([r"\boxed{1/0}"], "1/0"),
     ],
 )
 def test_equal_answers_cast_one_ballot(texts, expected):
-    assert [ballot(text, "final") for text in texts] == [expected] * len(texts)
+    assert [(own := ballot(text, "final")) and own.key for text in texts] == [expected] * len(texts)
 
 
 @pytest.mark.parametrize(
@@ -125,6 +129,8 @@ def test_covo_pays_the_answer_that_the_steps_lean_to_even_against_the_majority(m
     assert len(asked) == len(set(asked)) == 2 * 6 and not any(context[-1].isdigit() for context, _ in asked)
     continuous = step(method("covo", min_consistency=None, pooling="linear"), texts)[0].rows
     assert [row.reward for row in continuous] == pytest.approx([1, -1 / 3, -1 / 3, 0])
+    step(method("covo"), ["a\n3.140", "b\n3.14", "c\n2"])
+    assert asked[-1][1] == r"The answer is \boxed{3.140}"  # As it was written, and not as 157/50.
     asked.clear()
     assert not trained(step(method("covo"), ["a\n1", "b\n1"])[0]) and not asked
     step(method("covo", most_steps=2, cue_turn="So?"), ["a\nb\nc\nd\n1", "2"])
@@ -217,6 +223,10 @@ def test_a_teacher_can_learn_from_the_majority_and_never_sees_the_label():
         ("srt", {"replay": "buffer", "replay_from": "runs/a"}, "another kind"),
         ("dro_r3", {"budget": "knapsack"}, "no answer is right or wrong"),
         ("restrain", {"overlong_share": 0.2}, "votes set the advantages"),
+        ("restrain", {"budget": "knapsack"}, "cannot reach method.min_votes"),
+        ("laser", {"reward": "reference"}, "nothing to rate"),
+        ("opsd", {"refills": 1}, "refills drops groups"),
+        ("self_distillation", {"reward": "reference", "responses": "wrong"}, "taught alike"),
         ("grpo", {"replay_from": "runs/a"}, "needs a store"),
         ("rlep", {"replay": "buffer"}, "use grpo"),
         ("rloop", {"reward": "reference"}, "would keep none"),

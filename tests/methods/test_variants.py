@@ -56,10 +56,10 @@ def test_dapo_takes_the_mean_over_tokens_clips_higher_and_charges_for_length():
     assert [row.reward for row in rows] == [1, -0.5]
 
 
-def refilled(*calls, **options):
+def refilled(*calls, name="dapo", **options):
     problems = [Problem(f"p{index}", f"Q{index}?", "4") for index in range(5)]
     actor = scripted(*calls, group_size=2, problems=problems)
-    collected = METHODS["dapo"](**options).collect(actor, problems[:2], None)
+    collected = METHODS[name](**options).collect(actor, problems[:2], None)
     assert not actor.model.script
     return collected, actor.noted
 
@@ -67,7 +67,7 @@ def refilled(*calls, **options):
 def test_dapo_samples_until_the_batch_is_full_and_only_logs_the_other_groups():
     collected, noted = refilled(["4", "4", "4", "1"], ["1", "2", "1", "1"], ["4", "2", "3", "4"])
     assert [row.reward for row in trained(collected)] == [1, 0, 1, 0] and len(collected.rows) == 12
-    assert len({row.group for row in collected.rows}) == 6 and collected.metrics["flat_groups"] == 0.5
+    assert len({row.group for row in collected.rows}) == 6 and noted["flat_groups"] == 0.5
     assert (noted["refill/batches"], noted["refill/filled"]) == (2, 1)
 
 
@@ -75,6 +75,7 @@ def test_dapo_stops_refilling_at_its_cap():
     collected, noted = refilled(["4", "4", "4", "1"], ["1"] * 4, refills=1)
     assert len(trained(collected)) == 2 and noted["refill/filled"] == 0.5
     assert not trained(refilled(["1"] * 4, ["1"] * 4, refills=1)[0])
+    assert not trained(refilled(["1"] * 4, ["1"] * 4, refills=1, name="drift")[0])
 
 
 def test_gspo_clips_the_geometric_mean_and_starts_from_classic_grpos_gradient():

@@ -37,7 +37,7 @@ def test_true_answers_rubbish_and_no_answers_give_the_same_weights(name, tmp_pat
         keys = {
             "data__train": write_jsonl(tmp_path / f"{kind}.jsonl", rows),
             "steps": 3,
-            "eval__problems": 4 * (kind == "none"),
+            "eval__problems": 4,
         }
         found.append(train(lab(name, verifier="math", **keys), tmp_path / kind))
     (true, weights), (rubbish, same), (unlabelled, also) = found

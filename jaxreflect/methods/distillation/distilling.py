@@ -78,6 +78,11 @@ class Distilling(Taught):
             "A weight on the policy loss does nothing without rewards. Raise method.reward_weight.": (
                 self.enters == "weight" and not self.reward_weight
             ),
+            "Where rewards count for nothing, so do charges, and refills drops groups that could be taught. "
+            "Raise method.reward_weight.": not self.reward_weight and (self.charges or self.refills),
+            f"With method.reward={self.reward} no answer is right or wrong, so all must be taught alike.": (
+                not self.tells_right and self.route(True) != self.route(False)
+            ),
             "With neither rewards nor a teacher nothing is learnt. Raise method.reward_weight.": (
                 not (self.reward_weight or (self.distill_weight and self.routes))
             ),

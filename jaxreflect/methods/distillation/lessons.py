@@ -38,7 +38,7 @@ class Taught(Annotating, Showing, GRPO):
     def __post_init__(self) -> None:
         super().__post_init__()
         labelled = sorted({"reference", "feedback"} & {*self.teacher_sees})
-        judged = {"right_sibling", "wrong_sibling", "stored_success"} & {*self.teacher_sees}
+        judged = {"right_sibling", "wrong_sibling", "stored_success", "advice"} & {*self.teacher_sees}
         source = f"With method.reward={self.reward}"
         faults = {
             f"{source} no label may reach training, but method.teacher_sees has {' and '.join(labelled)}.": (

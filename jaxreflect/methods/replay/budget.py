@@ -85,10 +85,10 @@ class Budgeting(Reinforcing):
         if not self.refills:
             return groups, []
         places, batches, known = len(groups), 0, actor.problems
-        while batches < self.refills and sum(map(_teaches, groups)) < places:
+        while batches < self.refills and sum(group.is_mixed for group in groups) < places:
             picked = actor.rng().choice(len(known), len(problems), replace=len(known) < len(problems))
             groups, batches = groups + draw([known[index] for index in picked]), batches + 1
-        kept = [index for index, group in enumerate(groups) if _teaches(group)][:places]
+        kept = [index for index, group in enumerate(groups) if group.is_mixed][:places]
         actor.note("refill/batches", batches)
         actor.note("refill/filled", len(kept) / places)
         return [groups[index] for index in kept], [group for index, group in enumerate(groups) if index not in kept]
@@ -100,9 +100,3 @@ class Budgeting(Reinforcing):
                 "lies between method.fewest_samples and method.most_samples."
             )
         return super().terms(rollout)
-
-
-def _teaches(group: Group) -> bool:
-    if group.advantages is not None:
-        return bool(group.advantages.any())
-    return len({verdict.score for verdict in group.verdicts} - {None}) > 1

@@ -33,18 +33,15 @@ class Imitating(Reinforcing):
             right = sum(own.verdict.correct for own in group.members if own.sample.number is not None)
             return right < self.expert_below and not np.isnan(group.accuracy)
 
-        stuck = {
-            index: group.problem for index, group in enumerate(groups) if is_stuck(group) and group.problem.reference
-        }
-        actor.note("expert/fired", len(stuck) / len(groups))
+        def row(index: int, group: Group, weight: bool) -> Row:
+            # The mean is over all problems, so one that is not imitated has a row without weight. It is never run.
+            credit: Any = {"mask": False, "masks": {EXPERT: True}, "weights": {EXPERT: float(weight)}}
+            problem, reply = group.problem, actor.tokenizer.reply((weight and group.problem.reference) or "")
+            return Row(actor.prompt(problem), reply, role=EXPERT, group=index, notes={"problem": problem.id}, **credit)
 
-        def row(group: int, problem: Problem) -> Row:
-            # The mean is over all problems, and no other term counts these rows.
-            credit: Any = {"mask": False, "masks": {EXPERT: True}, "weights": {EXPERT: len(stuck) / len(groups)}}
-            reply = actor.tokenizer.reply(problem.reference or "")
-            return Row(actor.prompt(problem), reply, role=EXPERT, group=group, notes={"problem": problem.id}, **credit)
-
-        return [row(*own) for own in stuck.items()]
+        stuck = [is_stuck(group) and bool(group.problem.reference) for group in groups]
+        actor.note("expert/fired", *stuck)
+        return [*map(row, range(len(groups)), groups, stuck)]
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         imitation = Likelihood(name=EXPERT, roles=(EXPERT,), weight=self.expert_weight, aggregation="sequence_mean")

@@ -58,7 +58,7 @@ class Replaying(Reinforcing):
     def first_state(self, actor: Actor, rollouts: Rollouts) -> Any:
         if not self.replay_from:
             return super().first_state(actor, rollouts)
-        rows = stores.earlier_attempts(actor, rollouts, self.replay_from)
+        rows = stores.earlier_attempts(actor, rollouts, self.replay_from, self.advantages)
         store: Any = {}
         if self.replay == "buffer":
             usable = (stores.stored(row, 0) for row in rows if row.sampler_logprobs is not None)

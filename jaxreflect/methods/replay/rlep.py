@@ -13,7 +13,8 @@ of the initial weights is kept. The pool keeps `successes_kept` answers of a pro
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from jaxreflect.errors import UserError
@@ -64,6 +65,9 @@ class RLEP(GRPO):
         self.store_successes(stages.members(groups), pool)
         restart = "reference" if passed + 1 == rounds.pass_steps(actor) else None
         return Collected(stages.logged(groups), {"pool": pool}, {"phase": 1}, restart=restart)
+
+    def ends_of_rounds(self, actor: Actor) -> Iterable[int]:
+        return itertools.count(1 if self.replay_from else self.seed_steps + rounds.pass_steps(actor) + 1)
 
     def snapshots(self) -> Mapping[str, Snapshot]:
         return {**super().snapshots(), **({} if self.replay_from else {"reference": Snapshot()})}

@@ -12,7 +12,8 @@ meaning of hard are guesses. The optional KL in fine-tuning is not offered.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxreflect.engine.terms import Term
@@ -65,6 +66,9 @@ class RLoop(rounds.Tuning, GRPO):
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         return [*super().terms(rollout), self.tuning_term()]
+
+    def ends_of_rounds(self, actor: Actor) -> Iterable[int]:
+        return itertools.count(length := self.explore_steps + self.tuning_steps, length)
 
     def snapshots(self) -> Mapping[str, Snapshot]:
         return {**super().snapshots(), "round": Snapshot(every=self.explore_steps + self.tuning_steps)}

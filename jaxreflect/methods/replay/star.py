@@ -14,7 +14,8 @@ kept like any other, so read the rollouts.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxreflect.engine.terms import Term
@@ -54,12 +55,15 @@ class STaR(rounds.Tuning):
         """The steps of fine-tuning in that round, counted from 0."""
         return int(self.tuning_steps * self.growth**number + 1e-9)
 
+    def ends_of_rounds(self, actor: Actor) -> Iterable[int]:
+        return itertools.accumulate(rounds.pass_steps(actor) + self.steps_of(own) for own in itertools.count())
+
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
-        number, place, sampling = 0, actor.step, rounds.pass_steps(actor)
-        while place >= (length := sampling + self.steps_of(number)):
-            number, place = number + 1, place - length
+        number, end = next(own for own in enumerate(self.ends_of_rounds(actor)) if own[1] > actor.step)
+        sampling = rounds.pass_steps(actor)
+        place = actor.step - (end - sampling - self.steps_of(number))
         actor.note("round", number)
-        actor.note("round/left", length - place - 1)
+        actor.note("round/left", end - actor.step - 1)
         kept = state if place else {}
         if place >= sampling:
             return self.tune(actor, list(kept.values()), kept)

@@ -1,7 +1,7 @@
 """Rows in a form that a checkpoint can hold, and an earlier run's rollouts as rows."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,8 +35,13 @@ def restored(fields: Stored, **changes: Any) -> Row:
     return Row(**fields | changes)
 
 
-def earlier_attempts(actor: Actor, rollouts: Rollouts, run: str) -> Iterator[Row]:
-    """Its scored first attempts at problems of this run's training set, the latest first."""
+def earlier_attempts(
+    actor: Actor, rollouts: Rollouts, run: str, advantages_of: Callable[[Sequence[float]], np.ndarray]
+) -> Iterator[Row]:
+    """Its first attempts at problems of this run's training set, the latest first.
+
+    Their rewards are its verifier's scores, whatever it trained on, and their advantages are made anew from those.
+    """
     problems = {problem.id: problem for problem in actor.problems}
     by_text: dict[str, Any] = {}
 
@@ -49,22 +54,28 @@ def earlier_attempts(actor: Actor, rollouts: Rollouts, run: str) -> Iterator[Row
             by_text.update({actor.tokenizer.decode(actor.prompt(p), special=True): p for p in actor.problems})
         return by_text.get(record["context"])
 
+    def as_row(record: Mapping[str, Any], advantage: float) -> Row | None:
+        if not (problem := problem_of(record)):
+            return None
+        if actor.tokenizer.decode(tokens := record["tokens"]) != record["text"]:
+            raise UserError(f"The run in {run} has another vocabulary than this model, so it cannot be replayed.")
+        # A method may have put a token of its own after the end.
+        length = next((i + 1 for i, token in enumerate(tokens) if token in actor.tokenizer.stop_ids), len(tokens))
+        if length > actor.rollout.max_new_tokens:
+            return None
+        return Row(
+            actor.prompt(problem),
+            tokens[:length],
+            float(advantage),
+            sampler_logprobs=np.array(record["logprobs"][:length], np.float32) if record["logprobs"] else None,
+            temperature=actor.rollout.scoring_temperature,
+            reward=record["score"],
+            notes={"problem": problem.id, "correct": record["correct"], "stopped": record["stopped"]},
+        )
+
     for records in rollouts(run):
-        for record in reversed(records):
-            if record["role"] != "attempt" or record["reward"] is None or not (problem := problem_of(record)):
-                continue
-            if actor.tokenizer.decode(tokens := record["tokens"]) != record["text"]:
-                raise UserError(f"The run in {run} has another vocabulary than this model, so it cannot be replayed.")
-            # A method may have put a token of its own after the end.
-            length = next((i + 1 for i, token in enumerate(tokens) if token in actor.tokenizer.stop_ids), len(tokens))
-            if length <= actor.rollout.max_new_tokens:
-                logprobs, advantages = record.get("logprobs"), np.broadcast_to(record["advantages"], len(tokens))
-                yield Row(
-                    actor.prompt(problem),
-                    tokens[:length],
-                    advantages[:length].astype(float),
-                    sampler_logprobs=None if logprobs is None else np.array(logprobs[:length], np.float32),
-                    temperature=actor.rollout.scoring_temperature,
-                    reward=record["reward"],
-                    notes={"problem": problem.id, **{key: record.get(key) for key in ("correct", "stopped")}},
-                )
+        groups: dict[str, list[Mapping[str, Any]]] = {}
+        for record in (own for own in reversed(records) if own["role"] == "attempt" and own.get("score") is not None):
+            groups.setdefault(repr(record["group"]), []).append(record)
+        for group in groups.values():
+            yield from filter(None, map(as_row, group, advantages_of([own["score"] for own in group])))

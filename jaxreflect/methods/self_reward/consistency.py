@@ -38,7 +38,10 @@ class Consistency(Method):
     def by_consistency(self, actor: Actor, polls: Sequence[Poll]) -> list[Group]:
         cues = [self._cues(actor, poll) for poll in polls]
         steps = [
-            [self._steps(actor, sample, own) if answer in own else [] for sample, answer in zip(*poll[1:], strict=True)]
+            [
+                self._steps(actor, sample, own) if answer in own else []
+                for sample, answer in zip(poll.samples, poll.answers, strict=True)
+            ]
             for poll, own in zip(polls, cues, strict=True)
         ]
         # Replies often begin alike, and each pair is scored once.
@@ -46,7 +49,7 @@ class Consistency(Method):
             itertools.product(each, own.values()) for group, own in zip(steps, cues, strict=True) for each in group
         )
         pairs = list(dict.fromkeys(itertools.chain.from_iterable(wanted)))
-        scored = actor.score([context for context, _ in pairs], [cue for _, cue in pairs])
+        scored = actor.score([context for context, _ in pairs], [cue for _, cue in pairs], temperature=1.0)
         liking = {pair: float(own.mean()) for pair, own in zip(pairs, scored, strict=True)}
 
         def graded(poll: Poll, cues: dict[str, Tokens], steps: Sequence[Sequence[Tokens]]) -> Group:
@@ -68,9 +71,8 @@ class Consistency(Method):
 
     def _cues(self, actor: Actor, poll: Poll) -> dict[str, Tokens]:
         """By answer. A unanimous group has nothing to compare."""
-        answers = dict.fromkeys(own for own in poll.answers if own is not None)
         encode = actor.tokenizer.vocabulary.encode
-        cues = {own: tuple(encode(hints.fill(self.answer_cue, answer=own))) for own in answers}
+        cues = {key: tuple(encode(hints.fill(self.answer_cue, answer=own))) for key, own in poll.written.items()}
         return cues if len(cues) > 1 else {}
 
     def _steps(self, actor: Actor, sample: Sample, cues: dict[str, Tokens]) -> list[Tokens]:

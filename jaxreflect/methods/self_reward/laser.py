@@ -67,6 +67,11 @@ class LaSeR(GRPO):
     mix_from: int = option(200, "The step from which it has that share.", low=0)
     min_score_spread: float = option(0.1, "It has none in a group whose scores deviate by no more than this.", low=0)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.tells_right:
+            raise UserError(f"With method.reward={self.reward} no answer is right, so laser has nothing to rate.")
+
     def _token(self, actor: Actor) -> int:
         if self.score_token is None:
             return actor.model.programs.arch.vocab_size - 1

@@ -49,7 +49,7 @@ class Rewarding(Referencing, Consistency, Voting):
             return actor.attempt(problems, counts)
         if self.reward == "reference":
             return self.by_reference(actor, problems, counts)
-        # No later part, such as a teacher or an annotator, can then read a label by accident.
+        # A teacher or a coach then finds no label. The columns stay, for the parts that are told which to read.
         problems = [dataclasses.replace(p, answer=None, solution=None, target=None, raw_answer=None) for p in problems]
         if self.reward == "cross_vote":
             return self.by_cross_vote(actor, problems, counts, state)
@@ -75,7 +75,9 @@ class Rewarding(Referencing, Consistency, Voting):
 
         def noted(row: Row) -> Row:
             true = truth.get(row.notes.get("sample"), {})
-            return row.replace(notes={**row.notes, **{key: true.get(key) for key in ("correct", "feedback", "error")}})
+            return row.replace(
+                notes={**row.notes, **{key: true.get(key) for key in ("correct", "score", "feedback", "error")}}
+            )
 
         return [noted(row) for row in rows]
 

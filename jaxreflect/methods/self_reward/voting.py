@@ -1,7 +1,7 @@
 """Rewards from votes: a group's own, those on a paraphrase, or all answers by their shares."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ class Poll(NamedTuple):
     problem: Problem
     samples: Sequence[Sample]
     answers: Sequence[str | None]
+    written: Mapping[str, str]  # Each answer as it was first put.
 
     def numbers(self, among: Sequence[str | None] = ()) -> np.ndarray:
         """`[G]`, in the form of `losses.consensus`. Its numbers match those of a poll with the answers `among`."""
@@ -63,11 +64,11 @@ class Voting(Reinforcing):
         hints.check_fields("method.paraphrase_prompt", self.paraphrase_prompt, needed=["problem"])
 
     def _polls(self, actor: Actor, problems: Sequence[Problem], counts: Sequence[int], **settings: Any) -> list[Poll]:
-        def answer(sample: Sample) -> str | None:
-            return ballot(actor.said(sample), self.votes_on) if actor.is_graded(sample) else None
+        def counted(problem: Problem, samples: Sequence[Sample]) -> Poll:
+            cast = [ballot(actor.said(own), self.votes_on) if actor.is_graded(own) else None for own in samples]
+            return Poll(problem, samples, [own.key if own else None for own in cast], dict(filter(None, cast[::-1])))
 
-        drawn = actor.sample([actor.prompt(problem) for problem in problems], counts, **settings)
-        return [Poll(problem, own, [*map(answer, own)]) for problem, own in zip(problems, drawn, strict=True)]
+        return [*map(counted, problems, actor.sample([actor.prompt(own) for own in problems], counts, **settings))]
 
     def poll(self, actor: Actor, problems: Sequence[Problem], counts: Sequence[int]) -> list[Poll]:
         polls = self._polls(actor, problems, counts)
@@ -100,7 +101,8 @@ class Voting(Reinforcing):
             return [self._given_paraphrase(problem, self.paraphrase_column) for problem in problems]
         known = state.setdefault("paraphrases", {})
         asked, wanted = [self._asking(actor, own) for own in problems], [int(own.id not in known) for own in problems]
-        replies = actor.sample(asked, wanted, max_new_tokens=self.paraphrase_tokens, min_new_tokens=0)
+        plain: Any = {"min_new_tokens": 0, "repetition_penalty": 1.0, "ending_penalty": 0.0}  # It has to repeat.
+        replies = actor.sample(asked, wanted, max_new_tokens=self.paraphrase_tokens, **plain)
         for problem, reply in ((problem, own[0]) for problem, own in zip(problems, replies, strict=True) if own):
             text = actor.said(reply) if reply.stopped else ""
             usable = (
@@ -133,13 +135,16 @@ class Voting(Reinforcing):
     def by_soft_votes(self, actor: Actor, polls: Sequence[Poll], state: dict[str, Any]) -> list[Group]:
         known, shape = state.setdefault("problem_weights", {}), {"centre": self.vote_centre, "width": self.vote_width}
         wanted = [actor.rollout.group_size * (self.weighs_problems and own.problem.id not in known) for own in polls]
-        for first in self._polls(actor, [own.problem for own in polls], wanted, weights="reference"):
+        for first in (
+            self._polls(actor, [own.problem for own in polls], wanted, weights="reference") if any(wanted) else ()
+        ):
             if first.samples:
                 known[first.problem.id] = float(bump(_winning_votes(first) / len(first.samples), **shape))
 
         def graded(poll: Poll) -> Group:
             weights, rewards = losses.soft_labels(poll.numbers(), **shape)
-            scores, advantages = weights @ rewards, weights @ self.advantages(rewards)
+            # Rounded, so that equal answers and equal shares of the vote get equal scores.
+            scores, advantages = (np.round(weights @ own, 12) for own in (rewards, self.advantages(rewards)))
             if penalised := _winning_votes(poll) < self.min_votes:
                 scores, advantages = 0 * scores, np.full(len(scores), -self.dissent_penalty)
             actor.note("votes/penalised", penalised)
