@@ -1,0 +1,128 @@
+"""Prints the tables of docs/results.md from one of these sweeps.
+
+python experiments/choices/show.py budgets experiments/choices/results/budgets
+"""
+
+import argparse
+import statistics
+from collections.abc import Iterator, Sequence
+
+from jaxreflect import lab
+from jaxreflect.lab.estimates import estimate
+from jaxreflect.lab.loading import Arm, load_arms
+from jaxreflect.lab.records import Record
+from jaxreflect.lab.tables import Table
+
+METRIC, EARLY = "eval/accuracy", 80  # The step at which the lab's runs usually end.
+SIGNS = ("replay/", "budget/", "refill/", "expert/", "hint/", "tuning/", "policy/", "self_score/true", "reference/")
+
+
+def shown(values: Sequence[float], unit: float = 100) -> str:
+    own = estimate(values)
+    return f"{unit * own.mean:.1f} ± {unit * (own.margin or 0):.1f}" if own else ""
+
+
+def at(record: Record, step: int, metric: str = METRIC) -> float:
+    """The last value up to that step."""
+    return [point["value"] for point in record.curve(metric) if point["step"] <= step][-1]
+
+
+def without_labels(arms: Sequence[Arm]) -> Iterator[list[str]]:
+    yield [
+        "Method",
+        f"Step {EARLY}",
+        "Share of GRPO's gain",
+        "Best",
+        "At the end",
+        "Share",
+        "Self-reward",
+        "Agreement",
+        "Warned",
+    ]
+
+    def recovered(arm: Arm, step: int) -> str:
+        pairs = zip(arm.records, arms[0].records, strict=True)
+        return shown([(at(own, step) - at(own, 0)) / (at(base, step) - at(base, 0)) for own, base in pairs])
+
+    for arm in arms:
+        runs, end = arm.records, arm.records[0].config["steps"]
+        best = [max(point["value"] for point in own.curve(METRIC)) for own in runs]
+        trends = [
+            " to ".join(
+                f"{statistics.fmean(p['value'] for own in runs for p in own.curve(key)[part]):.2f}"
+                for part in (slice(3), slice(-3, None))
+            )
+            if key in runs[0].metrics
+            else ""
+            for key in ("self_reward", "votes/agreement")
+        ]
+        warned = sum(any("sure of wrong" in text for _, text in own.warnings) for own in runs)
+        early, late = (shown([at(own, step) for own in runs]) for step in (EARLY, end))
+        yield [
+            arm.name,
+            early,
+            recovered(arm, EARLY),
+            shown(best),
+            late,
+            recovered(arm, end),
+            *trends,
+            f"{warned} of {len(runs)}",
+        ]
+
+
+def budgets(arms: Sequence[Arm]) -> Iterator[list[str]]:
+    target = statistics.fmean(own.curve(METRIC)[-1]["value"] for own in arms[0].records)
+    yield [
+        "Method",
+        f"Thousands of tokens to {target:.1%}, by seed",
+        "Seconds",
+        "At the end",
+        "Its tokens",
+        "Mechanism",
+    ]
+    for arm in arms:
+        firsts = [next((point for point in own.curve(METRIC) if point["value"] >= target), None) for own in arm.records]
+        costs = [
+            ", ".join(f"{own[axis] / unit:.0f}" if own else "never" for own in firsts)
+            for axis, unit in (("tokens", 1e3), ("seconds", 1))
+        ]
+        spent = statistics.fmean(own.total("tokens") for own in arm.records)
+        yield [
+            arm.name,
+            *costs,
+            shown([own.curve(METRIC)[-1]["value"] for own in arm.records]),
+            f"{spent:,.0f}",
+            signs(arm),
+        ]
+
+
+def variants(arms: Sequence[Arm]) -> Iterator[list[str]]:
+    yield ["Method", "Majority of 8", "Best of 8", "Mechanism"]
+    for arm in arms:
+        ends = [
+            [own.curve(key)[-1]["value"] for own in arm.records if own.curve(key)]
+            for key in ("eval/majority", "eval/best_of_n")
+        ]
+        yield [arm.name, *map(shown, ends), signs(arm)]
+
+
+def signs(arm: Arm) -> str:
+    """Means over all steps and seeds."""
+    keys = [key for key in arm.records[0].metrics if key.startswith(SIGNS)]
+    return ", ".join(
+        f"{key} {statistics.fmean(p['value'] for own in arm.records for p in own.curve(key)):.2g}" for key in keys
+    )
+
+
+def main() -> None:
+    tables = {"without-labels": without_labels, "budgets": budgets, "variants": variants}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("sweep", choices=tables)
+    parser.add_argument("folder")
+    arguments = parser.parse_args()
+    header, *rows = tables[arguments.sweep](load_arms([arguments.folder]))
+    print(lab.compare(arguments.folder), Table(header, rows).markdown(), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()
