@@ -12,23 +12,17 @@ ARMS: dict[str, dict[str, object]] = {
     "knapsack_rl": {},
     "dapo": {},
     "ahpo": {},
-    "rlep": {"eval.every": 10},
+    "rlep": {},
     # These two are evaluated where a round ends. STaR's has 5 steps of sampling and 20 of fine-tuning.
     "star": {"rollout.prompts": 32, "rollout.group_size": 4, "eval.every": 25, "steps": 125},
     "rloop": {"eval.every": 40, "steps": 160},
 }
-RATES: dict[str, float] = {}  # From rates.py, where it is not the config's.
+RATES = {"grpo, two passes": 4e-4}  # From rates.py. The others do best at 8e-4.
 
 
 def get_sweep() -> Sweep:
     def arm(name: str) -> dict[str, object]:
-        length = {} if "steps" in ARMS[name] else {"steps": 200, "token_budget": 130_000}
-        return {
-            "method": name,
-            "optimizer.learning_rate": RATES.get(name, 4e-4),
-            "eval.every": 5,
-            **length,
-            **ARMS[name],
-        }
+        length = {} if "steps" in ARMS[name] else {"steps": 200, "token_budget": 130_000, "eval.every": 10}
+        return {"method": name, "optimizer.learning_rate": RATES.get(name, 8e-4), **length, **ARMS[name]}
 
     return Sweep("lab", {name: arm(name) for name in ARMS}, shared={"checkpoint.every": 0})

@@ -4,8 +4,11 @@ python experiments/choices/show.py budgets experiments/choices/results/budgets
 """
 
 import argparse
+import itertools
 import statistics
 from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from jaxreflect import lab
 from jaxreflect.lab.estimates import estimate
@@ -70,6 +73,16 @@ def without_labels(arms: Sequence[Arm]) -> Iterator[list[str]]:
         ]
 
 
+def reached(record: Record, target: float, axis: str, unit: float) -> str:
+    """Where it first does, on a straight line between two evaluations."""
+    for before, after in itertools.pairwise(record.curve(METRIC)):
+        if after["value"] >= target:
+            return (
+                f"{np.interp(target, *([own[key] for own in (before, after)] for key in ('value', axis))) / unit:.0f}"
+            )
+    return "never"
+
+
 def budgets(arms: Sequence[Arm]) -> Iterator[list[str]]:
     target = statistics.fmean(own.curve(METRIC)[-1]["value"] for own in arms[0].records)
     yield [
@@ -81,10 +94,8 @@ def budgets(arms: Sequence[Arm]) -> Iterator[list[str]]:
         "Mechanism",
     ]
     for arm in arms:
-        firsts = [next((point for point in own.curve(METRIC) if point["value"] >= target), None) for own in arm.records]
         costs = [
-            ", ".join(f"{own[axis] / unit:.0f}" if own else "never" for own in firsts)
-            for axis, unit in (("tokens", 1e3), ("seconds", 1))
+            ", ".join(reached(own, target, *axis) for own in arm.records) for axis in (("tokens", 1e3), ("seconds", 1))
         ]
         spent = statistics.fmean(own.total("tokens") for own in arm.records)
         yield [

@@ -48,8 +48,9 @@ class Graded(NamedTuple):
     def row(self, role: str, group: Hashable, **fields: Any) -> Row:
         """A row with its verdict. Unless it is given a `mask`, it is only logged."""
         verdict = self.verdict
-        notes = {"problem": self.problem.id, "correct": None if verdict.score is None else verdict.correct}
-        notes |= {"score": verdict.score, "feedback": verdict.feedback, "error": verdict.error}
+        notes: dict[str, Any] = {"problem": self.problem.id, "score": verdict.score}
+        notes |= {"correct": None if verdict.score is None else verdict.correct}
+        notes |= {"feedback": verdict.feedback, "error": verdict.error}
         return self.sample.row(
             role=role, group=group, notes=notes, **{"mask": False, "reward": verdict.score, **fields}
         )
