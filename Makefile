@@ -46,7 +46,7 @@ test-tpu: $(VENV)/.installed-dev $(VENV)/.installed-tpu
 	$(BIN)/pytest -m tpu -s
 
 test-contract: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses=2 -m 'contract or not contract' tests/methods/test_contract.py
+	$(BIN)/pytest --numprocesses=2 -m 'contract or not contract' tests/methods/test_contract.py tests/run/test_choices.py
 
 test-hosts test-kills test-experiments: test-%: $(VENV)/.installed-dev
 	$(BIN)/pytest -m $* -s
