@@ -134,7 +134,8 @@ def test_the_page_of_each_family_of_choices_is_current(package, title):
 @pytest.mark.parametrize(("page", "kind"), [("distillation.md", Taught), ("choices.md", METHODS["grpo"])])
 def test_the_examples_of_combined_parts_are_valid(page, kind):
     for command in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
-        words = shlex.split(command, comments=True)
+        if not (words := shlex.split(command, comments=True)):
+            continue
         overrides = dict(own.removeprefix("--config.").split("=", 1) for own in words if own.startswith("--config."))
         assert isinstance(resolve(load_config(words[words.index("--config") + 1], overrides)).method, kind)
 
