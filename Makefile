@@ -5,6 +5,7 @@ PEERS ?= .venv-peers
 TUNIX ?= .venv-tunix
 GSM8K ?= ../shared/data/gsm8k/train.jsonl
 MBPP ?= ../shared/data/mbpp/sanitized-mbpp.json
+HOTPOTQA ?= ../shared/data/hotpotqa/qa_train.json
 WORKERS ?= $(shell nproc)
 BIN := $(VENV)/bin
 
@@ -13,9 +14,9 @@ export TPU_SKIP_MDS_QUERY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: quickstart smoke test lint format keys test-slow test-parity test-tpu test-hosts test-kills test-install references benchmark benchmark-gpu quickstart-table
-.PHONY: lab-models lab-check replication replication-rates notebooks test-browser test-experiments
+.PHONY: lab-models lab-agent lab-check replication replication-rates notebooks test-browser test-experiments
 .PHONY: test-contract distillation distillation-rates smollm smollm-rates smollm-briefly smollm-mbpp reflection
-.PHONY: without-labels budgets variants choices-rates
+.PHONY: without-labels budgets variants choices-rates agents self-play smollm-search
 
 quickstart smoke: $(VENV)/.installed
 	$(BIN)/jaxreflect train --config $@ --workdir runs/$@$(if $(SEED),-$(SEED) --config.seed=$(SEED))
@@ -46,7 +47,7 @@ test-tpu: $(VENV)/.installed-dev $(VENV)/.installed-tpu
 	$(BIN)/pytest -m tpu -s
 
 test-contract: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses=2 -m 'contract or not contract' tests/methods/test_contract.py tests/run/test_choices.py
+	$(BIN)/pytest --numprocesses=2 -m 'contract or not contract' tests/methods/test_contract.py tests/run/test_choices.py tests/methods/test_episodes.py
 
 test-hosts test-kills test-experiments: test-%: $(VENV)/.installed-dev
 	$(BIN)/pytest -m $* -s
@@ -72,6 +73,9 @@ quickstart-table: $(VENV)/.installed
 lab-models: $(VENV)/.installed
 	$(BIN)/python experiments/lab_model/make.py
 
+lab-agent: $(VENV)/.installed-games
+	$(BIN)/python experiments/lab_model/make_agent.py
+
 lab-check: $(VENV)/.installed
 	$(BIN)/python experiments/lab_model/check.py
 
@@ -95,6 +99,17 @@ reflection: $(VENV)/.installed-lab
 without-labels budgets variants: $(VENV)/.installed-lab
 	$(BIN)/jaxreflect sweep experiments/choices/$(subst -,_,$@).py --workdir runs/$@ --workers $(WORKERS) >/dev/null
 	$(BIN)/python experiments/choices/show.py $@ runs/$@
+
+agents: $(VENV)/.installed-lab
+	$(BIN)/jaxreflect sweep experiments/$@/on_doors.py --workdir runs/$@ --workers $(WORKERS)
+	$(BIN)/python experiments/$@/random_policy.py lab_agents:grpo
+
+self-play: $(VENV)/.installed-games
+	$(BIN)/jaxreflect sweep --config lab --methods spiral --workdir runs/$@ --workers $(WORKERS) --config.eval.every=0
+	$(BIN)/python experiments/agents/random_policy.py lab:spiral
+
+smollm-search: $(VENV)/.installed
+	$(BIN)/python experiments/agents/on_hotpotqa.py $(HOTPOTQA)
 
 choices-rates: $(VENV)/.installed
 	$(BIN)/jaxreflect sweep experiments/choices/rates.py --workdir runs/$@ --workers $(WORKERS)

@@ -19,6 +19,6 @@ _HOMES = {"default_config": "run.config", "load_config": "run.config", "train": 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"jaxreflect.{_HOMES[name]}"), name)
-    if name in ("lab", "losses", "methods"):
+    if name in ("environments", "lab", "losses", "methods"):
         return importlib.import_module(f"jaxreflect.{name}")
     raise AttributeError(f"module 'jaxreflect' has no attribute {name!r}")

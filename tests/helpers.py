@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import types
 from pathlib import Path
 
 import jax
@@ -14,7 +15,7 @@ from jaxreflect.engine.inference import Completion
 from jaxreflect.engine.mesh import MeshConfig, make_mesh, param_shardings
 from jaxreflect.engine.programs import EngineConfig
 from jaxreflect.methods import Actor, Rollout
-from jaxreflect.methods.actor import Model
+from jaxreflect.methods.models import Model
 from jaxreflect.model.attention import Level
 from jaxreflect.model.decoder import Decoder, output_matrix
 from jaxreflect.model.source import open_model
@@ -80,12 +81,26 @@ def read_jsonl(path):
     return [json.loads(line) for line in Path(path).read_text().split("\n")[:-1]]
 
 
+def converse_by_sampling(model, contexts, counts, settings, room):
+    """Stands for `Model.converse` where `Model.sample` is scripted."""
+
+    def reply(live, seed):
+        return {
+            key: own
+            for key, (own,) in zip(live, model.sample("policy", [*live.values()], 1, settings, seed), strict=True)
+        }
+
+    yield types.SimpleNamespace(members=[(i, j) for i, count in enumerate(counts) for j in range(count)], reply=reply)
+
+
 @dataclasses.dataclass(frozen=True)
 class ScriptedModel(Model):
     """Answers each call to `sample` with the next list of texts. A text that ends in "..." is cut off."""
 
     script: list = dataclasses.field(default_factory=list)
     seen: list = dataclasses.field(default_factory=list)
+
+    converse = converse_by_sampling
 
     def sample(self, weights, contexts, n, settings, seed):
         counts = np.broadcast_to(n, len(contexts)).astype(int)

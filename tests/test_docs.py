@@ -15,7 +15,7 @@ from jaxreflect.options import describe
 from jaxreflect.run.catalogue import entry
 from jaxreflect.run.config import load_config
 from jaxreflect.run.settings import Settings, resolve
-from tests.helpers import ROOT
+from tests.helpers import ROOT, read_jsonl
 
 DOCS = ROOT / "docs"
 INTRODUCTION = """# Config keys
@@ -50,6 +50,14 @@ options. This page is made from the methods' files by `make keys`.
 
 `x` is a prompt, `y` a response, `a` its final answer, `r` its reward, `A` its advantage, `p` the policy,
 `rho = p / p_old`, `l_t` a token's loss, and `sg` stops the gradient.
+"""
+AGENTS_INTRODUCTION = """# Methods for episodes
+
+Each plays in [an environment](environments.md). `jaxreflect methods NAME` prints the same entry, with all its options.
+This page is made from the methods' files by `make keys`.
+
+`r` is a turn's reward, `A` its advantage, and `p` the policy. The loss is [GRPO's](methods.md#grpo), on the tokens
+that the model wrote.
 """
 HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
 GRPO_KEYS = (
@@ -146,6 +154,23 @@ def test_the_example_method_trains(tmp_path, monkeypatch, capsys):
     command = shlex.split(blocks("methods.md", "sh")[0])[1:]
     assert main([*command, "--config.steps=2", "--config.mesh.fsdp=1"]) == 0
     assert "Trained for 2 steps" in capsys.readouterr().out
+
+
+def test_the_example_environment_trains_and_is_evaluated(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "guess.py").write_text(blocks("environments.md", "python")[0])
+    command = shlex.split(blocks("environments.md", "sh")[1].replace("\\\n", ""))[1:]
+    assert main([*command, "--config.steps=2", "--config.mesh.fsdp=1", "--config.eval.problems=0"]) == 0
+    assert all(line["grad_norm"] for line in read_jsonl("runs/guess/metrics.jsonl"))
+    evaluate = ["eval", "--model", "runs/guess", "--data", "levels", "--problems", "4", "--config.mesh.fsdp=1"]
+    assert main(evaluate) == 2 and "add --env guess.py:Guess" in capsys.readouterr().err
+    assert main([*evaluate, "--env", "guess.py:Guess", "--samples", "8"]) == 0
+    assert "ran out of turns" in capsys.readouterr().out
+
+
+def test_the_page_of_methods_for_episodes_is_current():
+    sections = (section(name, "grpo") for name, own in METHODS.items() if ".agents." in own.__module__)
+    assert_current("agent-methods.md", AGENTS_INTRODUCTION + "".join(sections))
 
 
 def test_the_example_loss_has_a_gradient(capsys):

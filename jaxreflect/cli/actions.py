@@ -4,6 +4,8 @@ import json
 import sys
 from argparse import Namespace
 
+_TURNS = "{turns:.1f} on average; {ended_by_turns:.1%} ran out of turns, and {ended_by_tokens:.1%} of tokens"
+
 
 def train(arguments: Namespace) -> None:
     from jaxreflect.run import config, loop
@@ -47,7 +49,7 @@ def evaluate(arguments: Namespace) -> None:
         "samples": sampling,
         "accuracy": "{accuracy:.1%} (95% interval {accuracy_low:.1%} to {accuracy_high:.1%})",
         **{key: f"{{{key}:.1%}}" for key in result if key.startswith("pass@")},
-        "majority": "{majority:.1%}",
+        **({"turns": _TURNS} if "turns" in result else {"majority": "{majority:.1%}"}),
         **({"best of n": "{best_of_n:.1%}, by the model's own rating"} if "best_of_n" in result else {}),
         "length": "{length:.1f} tokens on average, {longest:.0f} at most",
         "cut off": "{cut_off:.1%} at {max_new_tokens} tokens",
@@ -56,7 +58,7 @@ def evaluate(arguments: Namespace) -> None:
     for name, line in lines.items():
         print(f"{name:<10}{line.format_map(result)}")
     second = {
-        "accuracy": "{first_accuracy:.1%}, then {second_accuracy:.1%}, for {tokens:.1f} tokens",
+        "accuracy": "{first_accuracy:.1%}, then {second_accuracy:.1%}, for {tokens:.1f} tokens in all",
         "mended": "{wrong_to_right:.1%} of all; {wrong_to_wrong:.1%} stayed wrong",
         "broken": "{right_to_wrong:.1%} of all; {right_to_right:.1%} stayed right",
         "majority": "{majority:.1%} among {majority_votes:.1f} plain answers, for {majority_tokens:.1f} tokens",
@@ -67,6 +69,8 @@ def evaluate(arguments: Namespace) -> None:
     for mode, how, own in (("alone", "without the verifier", second), ("told", "told the verdict", second | resampled)):
         if mode in result:
             print(f"\nA second attempt, {how}:")
+            own = {name: line for name, line in own.items() if name != "majority" or name in result[mode]}
+            own |= {key: f"{{{key}:.1%}}" for key in result[mode] if "@" in key}
             print("\n".join(f"{name:<10}{line.format_map(result[mode])}" for name, line in own.items()))
 
 

@@ -96,8 +96,18 @@ def _parser() -> argparse.ArgumentParser:
 
     flags = {"--samples": ("eval.samples", "replies to each problem; default: 1")}
     flags |= {"--problems": ("eval.problems", "take this many, always the same ones; default: all")}
+    flags |= {"--attempts": ("eval.attempts", "with --revise, the most attempts in a row; default: 2")}
+    flags |= {"--env": ("env.name", "play episodes in this environment, or none; default: that of the run")}
     flags |= _VERIFIER | _PROMPTING | _sampling("eval", "0 for one sample, else 1") | _COLUMNS
-    sections: tuple[str, ...] = (*_RUNNING, "grading.", "rollout.cut_off")
+    sections: tuple[str, ...] = (
+        *_RUNNING,
+        "grading.",
+        "env.",
+        "rollout.cut_off",
+        "rollout.max_turns",
+        "rollout.turn_tokens",
+        "rollout.history",
+    )
     evaluate = command("eval", actions.evaluate, "Measure a model's accuracy on a set of problems.", flags, sections)
     evaluate.add_argument("--model", required=True, help=_MODEL)
     evaluate.add_argument("--data", required=True, help=_DATA)

@@ -8,86 +8,10 @@ docs/lab.md describes the model and the task, and docs/results.md gives the accu
 
 from ml_collections import ConfigDict
 
-from jaxreflect.run.config import default_config
-from jaxreflect.run.settings import resolve
-from jaxreflect.tasks.lab import language, prompts
-
-_LABELS = (language.ANY_KIND, *language.KINDS)
-_HINTS = ("feedback", "advice", "skill", "memory", "reflection", "hint")
-# The model knows only its own wording. A method gets each of these options that it has.
-_OPTIONS = {
-    "annotator_prompt": prompts.ANNOTATE,
-    "annotator_tokens": 8,
-    "key_labels": _LABELS,
-    "error_labels": _LABELS,
-    "labels_prompt": prompts.LABELS,
-    "solution_prompt": prompts.SOLUTION,
-    "wrong_sibling_prompt": prompts.SOLUTION.format(solution="{wrong_sibling}"),
-    **{f"{name}_prompt": prompts.HINT.format(hint=f"{{{name}}}") for name in _HINTS},
-    "keep_thinking": True,  # All the steps are in there.
-    "skill_column": "hint",
-    "coach_prompt": f"{{feedback}} {prompts.ADVISE}",
-    "coach_tokens": 12,
-    "feedback_characters": 64,
-    "right_verdict": prompts.RIGHT,
-    "wrong_verdict": prompts.WRONG,
-    "reflect_prompt": f"{{feedback}} {prompts.REFLECT}",
-    "reflection_tokens": 12,
-    "reflection_pattern": r"(?P<perfect>Correct)|Wrong\.(?P<advice>.+)",
-    "retry_prompt": f"{{feedback}} {prompts.RETRY}",
-    "turns": 1,  # It cannot say which of several attempts to redo.
-    "critique": "feedback",  # It gains nothing from the final answer.
-    "refine_prompt": f"{{critique}} {prompts.RETRY}",
-    "write_hint_prompt": prompts.WRITE_HINT.format(problem="{problem}", solution="{reference}", level="{level}"),
-    "hint_tokens": 20,
-    "explain_prompt": prompts.ANSWER,
-    "explanation_end": "</think>",
-    "conclusion": "<answer> {answer}</answer>",
-    "recheck_prompt": prompts.RECHECK,
-    "first_stage_steps": 20,
-    "instruction_prompt": prompts.SELF_CORRECT,
-    "verify_prompt": prompts.VERIFY,
-    "rethink_prompt": prompts.RETRY,
-    "debate_prompt": prompts.DEBATE.format(solution="{rival}"),
-    "paraphrase_prompt": prompts.PARAPHRASE,
-    "paraphrase_tokens": 16,
-    "cue_turn": prompts.CONCLUDE,
-    **dict.fromkeys(("answer_cue", "reference_form"), "<answer> {answer}</answer>"),
-    "score_token": "<|reserved|>",
-    # Schedules and stores for a run of 80 steps.
-    "mix_from": 40,
-    "shrink_steps": 80,
-    "buffer_size": 256,
-    "seed_steps": 20,
-    "pool_samples": 4,
-    "explore_steps": 20,
-    "tuning_steps": 20,
-    "tuning_rows": 64,
-    "growth": 1.0,
-}
+from jaxreflect.configs import _lab, lab_agents
+from jaxreflect.methods.registry import find_method
 
 
 def get_config(method: str = "grpo") -> ConfigDict:
-    config = default_config(method)
-    config.steps = 80
-    config.model.name = "lab"
-    config.data.train = "lab"
-    config.rollout.update(prompts=8, group_size=8, max_new_tokens=32)
-    config.optimizer.learning_rate = 4e-4
-    config.engine.update(micro_batch=16, wave=128)
-    config.checkpoint.update(every=40, keep=1)
-    config.eval.update(every=20, problems=512, temperature=1.0)
-    config.method.update({key: value for key, value in _OPTIONS.items() if key in config.method})
-    if config.method.get("annotator") == "self":
-        config.method.annotator = "verifier"
-    if config.method.get("teacher") == "model":
-        config.method.teacher_model = "lab-teacher"
-    if "instruction_prompt" in config.method:  # One completion holds several answers.
-        config.rollout.max_new_tokens = 112
-    if resolve(config).method.needs_updates:
-        config.optimizer.update(minibatches=2, learning_rate=2e-4)
-    if "explore_steps" in config.method:  # A round sees each problem once, in a group of 8.
-        config.method.hard_below = 0.9
-    if method == "reflect_retry_reward":  # The paper's model is told only that it failed.
-        config.method.update(reflect_prompt=f"{{verdict}} {prompts.REFLECT}", retry_prompt=prompts.RETRY)
-    return config
+    plays = find_method(method).needs_environment or method == "reflexion"
+    return lab_agents.get_config(method) if plays else _lab.shared(method, {})

@@ -3,7 +3,7 @@
     jaxreflect train --config smoke --workdir runs/smoke
 
 The reward is the share of digits in a reply, so even a random model has a gradient at its first step.
-Every method runs on it, as in `smoke:trace`.
+Every method that needs no environment runs on it, as in `smoke:trace`.
 """
 
 from ml_collections import ConfigDict

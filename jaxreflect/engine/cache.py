@@ -19,11 +19,11 @@ AXES = (None, BATCH, None, "tensor")  # How a cache `[L, B, N, K, T, E]` is spli
 
 
 class Prompts(NamedTuple):
-    """Each level of a wave's tree: any shared prefix, and the prompts. Each is stored and read once."""
+    """Each level of a wave's tree: any shared prefix, the prompts, and any `history`. Each is stored and read once."""
 
     memories: list[Memory]  # [L, B, N, K, S, E]
     positions: list[Any]  # [B, N, S]
-    ends: Any  # [B, P]
+    ends: Any  # [B, N], of the last level.
 
 
 class Seats(NamedTuple):
@@ -77,7 +77,7 @@ def compact(cache: Memory, kept: jax.Array) -> Memory:
 
 def prompt_ends(prompts: Prompts, seats: Seats) -> jax.Array:
     """`[B, W]`: the position of the first token that each slot feeds."""
-    return take(prompts.ends, seats.sequence // seats.slot.shape[-1])
+    return take(prompts.ends, seats.sequence // (seats.slot[0].size // prompts.ends.shape[1]))
 
 
 def _partial(queries: jax.Array, memory: Memory, seen: jax.Array) -> _Partial:
@@ -120,8 +120,9 @@ def attend(
         memory = Memory(memory.keys[layer], memory.values[layer])
         if positions.shape[1] == 1:
             return _partial(q[:, None], memory, visible(now[:, None, :, None], positions[:, :, None], window))
-        seen = visible(take(now, seats.slot)[..., None], positions[:, :, None], window)
-        return jax.tree.map(lambda part: take(part, seats.sequence), _partial(take(q, seats.slot), memory, seen))
+        slot = seats.slot.reshape(shards, positions.shape[1], -1)
+        seen = visible(take(now, slot)[..., None], positions[:, :, None], window)
+        return jax.tree.map(lambda part: take(part, seats.sequence), _partial(take(q, slot), memory, seen))
 
     def add_block(index: Any, earlier: _Partial) -> _Partial:
         start, size = (layer, 0, 0, 0, index * block, 0), (1, shards, slots, kv_heads, block, head_size)

@@ -1,15 +1,17 @@
 """Sampling and scoring of ragged token sequences."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from jaxreflect import hosts
 from jaxreflect.engine import packing, warmup, waves
+from jaxreflect.engine.conversations import Conversations
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.sizes import NO_RUN, Sizes
-from jaxreflect.engine.waves import Completion
+from jaxreflect.engine.waves import Completion, Member
 from jaxreflect.model.attention import Tree
 from jaxreflect.model.decoder import Params
 from jaxreflect.model.tokenizer import Tokens
@@ -34,11 +36,33 @@ def sample(
     if not any(counts):
         return [[] for _ in contexts]
     params = programs.sampling.lay_out(params)
-    found: dict[tuple[int, ...], Completion] = {}
+    found: dict[Member, Completion] = {}
     for wave in waves.plan_waves(programs.sampling, contexts, counts, settings.max_new_tokens, sizes):
         warmup.sampler(programs.sampling, params, wave, settings, stop_ids, sizes)
-        found |= waves.run_wave(programs.sampling, params, wave, settings, stop_ids, seed)
+        sequences = {member: (place, tuple(contexts[member[0]])) for member, place in waves.places(wave).items()}
+        prompts = programs.sampling.prefill(params, programs.sampling.put(wave.prompts))
+        found |= waves.decode(programs.sampling, params, prompts, wave, sequences, settings, stop_ids, seed)[0]
+        del prompts
     return [[found[i, j] for j in range(count)] for i, count in enumerate(counts)]
+
+
+def converse(
+    programs: Programs,
+    params: Params,
+    contexts: Sequence[Tokens],
+    counts: Sequence[int],
+    settings: Sampling,
+    stop_ids: Tokens,
+    room: int,
+    sizes: Sizes = NO_RUN,
+) -> Iterator[Conversations]:
+    """Waves of `counts` sequences for each context, which may grow by `room` tokens. Finish one before the next."""
+    if any(counts):
+        # Twice the room, since prefilling the observations of all slots may take as much again as their cache.
+        params, length = programs.sampling.lay_out(params), 2 * room + settings.max_new_tokens
+        for wave in waves.plan_waves(programs.sampling, contexts, counts, length, sizes):
+            with contextlib.closing(Conversations(programs.sampling, params, wave, settings, stop_ids, room)) as own:
+                yield own
 
 
 def score(

@@ -12,7 +12,7 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreflect.engine import cache as kv
-from jaxreflect.engine import gradient, head, optimizer, sampler
+from jaxreflect.engine import gradient, head, history, optimizer, sampler
 from jaxreflect.engine.chips import device_memory
 from jaxreflect.engine.mesh import batch_sharding, data_shards, param_shardings, replicated, sampling_mesh
 from jaxreflect.errors import UserError
@@ -97,6 +97,9 @@ class SamplingPrograms(_OnMesh):
         self.cast = self._jit(_cast, decoder.execution.dtype, out_shardings=self.param_shardings)
         self.prompt_shardings = kv.Prompts(cache, batch, batch)  # type: ignore[arg-type]
         self.prefill = self._jit(sampler.prefill, decoder, out_shardings=self.prompt_shardings)
+        kept = self.prompt_shardings
+        self.empty_history = self._jit(history.empty, decoder, static_argnums=(0, 1), out_shardings=kept)
+        self.extend = self._jit(history.extend, decoder, donate_argnums=1, out_shardings=kept)
         self.empty_cache = self._jit(kv.empty, decoder, static_argnums=(0, 1, 2), out_shardings=cache)
         self.compact = self._jit(kv.compact, donate_argnums=0, out_shardings=cache)
         self.decode = self._jit(

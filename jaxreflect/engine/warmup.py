@@ -106,7 +106,7 @@ def sampler(
                     yield programs.compact.lower(arguments[0], arguments[3].seats.sequence)
 
     if sizes.replies:
-        _compile(programs.warmed, (settings, stop_ids, sizes), (wave.prompts, wave.members), lowered())
+        _compile(programs.warmed, (settings, stop_ids, sizes), wave, lowered())
 
 
 def learner(

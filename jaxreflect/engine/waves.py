@@ -1,8 +1,8 @@
 """Samples ragged contexts in waves that fit the devices' memory."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,6 +20,9 @@ from jaxreflect.model.tokenizer import Tokens
 STRETCH = 64  # The most tokens between two looks by the host.
 _FEWEST_SLOTS = 4  # Fewer are no faster, since the weights must be read all the same.
 
+Member = tuple[int, int]  # The index of a context, and that of one of its samples.
+Place = tuple[int, int]  # A shard, and a sequence of its wave.
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Completion:
@@ -31,7 +34,6 @@ class Completion:
 
 class Wave(NamedTuple):
     prompts: Tree  # Without each context's last token.
-    contexts: Sequence[Sequence[Tokens]]  # Of each shard.
     members: np.ndarray  # [B, P, G, 2]: the index of the context and of its sample; -1 for padding.
 
 
@@ -63,7 +65,7 @@ def plan_waves(
                 members[shard, prompt, : len(units[unit])] = units[unit]
         own = [[contexts[units[unit][0][0]] for unit in pack] for pack in packs]
         bodies = [[context[:-1] for context in pack] for pack in own]
-        waves.append(Wave(layout.tree(bodies, count, padded), own, members))
+        waves.append(Wave(layout.tree(bodies, count, padded), members))
     return waves
 
 
@@ -83,31 +85,38 @@ def seat(wave: Wave, sequence: np.ndarray, recent: np.ndarray, live: np.ndarray,
     return Slots(recent[shard, sequence], live[shard, sequence], seats, uniforms[shard, sequence])
 
 
-def _ends(wave: Wave, size: int) -> np.ndarray:
-    """`[B, P * G, size]`: the last tokens of each sequence's context."""
-    ends = [[((-1,) * size + context[-size:])[-size:] for context in pack] for pack in wave.contexts]
-    return np.repeat(packing.stack(ends, (wave.members.shape[1], size), np.int32), wave.members.shape[2], axis=1)
+def places(wave: Wave) -> dict[Member, Place]:
+    members = wave.members.reshape(len(wave.members), -1, 2)
+    found = zip(*(own.tolist() for own in np.nonzero(members[..., 0] >= 0)), strict=True)
+    return {(int(members[place][0]), int(members[place][1])): place for place in found}
 
 
-def run_wave(
-    programs: SamplingPrograms, params: Params, wave: Wave, settings: Sampling, stop_ids: Tokens, seed: Sequence[int]
-) -> dict[tuple[int, ...], Completion]:
-    """The completions, by the index of their context and their own."""
-    members = wave.members.reshape(programs.shards, -1, 2)
-    live, longest = members[..., 0] >= 0, settings.max_new_tokens
-    stretch, occupied = min(STRETCH, longest), list(zip(*np.nonzero(live), strict=True))
+def decode(
+    programs: SamplingPrograms,
+    params: Params,
+    prompts: kv.Prompts,
+    wave: Wave,
+    sequences: Mapping[Member, tuple[Place, Tokens]],
+    settings: Sampling,
+    stop_ids: Tokens,
+    seed: Sequence[int],
+    compacts: bool = True,
+) -> tuple[dict[Member, Completion], Any]:
+    """The completion of each of these contexts, of which `prompts` holds all but the last token, and the cache."""
+    live, longest = np.zeros((programs.shards, wave.members[0, ..., 0].size), bool), settings.max_new_tokens
+    stretch = min(STRETCH, longest)
     shape = (*live.shape, longest + stretch)
     uniforms, tokens, logprobs, entropies = (np.zeros(shape, dtype) for dtype in ("f4", "i4", "f4", "f4"))
-    for place in occupied:
-        uniforms[place][:longest] = np.random.default_rng([*seed, *members[place]]).random(longest, np.float32)
-    recent = _ends(wave, settings.remembered)
+    recent = np.zeros((*live.shape, settings.remembered), np.int32)
+    for member, (place, context) in sequences.items():
+        uniforms[place][:longest] = np.random.default_rng([*seed, *member]).random(longest, np.float32)
+        live[place], recent[place] = True, ((-1,) * settings.remembered + context)[-settings.remembered :]
     lengths, shard = np.zeros(live.shape, int), np.arange(programs.shards)[:, None]
 
-    prompts = programs.prefill(params, programs.put(wave.prompts))
     params = programs.for_decoding(params)
     cache = programs.empty_cache(*live.shape, kv.capacity(longest))
     sequence, step = np.broadcast_to(np.arange(live.shape[1], dtype=np.int32), live.shape), 0
-    ladder = widths(live.shape[1], settings)
+    ladder = widths(live.shape[1], settings) if compacts else [live.shape[1]]
     for width, fewest in zip(ladder, [*ladder[1:], 0], strict=True):
         if width < sequence.shape[1] and live.sum(1).max() > fewest:
             kept = np.argsort(~live[shard, sequence], axis=1, stable=True)[:, :width].astype(np.int32)
@@ -130,4 +139,4 @@ def run_wave(
         ids, *values = (whole[place][: lengths[place]].copy() for whole in (tokens, logprobs, entropies))
         return Completion(tuple(ids.tolist()), values[0], values[1], int(ids[-1]) in stop_ids)
 
-    return {tuple(members[place]): completion(place) for place in occupied}
+    return {member: completion(place) for member, (place, _) in sequences.items()}, cache

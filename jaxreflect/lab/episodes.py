@@ -88,7 +88,10 @@ def _card(row: Logged, earlier: str, tokenizer: Tokenizer) -> dict[str, Any]:
     def rounded(value: Any) -> Any:
         return [rounded(own) for own in value] if isinstance(value, list) else value and round(value, 3)
 
-    card = {key: row.get(key) for key in ("role", "reward", "correct", "stopped", "spans")}
+    card = {
+        key: row.get(key)
+        for key in ("role", "reward", "correct", "stopped", "spans", "turns", "turn", "pivot", "ended")
+    }
     card |= {
         "asked": _cut(row["context"].removeprefix(earlier)),
         "feedback": _cut(str(row.get("error") or row.get("feedback") or "")),

@@ -48,7 +48,11 @@ class Record:
     def changes(self, config: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
         """What would make a run of `config` answer another question. A resume allows a little more."""
         new = flatten(config)
-        stricter = (key for key in ("engine.dtype", "eval.every", "token_budget") if new[key] != self.config.get(key))
+        stricter = (
+            key
+            for key in ("engine.dtype", "eval.every", "token_budget", "turn_budget")
+            if new[key] != self.config.get(key)
+        )
         own = [f"{key} was {self.config.get(key)!r} and is now {new[key]!r}" for key in stricter]
         return config_changes(self.config, config, defaults) + own
 

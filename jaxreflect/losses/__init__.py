@@ -30,6 +30,7 @@ from jaxreflect.losses.reflection import (
 from jaxreflect.losses.schedules import hold_then_decay, linear_warmup
 from jaxreflect.losses.self_judging import balanced_weights, reference_reward
 from jaxreflect.losses.teaching import departure_weight, future_cost, gate, gated_gap, hint_contrast, shift_keeping_sign
+from jaxreflect.losses.turns import centred_by, discounted_returns, trial_returns
 
 __all__ = [
     "aggregate",
@@ -37,10 +38,12 @@ __all__ = [
     "balanced_weights",
     "brevity_penalty",
     "capped_policy_loss",
+    "centred_by",
     "clipped_policy_loss",
     "clipped_teacher_mass",
     "cycle_factor",
     "departure_weight",
+    "discounted_returns",
     "divergence",
     "drift_policy_loss",
     "forward_kl",
@@ -73,5 +76,6 @@ __all__ = [
     "tool_cost_reward",
     "trajectory_reward",
     "transition_reward",
+    "trial_returns",
     "vote_shares",
 ]

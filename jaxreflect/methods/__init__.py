@@ -2,12 +2,13 @@
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Teacher, Term, TokenValues
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load, Method, Snapshot
 from jaxreflect.methods.distillation.self_distillation import SelfDistillation
 from jaxreflect.methods.distillation.terms import Distillation
 from jaxreflect.methods.grpo import GRPO
 from jaxreflect.methods.reflection.stages import Staged
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group, Sample
 from jaxreflect.methods.spans import Span
 from jaxreflect.methods.terms import Likelihood, PolicyGradient, ReferenceKL

@@ -5,79 +5,28 @@ import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from jaxreflect import hosts
 from jaxreflect.engine import inference
 from jaxreflect.engine.inference import Completion
-from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.sampler import Sampling
-from jaxreflect.engine.sizes import NO_RUN, Sizes
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
+from jaxreflect.methods import hints, playing
+from jaxreflect.methods.models import Counts, Model
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group, Sample
-from jaxreflect.model.decoder import Params
 from jaxreflect.model.tokenizer import Messages, Tokenizer, Tokens
-from jaxreflect.options import option
+from jaxreflect.tasks.environments.world import World
 from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.problem import Problem, Response, Verdict, Verifier
 
 T = TypeVar("T")
-Counts = int | Sequence[int]  # For all contexts, or for each.
 
 CUT_OFF = "The reply ran out of tokens before it ended."  # The feedback on such a reply.
-
-
-@dataclasses.dataclass(frozen=True)
-class Rollout(Sampling):
-    prompts: int = option(8, "Problems in each step.", low=1)
-    group_size: int = option(8, "Completions of each problem.", low=1)
-    max_prompt_tokens: int | None = option(None, "Longer prompts are refused, and `plan` assumes this length.", low=1)
-    cut_off: Literal["wrong", "grade"] = option(
-        "wrong", "A reply that runs out of tokens is wrong, or goes to the verifier (grade)."
-    )
-    cut_off_score: float = option(0.0, "The score of such a wrong reply. Keep it at your lowest score.")
-
-    @property
-    def grades_cut_off(self) -> bool:
-        # Replies that were given a fixed length cannot be blamed for having it.
-        return self.cut_off == "grade" or self.min_new_tokens == self.max_new_tokens
-
-
-@dataclasses.dataclass(frozen=True)
-class Model:
-    """A tokenizer and programs, with sets of weights by name."""
-
-    tokenizer: Tokenizer
-    programs: Programs
-    weights: Mapping[str, Params] = dataclasses.field(default_factory=dict)
-    sizes: Sizes = NO_RUN
-
-    def sample(
-        self, weights: str, contexts: Sequence[Tokens], n: Counts, settings: Sampling, seed: Sequence[int]
-    ) -> list[list[Completion]]:
-        stops = self.tokenizer.stop_ids
-        return inference.sample(self.programs, self.weights[weights], contexts, n, settings, stops, seed, self.sizes)
-
-    def require_same_vocabulary(self, name: str, other: "Model") -> None:
-        """A teacher scores the student's own token ids."""
-        if (size := self.programs.arch.vocab_size) != other.programs.arch.vocab_size:
-            fault = f"it has {other.programs.arch.vocab_size} tokens, and the student {size}"
-        elif len({own.tokenizer.decode(range(size), special=True) for own in (self, other)}) > 1:
-            fault = "its token ids stand for other text than the student's"
-        else:
-            return
-        raise UserError(f"{name} cannot teach this model: {fault}. Choose a teacher with the same vocabulary.")
-
-
-def _require_all_hosts(call: str, *tokens: Sequence[Tokens], **settings: Any) -> None:
-    """Hosts that entered different device programs would hang."""
-    if hosts.is_alone():
-        raise UserError(f"actor.{call} needs every host, so it cannot be called inside actor.once. Move it out.")
-    if hosts.count() > 1:  # The hash of whole numbers is the same in every process.
-        hosts.require_same(f"a call to actor.{call}", {"the tokens' hash": hash(tuple(map(tuple, tokens))), **settings})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +36,7 @@ class Actor:
     Attributes:
       step: how many steps have been taken before this one.
       problems: the whole training set.
+      world: the environment, if there is one.
       drawn: every sample so far in this step, for the metrics.
       verdicts: every verdict so far in this step, for the metrics.
       seconds: the time spent so far in this step, by phase, for the metrics.
@@ -99,10 +49,12 @@ class Actor:
     step: int = 0
     others: Mapping[str, Model] = dataclasses.field(default_factory=dict)
     problems: Sequence[Problem] = ()
+    world: World | None = None
     drawn: list[Sample] = dataclasses.field(default_factory=list)
     verdicts: list[Verdict] = dataclasses.field(default_factory=list)
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
     _noted: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    _counted: dict[str, float] = dataclasses.field(default_factory=dict)
     _phases: list[str] = dataclasses.field(default_factory=list)
     _calls: Any = dataclasses.field(default_factory=itertools.count)
 
@@ -110,12 +62,12 @@ class Actor:
     def tokenizer(self) -> Tokenizer:
         return self.model.tokenizer
 
-    def _next_seed(self) -> tuple[int, ...]:
+    def next_seed(self) -> tuple[int, ...]:
         return (*self.seed, self.step, next(self._calls))
 
     def rng(self) -> np.random.Generator:
         """Fresh random numbers that a resumed run will draw again."""
-        return np.random.default_rng(self._next_seed())
+        return np.random.default_rng(self.next_seed())
 
     def once(self, function: Callable[[], T]) -> T:
         """Runs an outside effect, such as a tool or a web request, on one host. Every host gets its result.
@@ -141,9 +93,22 @@ class Actor:
         """Logs the mean of all that a step notes under this name."""
         self._noted.setdefault(metric, []).extend(values)
 
+    def count(self, metric: str, amount: float) -> None:
+        """As `note`, for a sum."""
+        self._counted[metric] = self._counted.get(metric, 0) + amount
+
     @property
     def noted(self) -> dict[str, float]:
-        return {metric: float(np.mean(values)) for metric, values in self._noted.items() if values}
+        return self._counted | {metric: float(np.mean(values)) for metric, values in self._noted.items() if values}
+
+    def require_all_hosts(self, call: str, *tokens: Sequence[Tokens], **settings: Any) -> None:
+        """Hosts that entered different device programs would hang."""
+        if hosts.is_alone():
+            raise UserError(f"actor.{call} needs every host, so it cannot be called inside actor.once. Move it out.")
+        if hosts.count() > 1:  # The hash of whole numbers is the same in every process.
+            hosts.require_same(
+                f"a call to actor.{call}", {"the tokens' hash": hash(tuple(map(tuple, tokens))), **settings}
+            )
 
     def other(self, name: str) -> "Actor":
         """An actor for one of the models that the method lists in `other_models`."""
@@ -214,34 +179,35 @@ class Actor:
         `n` may list a count for each context, and that may be 0. Lists of equal length and mean compile nothing new.
         `after` gives the sample that each context was built from, so that a report can set them side by side.
         """
-        chosen = {field.name: getattr(self.rollout, field.name) for field in dataclasses.fields(Sampling)}
-        chosen |= settings
-        if "min_new_tokens" not in settings:
-            chosen["min_new_tokens"] = min(chosen["min_new_tokens"], chosen["max_new_tokens"])
-        sampling = Sampling(**chosen)
+        sampling = self.sampling(**settings)
         contexts = [tuple(context) for context in contexts]
         for context in contexts:
             self.require_room(f"Step {self.step + 1}", context, sampling.max_new_tokens)
-        seed = self._next_seed()
-        _require_all_hosts("sample", contexts, n=n, weights=weights, settings=sampling, seed=seed)
+        seed = self.next_seed()
+        self.require_all_hosts("sample", contexts, n=n, weights=weights, settings=sampling, seed=seed)
         with self.timed("sample"):
             completions = self.model.sample(weights, contexts, n, sampling, seed)
 
-        numbers = itertools.count(len(self.drawn))
-
-        def as_sample(context: Tokens, follows: int | None, own: Completion) -> Sample:
-            # Other special tokens stay visible, so that none can hide inside a "right" answer.
-            text = self.tokenizer.decode(own.tokens[: len(own.tokens) - own.stopped], special=True)
-            known = context, text, sampling.scoring_temperature, next(numbers), follows
-            return Sample(own.tokens, own.logprobs, own.entropies, own.stopped, *known)
-
         earlier = [None] * len(contexts) if after is None else [sample.number for sample in after]
-        groups = [
-            [as_sample(context, follows, own) for own in group]
+        return [
+            [self.as_sample(own, context, sampling, follows) for own in group]
             for context, follows, group in zip(contexts, earlier, completions, strict=True)
         ]
-        self.drawn.extend(itertools.chain(*groups))
-        return groups
+
+    def sampling(self, **settings: Any) -> Sampling:
+        """The rollout's, but for these."""
+        chosen = {field.name: getattr(self.rollout, field.name) for field in dataclasses.fields(Sampling)} | settings
+        if "min_new_tokens" not in settings:
+            chosen["min_new_tokens"] = min(chosen["min_new_tokens"], chosen["max_new_tokens"])
+        return Sampling(**chosen)
+
+    def as_sample(self, own: Completion, context: Tokens, sampling: Sampling, follows: int | None = None) -> Sample:
+        """Numbers a completion, and counts it as drawn."""
+        # Other special tokens stay visible, so that none can hide inside a "right" answer.
+        text = self.tokenizer.decode(own.tokens[: len(own.tokens) - own.stopped], special=True)
+        known = context, text, sampling.scoring_temperature, len(self.drawn), follows
+        self.drawn.append(Sample(own.tokens, own.logprobs, own.entropies, own.stopped, *known))
+        return self.drawn[-1]
 
     def ask(self, contexts: Sequence[Tokens], tokens: int, **settings: Any) -> list[Sample | None]:
         """One reply of up to `tokens` to each context, or None where the window has no room for that."""
@@ -259,7 +225,7 @@ class Actor:
         """The log-probabilities `[T]` of each continuation, by default at the rollout's temperature."""
         params, temperature = self.model.weights[weights], temperature or self.rollout.scoring_temperature
         contexts, continuations = [tuple(own) for own in contexts], [tuple(own) for own in continuations]
-        _require_all_hosts("score", contexts, continuations, weights=weights)
+        self.require_all_hosts("score", contexts, continuations, weights=weights)
         with self.timed("score"):
             return inference.score(self.model.programs, params, contexts, continuations, temperature, self.model.sizes)
 
@@ -282,14 +248,37 @@ class Actor:
         return [group.members[0] for group in self.verify(problems, [[sample] for sample in samples])]
 
     def reply(
-        self, samples: Sequence[Sample], requests: Sequence[str], n: int = 1, **settings: Any
+        self, samples: Sequence[Sample], requests: Sequence[str], n: Counts = 1, **settings: Any
     ) -> list[list[Sample]]:
         """`n` samples of the turn that follows each sample and a user's message. Its token ids are kept."""
         pairs = zip(samples, requests, strict=True)
         contexts = [self.tokenizer.next_turn(sample.context, sample.tokens, request) for sample, request in pairs]
         return self.sample(contexts, n, after=samples, **settings)
 
-    def attempt(self, problems: Sequence[Problem], n: Counts | None = None) -> list[Group]:
-        """Samples and grades `n` answers to each problem, by default `rollout.group_size`."""
-        contexts = [self.prompt(problem) for problem in problems]
-        return self.verify(problems, self.sample(contexts, self.rollout.group_size if n is None else n))
+    def attempt(
+        self,
+        problems: Sequence[Problem],
+        n: Counts | None = None,
+        *,
+        notes: Sequence[str] | None = None,
+        after: Sequence[Sample] | None = None,
+    ) -> list[Group]:
+        """Samples and grades `n` answers to each problem, by default `rollout.group_size`, or plays as many episodes.
+
+        `notes` stand after the questions, and `after` is as for `sample`.
+        """
+        n, notes = self.rollout.group_size if n is None else n, notes or [""] * len(problems)
+        if self.world:
+            earlier = [None] * len(problems) if after is None else [sample.number for sample in after]
+            given = zip(problems, notes, earlier, strict=True)
+            return self.play([playing.Start(problem, note, follows=own) for problem, note, own in given], n)
+        noted = (hints.with_note(own, note) if note else own for own, note in zip(problems, notes, strict=True))
+        return self.verify(problems, self.sample([self.prompt(own) for own in noted], n, after=after))
+
+    def play(self, starts: Sequence[playing.Start], n: Counts = 1) -> list[Group]:
+        """`n` episodes from each start. Where there is no room for a first turn, the group is empty."""
+        played = playing.play(self, starts, np.broadcast_to(n, len(starts)).astype(int).tolist())
+        return [
+            Group(start.problem, own, [e.verdict for e in own if e.verdict])
+            for start, own in zip(starts, played, strict=True)
+        ]

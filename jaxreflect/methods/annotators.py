@@ -8,9 +8,10 @@ from typing import Literal
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load, Method
 from jaxreflect.methods.hints import check_fields, fill, reference_of, size
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Sample
 from jaxreflect.methods.spans import Span, marked_tokens, segments
 from jaxreflect.options import option

@@ -11,8 +11,10 @@ import numpy as np
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
 from jaxreflect.errors import UserError
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Sample
+from jaxreflect.tasks.environments import Environment
 from jaxreflect.tasks.problem import Problem
 
 # Reads a run directory's rollouts: the logged rows of each step, the last step first.
@@ -75,6 +77,7 @@ class Method(abc.ABC):
 
     paper: ClassVar[str | None] = None
     uses_verdicts: ClassVar[bool] = False  # Whether `second_attempts` is meant to be told how the first ones did.
+    needs_environment: ClassVar[bool] = False
 
     def __post_init__(self) -> None:  # noqa: B027
         """Raises a UserError for options that do not go together."""
@@ -90,6 +93,11 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         """The summands of the loss."""
+
+    def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
+        """Raises a UserError unless it can train on episodes of this kind."""
+        if not self.needs_environment:
+            raise UserError("This method trains on single replies, and not in an environment. Unset env.name.")
 
     def first_state(self, actor: Actor, rollouts: Rollouts) -> Any:
         """The state before the first step. No weights are loaded yet."""
@@ -128,6 +136,13 @@ class Method(abc.ABC):
         Where the verifier is not to be asked, no verdict has a score, but for a reply that was cut off.
         """
         return None
+
+    def further_attempts(self, actor: Actor, attempts: Sequence[Graded], count: int) -> list[Sequence[Graded]]:
+        """What they end as after each of `count` more attempts."""
+        rounds = [attempts]
+        for _ in range(count):
+            rounds.append(self.second_attempts(actor, rounds[-1]) or rounds[-1])
+        return rounds[1:]
 
     def two_answers(self, actor: Actor, problems: Sequence[Problem]) -> Sequence[tuple[Sample, Sample]] | None:
         """In place of `second_attempts`, for a method whose one completion holds a first and a last answer."""

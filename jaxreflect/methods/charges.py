@@ -9,9 +9,10 @@ import numpy as np
 
 from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.losses import overlong_penalty
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load
 from jaxreflect.methods.reinforcing import Reinforcing
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Group
 from jaxreflect.methods.terms import ReferenceKL
 from jaxreflect.options import option

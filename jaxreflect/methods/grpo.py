@@ -20,8 +20,10 @@ from jaxreflect.methods.charges import Charging
 from jaxreflect.methods.replay.budget import Budgeting
 from jaxreflect.methods.replay.experts import Imitating
 from jaxreflect.methods.replay.replaying import REPLAY, Replaying
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Group
 from jaxreflect.methods.self_reward.sources import Rewarding
+from jaxreflect.tasks.environments import Environment
 from jaxreflect.tasks.problem import Problem
 
 
@@ -60,6 +62,21 @@ class GRPO(Imitating, Replaying, Budgeting, Rewarding, Charging):
             ),
         }
         refuse(faults)
+
+    def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
+        self.check_episodes(rollout)
+        replies = {
+            "reward": not self.needs_verifier,
+            "replay": self.replay == "successes",
+            "kl_enters": self.kl_enters == "reward" and self.kl_weight,
+            **{key: getattr(self, key) for key in ("replay_from", "expert_below", "overlong_share")},
+        }
+        refuse(
+            {
+                f"method.{key}={getattr(self, key)} is for single replies, and not for episodes.": own
+                for key, own in replies.items()
+            }
+        )
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         state, labelled = {} if state is None else state, dict[str, Problem]()

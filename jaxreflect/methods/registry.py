@@ -5,6 +5,15 @@ import inspect
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
+from jaxreflect.methods.agents.gigpo import GiGPO
+from jaxreflect.methods.agents.igpo import IGPO
+from jaxreflect.methods.agents.lamer import LaMer
+from jaxreflect.methods.agents.mr_search import MRSearch
+from jaxreflect.methods.agents.pivoarl import PivoARL
+from jaxreflect.methods.agents.reflexion import Reflexion
+from jaxreflect.methods.agents.retroagent import RetroAgent
+from jaxreflect.methods.agents.spiral import SPIRAL
+from jaxreflect.methods.agents.starpo_s import StarPOS
 from jaxreflect.methods.base import Method
 from jaxreflect.methods.distillation.distil import DistIL
 from jaxreflect.methods.distillation.drift import DRIFT
@@ -98,6 +107,15 @@ METHODS: dict[str, type[Method]] = {
     "ahpo": AHPO,
     "star": STaR,
     "rloop": RLoop,
+    "gigpo": GiGPO,
+    "starpo_s": StarPOS,
+    "lamer": LaMer,
+    "mr_search": MRSearch,
+    "pivoarl": PivoARL,
+    "igpo": IGPO,
+    "retroagent": RetroAgent,
+    "reflexion": Reflexion,
+    "spiral": SPIRAL,
 }
 
 
@@ -112,7 +130,12 @@ def find_method(name: str) -> type[Method]:
         raise UserError(f"{name} must be a subclass of jaxreflect.methods.Method.")
     if inspect.isabstract(found):
         raise UserError(f"{name} must define {' and '.join(sorted(found.__abstractmethods__))}.")
-    fields = {field.name for field in dataclasses.fields(found)} | {"paper", "uses_verdicts", "prompts"}
+    fields = {field.name for field in dataclasses.fields(found)} | {
+        "paper",
+        "uses_verdicts",
+        "needs_environment",
+        "prompts",
+    }
     if set(inspect.get_annotations(found)) - fields and "__dataclass_fields__" not in vars(found):
         raise UserError(f"{name} has options, so it needs the decorator @dataclasses.dataclass(frozen=True).")
     for field in dataclasses.fields(found):

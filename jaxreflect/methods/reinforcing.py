@@ -1,78 +1,37 @@
-"""From graded groups to advantages and a policy loss: what GRPO shares with the methods that sample in stages."""
+"""From graded groups to rows with advantages: what GRPO shares with the methods that sample in stages."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxreflect.engine.rows import Row
-from jaxreflect.engine.terms import Term
 from jaxreflect.errors import refuse
 from jaxreflect.losses import group_advantages
 from jaxreflect.losses._arrays import Numeric
 from jaxreflect.losses.advantages import Scale
-from jaxreflect.losses.aggregation import Aggregation
-from jaxreflect.losses.policy import LossEstimator
-from jaxreflect.methods.actor import Rollout
-from jaxreflect.methods.base import Snapshot
 from jaxreflect.methods.brevity import Brevity
+from jaxreflect.methods.episodes import require_one_sequence
+from jaxreflect.methods.optimising import Optimising
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group
-from jaxreflect.methods.terms import Objective, PolicyGradient, Ratio, ReferenceKL
 from jaxreflect.options import option
 
 
 @dataclasses.dataclass(frozen=True)
-class Reinforcing(Brevity):
+class Reinforcing(Brevity, Optimising):
     advantage_scale: Scale = option("group", "Divide by the reward deviation of the group, the batch, or none.")
     advantage_ddof: int = option(1, "1 for the sample deviation, 0 for the population's.", low=0, high=1)
     advantage_eps: float = option(1e-4, "Added to the deviation.", low=0)
     leave_one_out: bool = option(False, "The baseline is the mean of the group's other rewards.")
     advantage_shift: float = option(0.0, "Added to every advantage. AsymRE has 0.1, with objective=reinforce.")
     advantage_cap: float | None = option(None, "No advantage is larger in size than this.", low=0)
-    objective: Objective = option(
-        "clipped",
-        "A times the clipped ratio, the unclipped one or log p (reinforce); or the loss of CISPO (capped), "
-        "MiniRL (masked) or Discovered PO (drift).",
-    )
-    ratio: Ratio = option("token", "One for each token, or for each response their geometric mean or their product.")
-    clip_low: float = option(0.2, "How far the clipped ratio may fall.", low=0, high=1)
-    clip_high: float = option(0.2, "How far the clipped ratio may rise.", low=0)
-    dual_clip: float | None = option(None, "Caps the ratio where the advantage is negative.", low=1)
-    drift_rise: float = option(2.0, "For objective=drift: its scale where the advantage is positive.", low=1e-9)
-    drift_fall: float = option(0.6, "For objective=drift: its scale where the advantage is negative.", low=1e-9)
-    sampler_cap: float | None = option(
-        None, "Weight tokens by the learner's probability over the sampler's, up to this; None for no weights.", low=1
-    )
-    sampler_per_response: bool = option(False, "For sampler_cap: the policy loss has the product over a response.")
-    sampler_rejects: bool = option(False, "For sampler_cap: in the policy loss, a weight above it becomes 0.")
-    aggregation: Aggregation = option("token_mean", "token_mean, sequence_mean, sequence_sum or fixed_length.")
-    kl_weight: float = option(0.0, "Weight of the KL from the initial model; 0 keeps no copy of it.", low=0)
-    kl_estimator: LossEstimator = option("k3", "The estimator of that KL: k2 or k3.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        shapes_weight = self.sampler_per_response or self.sampler_rejects
-        refuse(
-            {
-                f"method.objective={self.objective} has no ratio for a whole response. Set method.ratio=token.": (
-                    self.ratio != "token" and self.objective not in ("clipped", "unclipped", "drift")
-                ),
-                "The product of ratios stands for a whole response. Set method.aggregation=sequence_mean.": (
-                    self.ratio == "product" and self.aggregation != "sequence_mean"
-                ),
-                "method.dual_clip needs method.objective=clipped or unclipped. Set it to None.": (
-                    self.dual_clip is not None and self.objective not in ("clipped", "unclipped")
-                ),
-                "sampler_per_response and sampler_rejects need method.sampler_cap, and an objective but masked.": (
-                    shapes_weight and (self.sampler_cap is None or self.objective == "masked")
-                ),
-            }
-        )
-
-    @property
-    def needs_updates(self) -> bool:
-        return self.ratio == "geometric" or self.objective in ("capped", "drift")
+    def check_episodes(self, rollout: Rollout) -> None:
+        """For `check_environment`, in a subclass that can play."""
+        require_one_sequence(rollout)
+        refuse({"method.brevity_weight is for single replies, and not for episodes.": self.brevity_weight})
 
     def advantages(self, rewards: Numeric) -> np.ndarray:
         """`[..., G]`, from rewards of that shape."""
@@ -111,22 +70,3 @@ class Reinforcing(Brevity):
             ]
             for index, group in enumerate(groups)
         ]
-
-    def normaliser(self, rollout: Rollout) -> dict[str, Any]:
-        """The arguments that make a term aggregate as this method does."""
-        return {"aggregation": self.aggregation, "max_length": rollout.max_new_tokens}
-
-    def clips(self) -> dict[str, Any]:
-        """The arguments of this method's `PolicyGradient`."""
-        own = {field.name for field in dataclasses.fields(PolicyGradient)} - {f.name for f in dataclasses.fields(Term)}
-        return {name: getattr(self, name) for name in own}
-
-    def terms(self, rollout: Rollout) -> Sequence[Term]:
-        shared = self.normaliser(rollout)
-        policy = PolicyGradient(**self.clips(), **shared)
-        if not self.kl_weight:
-            return [policy]
-        return [policy, ReferenceKL(weight=self.kl_weight, estimator=self.kl_estimator, **shared)]
-
-    def snapshots(self) -> Mapping[str, Snapshot]:
-        return {**super().snapshots(), **({"reference": Snapshot()} if self.kl_weight else {})}

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxreflect.engine.inference import Completion
 from jaxreflect.engine.rows import Row
+from jaxreflect.losses._arrays import Numeric
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.tasks.problem import Problem, Verdict
 
@@ -20,6 +21,7 @@ class Sample(Completion):
     number: int | None = 0  # Among the step's samples. None for a stored one.
     follows: int | None = None  # The number of the sample that this one reflects on or tries again.
     helped: bool = False  # Whether it was sampled with help that `context` lacks.
+    verdict: Verdict | None = None  # An environment's.
 
     def without_help(self, context: Tokens) -> "Sample":
         """These tokens as though they had been sampled after `context`."""
@@ -33,6 +35,20 @@ class Sample(Completion):
         links = {"sample": self.number, "follows": self.follows}
         notes = {**links, "stopped": self.stopped, "entropy": float(self.entropies.mean()), **fields.pop("notes", {})}
         return Row(context, self.tokens, sampler_logprobs=logprobs, temperature=self.temperature, notes=notes, **fields)
+
+
+def joined(turns: Sequence[Sample], values: Numeric) -> np.ndarray:
+    """`[T]` for a chat from its first reply on, with each turn's value or values at its tokens, and 0 between.
+
+    Each turn has the one before in its context.
+    """
+    whole, start = turns[-1].context + turns[-1].tokens, len(turns[0].context)
+    spread = np.zeros(len(whole), np.float32)
+    for turn, value in zip(turns, values, strict=True):
+        own = slice(len(turn.context), len(turn.context) + len(turn.tokens))
+        # The template may close a turn with another token than the one that was sampled.
+        spread[own] = np.where(np.equal(whole[own], turn.tokens), value, 0)
+    return spread[start:]
 
 
 class Graded(NamedTuple):

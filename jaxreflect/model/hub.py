@@ -13,7 +13,7 @@ from huggingface_hub import errors, utils
 from jaxreflect import files
 from jaxreflect.errors import UserError
 
-BUILT_IN = ("tiny", "lab", "lab-teacher")  # A folder of such a name is given as ./NAME.
+BUILT_IN = ("tiny", "lab", "lab-teacher", "lab-agent")  # A folder of such a name is given as ./NAME.
 SHIPPED = Path(__file__).with_name("shipped")
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 

@@ -93,13 +93,21 @@ class Tokenizer:
         ending = [i for i in self._after_reply("")[:2] if i in self.stop_ids] or self.stop_ids
         return (*self.vocabulary.encode(text), ending[0])
 
-    def next_turn(self, context: Tokens, reply: Tokens, user: str) -> Tokens:
-        """The context for the turn after `reply` and a new user message. The sampled ids are kept."""
+    def next_turn(self, context: Tokens, reply: Tokens, message: str, role: str = "user") -> Tokens:
+        """The context for the turn after `reply` and a new message. The sampled ids are kept."""
         if reply and reply[-1] in self.stop_ids:
             reply = reply[:-1]  # The template closes the turn, as it does for a reply that was cut off.
-        return context + reply + self._after_reply(user)
+        return context + reply + self._after_reply(message, role)
 
-    def _after_reply(self, user: str) -> Tokens:
-        turns = [("user", "?"), ("assistant", _REPLY), ("user", user)]
-        text = self.render([{"role": role, "content": content} for role, content in turns])
-        return tuple(self.vocabulary.encode(text.partition(_REPLY)[2]))
+    def _after_reply(self, message: str, role: str = "user") -> Tokens:
+        turns = [("user", "?"), ("assistant", _REPLY), (role, message)]
+        text = self.render([{"role": own, "content": content} for own, content in turns]) if self._knows(role) else None
+        return self._after_reply(message) if text is None else tuple(self.vocabulary.encode(text.partition(_REPLY)[2]))
+
+    def _knows(self, role: str) -> bool:
+        """A template may refuse a tool's message, or leave it out. The user then passes it on."""
+        turns = [("user", "?"), ("assistant", "!"), (role, _REPLY)]
+        try:
+            return role == "user" or _REPLY in self.render([{"role": own, "content": text} for own, text in turns])
+        except UserError:
+            return False

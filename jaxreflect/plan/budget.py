@@ -27,6 +27,7 @@ from jaxreflect.plan.phases import Phase, bytes_per_device
 from jaxreflect.plan.slices import Slice
 from jaxreflect.run import models
 from jaxreflect.run.settings import ModelConfig, Resolved
+from jaxreflect.run.worlds import open_world
 from jaxreflect.tasks.verifiers import needs_local_judge
 
 logger = logging.getLogger(__name__)
@@ -64,6 +65,7 @@ class Plan:
 
 def make_plan(config: Resolved, tpu: Slice) -> Plan:
     settings, method = config.settings, config.method
+    open_world(settings, method, [])  # It refuses what a run would.
     arch, devices = _architecture(settings.model), slices.devices(tpu)
 
     def place(arch: Architecture) -> Programs:

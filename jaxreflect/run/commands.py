@@ -22,7 +22,9 @@ from jaxreflect.run.directory import json_lines
 from jaxreflect.run.grading import Verifiers
 from jaxreflect.run.problems import subset, with_system
 from jaxreflect.run.settings import Settings, resolve
+from jaxreflect.run.worlds import open_world
 from jaxreflect.tasks import data
+from jaxreflect.tasks.environments.world import World
 from jaxreflect.tasks.graders import GRADERS
 from jaxreflect.tasks.problem import Problem, Verifier
 from jaxreflect.tasks.verifiers import describe_verifier, load_verifier, needs_local_judge
@@ -45,6 +47,11 @@ def _settings(model: str, overrides: Mapping[str, Any], spec: str = "") -> Setti
     if stored := models.stored_run(model):
         rollout = {key: stored["rollout"][key] for key in ("max_new_tokens", "cut_off", "cut_off_score")}
         values = {"model": stored["model"], "data": {"system": stored["data"]["system"]}, "rollout": rollout}
+        # A game is played only on levels, so that other data measures what its training has carried over.
+        is_game = stored["data"]["train"].startswith("levels")
+        if spec and (env := stored.get("env", {})).get("name") and is_game == spec.startswith("levels"):
+            values["rollout"] |= {key: stored["rollout"][key] for key in ("max_turns", "turn_tokens", "history")}
+            values["env"] = _stored_env(env, overrides.get("env.name"))
         # Columns and verifier belong to the run's data, so other data does not get them.
         if spec and Path(spec).resolve() in [
             Path(own).resolve() for own in (stored["data"]["train"], *stored["data"]["eval"])
@@ -54,14 +61,21 @@ def _settings(model: str, overrides: Mapping[str, Any], spec: str = "") -> Setti
     return build(Settings, with_overrides(values, {**overrides, "model.name": model}))
 
 
+def _stored_env(stored: dict[str, Any], asked: str | None) -> dict[str, Any]:
+    """A run's own code is not run unasked."""
+    if asked is None and ".py" in f"{stored['name']} {stored['options'].get('functions')}":
+        raise UserError(f"This run's environment runs code of its own. To allow that, add --env {stored['name']}.")
+    return stored if asked in (None, stored["name"]) else {}
+
+
 class _Opened:
     """A model whose prompts can be checked before its weights are loaded."""
 
-    def __init__(self, settings: Settings, verifier: Verifier) -> None:
+    def __init__(self, settings: Settings, verifier: Verifier, world: World | None = None) -> None:
         models.enable_compilation_cache()
         self._source = models.open_source(settings.model.name)
         model = models.place(self._source, settings.model, settings.mesh, settings.engine)
-        self.checker = Actor(model, verifier, settings.rollout, (settings.seed,))
+        self.checker = Actor(model, verifier, settings.rollout, (settings.seed,), world=world)
 
     def load(self) -> Actor:
         return dataclasses.replace(self.checker, model=models.with_weights(self.checker.model, self._source))
@@ -102,6 +116,8 @@ def _rater(model: str, name: str | None, overrides: Mapping[str, Any]) -> tuple[
 @hosts.together()
 def generate(model: str, prompt: str, overrides: Mapping[str, Any], revise: str | None = None) -> str:
     method, overrides = _method_for("--revise", model, revise, overrides)
+    if method and method.needs_environment:
+        raise UserError("That method needs an environment, and generate has none. Use eval.")
     settings = _settings(model, {"rollout.temperature": 0.0, **overrides})
     if not prompt.strip():
         raise UserError("The prompt is empty.")
@@ -150,11 +166,19 @@ def evaluate(
     if not config.problems:
         raise UserError("--problems must be at least 1. Leave it out for all problems.")
     problems = data.load_problems(spec, "test", settings.data.columns)
-    if "eval.problems" in overrides:
-        problems = subset(problems, config.problems)
-    with contextlib.closing(Verifiers(settings)) as verifiers:
-        own = evaluation.EvalSet(with_system(problems, settings.data.system), verifiers.for_problems(problems))
-        opened = _Opened(settings, own.verifier)
+    if "eval.attempts" in overrides and not method:
+        raise UserError("--attempts needs a method that tries again. Add --revise, or use --samples for fresh tries.")
+    world = open_world(settings, method, [problems])
+    problems = with_system(
+        subset(problems, config.problems) if "eval.problems" in overrides else problems, settings.data.system
+    )
+    with (
+        contextlib.closing(Verifiers(settings)) as verifiers,
+        contextlib.closing(world) if world else contextlib.nullcontext(),
+    ):
+        problems = world.opened(problems) if world else problems
+        own = evaluation.EvalSet(problems, verifiers.for_problems(problems))
+        opened = _Opened(settings, own.verifier, world)
         own.check(opened.checker, method)
         groups: list[Group] = []
         with _new_file(replies if hosts.is_leader() else None) as file:
@@ -165,18 +189,22 @@ def evaluate(
                 if file and not method:
                     file.write(json_lines(_replies(done, verifiers.spec(problems))))
             # After all first attempts, so that they are those of the same command without --revise.
-            revisions = revising.in_each_mode(method, own.actor(actor, config), groups) if method else {}
+            revisions = (
+                revising.in_each_mode(method, own.actor(actor, config), groups, config.attempts) if method else {}
+            )
             if file and method:
                 file.write(json_lines(_replies(groups, verifiers.spec(problems), revisions)))
         revised = revising.beside_votes(revisions, own.actor(actor, config), own.problems)
     return {
         "model": model,
         "data": spec,
-        "verifier": describe_verifier(verifiers.spec(problems)),
+        "verifier": world.name
+        if world and not world.kind.uses_verifier
+        else describe_verifier(verifiers.spec(problems)),
         "problems": len(problems),
         "samples": config.samples,
         "temperature": config.temperature,
-        "max_new_tokens": settings.rollout.max_new_tokens,
+        "max_new_tokens": settings.rollout.turn_tokens if world else settings.rollout.max_new_tokens,
         **evaluation.measure(groups),
         **(evaluation.best_of_n(rater, actor, groups) if rater else {}),
         **revised,

@@ -1,19 +1,33 @@
 """When a run evaluates, saves and ends."""
 
 import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
 
 from jaxreflect.run.settings import Settings
+
+_BUDGETS = {"token_budget": "tokens/sampled", "turn_budget": "env/turns"}  # By key, the metric that each sums.
 
 
 @dataclasses.dataclass
 class Course:
     settings: Settings
     has_eval_sets: bool
-    sampled: int  # Tokens, up to the latest step.
+    spent: dict[str, float] = dataclasses.field(default_factory=lambda: dict.fromkeys(_BUDGETS, 0))
+
+    def add(self, metrics: Mapping[str, Any]) -> None:
+        """Counts a step against the budgets."""
+        for key, metric in _BUDGETS.items():
+            self.spent[key] += metrics.get(metric, 0)
+
+    def ended_by(self, step: int) -> str | None:
+        """The key that ends the run at this step, if one does."""
+        reached = {"steps": step, **self.spent}
+        return next((key for key, own in reached.items() if own >= (getattr(self.settings, key) or math.inf)), None)
 
     def is_over(self, step: int) -> bool:
-        budget = self.settings.token_budget
-        return step >= self.settings.steps or (budget is not None and self.sampled >= budget)
+        return self.ended_by(step) is not None
 
     def evaluates(self, step: int) -> bool:
         return self.has_eval_sets and (step == 0 or self._is_due(step, self.settings.eval.every))

@@ -34,7 +34,16 @@ _PACKAGES = ("jaxreflect", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint",
 # These may change on a resume: they say how long and on what a run goes, not what it computes.
 _FREE_KEYS = (
     *("steps", "checkpoint.", "mesh.", "engine.", "eval.every", "grading.workers", "grading.timeout"),
-    *("token_budget", "profile_step", "model.shape.", "rollout.max_prompt_tokens", "wandb."),
+    *(
+        "token_budget",
+        "turn_budget",
+        "env.timeout",
+        "env.workers",
+        "profile_step",
+        "model.shape.",
+        "rollout.max_prompt_tokens",
+        "wandb.",
+    ),
     *(f"grading.judge.{key}" for key in ("url", "key_variable", "timeout", "retries")),
 )
 _OWN_NAMES = {"config.json", "checkpoints", "model", "metrics.jsonl", "rollouts", "tensorboard"}
@@ -53,7 +62,7 @@ def config_changes(stored: Mapping[str, Any], config: Mapping[str, Any], default
     """The differences that make `config` another run than `stored`."""
     # A key that has been added since the run began counts as having had its default.
     old, new = flatten(plain(defaults)) | flatten(stored), flatten(plain(config))
-    old_options = {key: None for key in old if key.startswith("model.template_options.")}
+    old_options = {key: None for key in old if key.startswith(("model.template_options.", "env.options."))}
     changes = [
         f"{key} was {old.get(key)!r} and is now {value!r}"
         for key, value in (old_options | new).items()

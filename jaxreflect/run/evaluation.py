@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import typing
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from jaxreflect.engine.packing import chunks
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Method
+from jaxreflect.methods.episodes import End, Episode
 from jaxreflect.methods.reflection.reflect_retry_reward import ReflectRetryReward
 from jaxreflect.methods.samples import Graded, Group
 from jaxreflect.run import revising, statistics
@@ -62,7 +64,11 @@ def measure(groups: Sequence[Group]) -> dict[str, float]:
     count = correct.shape[1]
     for k in sorted({count, *(2**power for power in range(count.bit_length()))}):
         measures[f"pass@{k}"] = statistics.pass_at_k(correct, k)
-    measures["majority"] = statistics.majority_accuracy(revising.ballots_of(groups), correct)
+    if episodes := [sample for sample in samples if isinstance(sample, Episode)]:
+        measures["turns"] = np.mean([len(own.turns) for own in episodes])
+        measures |= {f"ended_by_{end}": np.mean([own.end == end for own in episodes]) for end in typing.get_args(End)}
+    else:
+        measures["majority"] = statistics.majority_accuracy(revising.ballots_of(groups), correct)
     return {key: float(value) for key, value in measures.items()}
 
 
@@ -111,7 +117,7 @@ def evaluate(
         measures[name], second = measure(groups) | best_of_n(method, actor, groups), []
         if again:
             mode = revising.TOLD if again.uses_verdicts else revising.ALONE
-            revision = revising.revise(again, sets[name].actor(actor, config), replies, mode)
+            revision = revising.revise(again, sets[name].actor(actor, config), replies, mode, config.attempts)
             measures[name] |= {f"{mode}/{key}": value for key, value in revision.measure().items()}
             second = revision.second
         records += [_record(name, *pair) for pair in itertools.zip_longest(replies, second)]

@@ -1,7 +1,6 @@
 """Chooses the verifier for a set of problems, runs it on one host, and gives a local judge its model."""
 
 import functools
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +8,12 @@ from jaxreflect import hosts
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
-from jaxreflect.methods.actor import Model
+from jaxreflect.methods.models import Model
 from jaxreflect.run import models
 from jaxreflect.run.settings import ModelConfig, Settings
 from jaxreflect.tasks.problem import Message, Problem, Response, Verdict, Verifier
 from jaxreflect.tasks.verifiers import describe_verifier, load_verifier, needs_local_judge
-from jaxreflect.tasks.verifiers.pool import CRASHED
-
-_SIGNAL_SECONDS = 1.0
+from jaxreflect.tasks.verifiers.pool import wait_if_crashed
 
 
 class _LocalJudge:
@@ -53,13 +50,12 @@ class _OnOneHost:
         return verdicts
 
     def _grade(self, responses: Sequence[Response]) -> list[Verdict]:
-        """A shutdown signals the workers too, perhaps first. So after a crash, our own signal gets time to arrive."""
         try:
             verdicts = self._verifier(responses)
         except UserError as error:
-            _wait_if_crashed([str(error)])
+            wait_if_crashed([str(error)])
             raise
-        _wait_if_crashed([verdict.error or "" for verdict in verdicts])
+        wait_if_crashed([verdict.error or "" for verdict in verdicts])
         return verdicts
 
     def check(self, problem: Problem) -> None:
@@ -70,11 +66,6 @@ class _OnOneHost:
 
     def close(self) -> None:
         self._verifier.close()
-
-
-def _wait_if_crashed(errors: Sequence[str]) -> None:
-    if any(CRASHED in error for error in errors):
-        time.sleep(_SIGNAL_SECONDS)
 
 
 class Verifiers:

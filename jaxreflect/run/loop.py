@@ -92,7 +92,7 @@ def _begin(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoints:
     if saved is not None and saved >= steps and not saved == steps == stored.get("steps"):
         raise UserError(f"The run in {run.path} is at step {saved}. Set steps above that.")
     if saved is not None and course.is_over(saved) and not _lacks_evaluation(course, run, saved):
-        logger.info("This run has finished. Raise `%s` to extend it", "steps" if saved == steps else "token_budget")
+        logger.info("This run has finished. Raise `%s` to extend it", course.ended_by(saved))
         return False
     if stored and saved is None:
         logger.info("The run in %s has no checkpoint, so it starts again", run.path)
@@ -114,8 +114,10 @@ def _starting_state(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoint
 
 
 def _course(trainer: Trainer, run: RunDirectory, step: int) -> Course:
-    sampled = sum(line.get("tokens/sampled", 0) for line in run.metrics() if line["step"] <= step) if step else 0
-    return Course(trainer.settings, bool(trainer.eval_sets), sampled)
+    course = Course(trainer.settings, bool(trainer.eval_sets))
+    for line in (line for line in run.metrics() if 0 < line["step"] <= step):
+        course.add(line)
+    return course
 
 
 def _lacks_evaluation(course: Course, run: RunDirectory, step: int) -> bool:
@@ -166,7 +168,7 @@ def _run_steps(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoi
                 with profiled(run) if state.step + 1 == settings.profile_step else contextlib.nullcontext():
                     state, rows, metrics = trainer.step(state)
                 run.write_rollouts("train", state.step, (row_record(row, trainer.model.tokenizer) for row in rows))
-                course.sampled += metrics["tokens/sampled"]
+                course.add(metrics)
                 log(metrics)
                 if metrics["time/compile"]:
                     mappings.release_programs_above(mappings.WITHIN_A_RUN)

@@ -11,7 +11,7 @@ from jaxreflect.engine.mesh import MeshConfig, make_mesh, param_shardings
 from jaxreflect.engine.programs import EngineConfig, programs
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
-from jaxreflect.methods.actor import Model
+from jaxreflect.methods.models import Model
 from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture, read_architecture
 from jaxreflect.model.decoder import Params, param_shapes

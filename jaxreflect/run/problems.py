@@ -74,7 +74,7 @@ def load_sets(
 ) -> tuple[list[Problem], dict[str, list[Problem]]]:
     """The training problems, and the evaluation problems by the name of their set."""
     if not config.train:
-        raise UserError("Set data.train to a file or a built-in task.")
+        raise UserError("Set data.train to a file or a built-in task. For a game, that is levels.")
     train = data.load_problems(config.train, "train", config.columns)
     sets: dict[str, list[Problem]] = {}
     if evaluation.problems:

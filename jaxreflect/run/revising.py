@@ -25,33 +25,43 @@ _MOST_SAMPLES = 64  # Of a problem, for a baseline.
 class Revision(NamedTuple):
     first: list[Graded]
     second: list[Graded]
-    tokens: int  # All that were sampled for them.
+    tokens: int  # All that were sampled for them, and for any later attempts.
+    later: dict[str, float]  # The accuracy after each number of attempts.
 
     def measure(self) -> dict[str, float]:
-        return correction_rates(self.first, self.second) | {"tokens": self.tokens / len(self.first)}
+        return correction_rates(self.first, self.second) | {"tokens": self.tokens / len(self.first)} | self.later
 
 
-def revise(method: Method, actor: Actor, attempts: Sequence[Graded], mode: str) -> Revision:
-    """`ALONE`, the method gets neither verdicts nor any part of a problem but its prompt, so it cannot use them."""
+def revise(method: Method, actor: Actor, attempts: Sequence[Graded], mode: str, count: int = 2) -> Revision:
+    """Up to `count` attempts in all.
+
+    `ALONE`, the method gets neither verdicts nor any part of a problem but its prompt, so it cannot use them. An
+    environment's verdicts cannot be hidden, so there a method has only its own mode.
+    """
     problems, first, begun = [own.problem for own in attempts], list(attempts), len(actor.drawn)
-    spent = sum(len(own.sample.tokens) for own in attempts)
+    spent = sum(len(own.sample.entropies) for own in attempts)  # An episode's tokens include its observations.
     blind = dataclasses.replace(actor, verifier=load_verifier("unscored"))
     bare = [Problem(p.id, p.prompt, system=p.system, tools=p.tools) for p in problems]
     if pairs := method.two_answers(blind, bare):
         first, second, spent = *(actor.grade(problems, side) for side in zip(*pairs, strict=True)), 0
-    elif mode == TOLD:
-        second = list(method.second_attempts(actor, attempts) or ())
+        rounds = [first, second]
+    elif mode == TOLD or actor.world:
+        rounds = [first, *map(list, method.further_attempts(actor, attempts, count - 1))]
     else:
-        ends = method.second_attempts(blind, blind.grade(bare, [own.sample for own in attempts])) or ()
-        changed = [index for index, own in enumerate(ends) if own.sample is not first[index].sample]
-        graded = actor.grade([problems[i] for i in changed], [ends[i].sample for i in changed])
-        second = stages.replaced(first, changed, graded)
-    return Revision(first, second, spent + sum(len(own.tokens) for own in actor.drawn[begun:]))
+        rounds = [first]
+        for ends in method.further_attempts(blind, blind.grade(bare, [own.sample for own in attempts]), count - 1):
+            changed = [index for index, own in enumerate(ends) if own.sample is not rounds[-1][index].sample]
+            graded = actor.grade([problems[i] for i in changed], [ends[i].sample for i in changed])
+            rounds.append(stages.replaced(rounds[-1], changed, graded))
+    # Told the verdict, a method stops at a success. Alone, it ends with its last answer.
+    name = "within" if mode == TOLD else "after"
+    later = {f"{name}@{k}": float(np.mean([each.verdict.correct for each in own])) for k, own in enumerate(rounds, 1)}
+    return Revision(first, rounds[1], spent + sum(len(own.tokens) for own in actor.drawn[begun:]), later)
 
 
-def in_each_mode(method: Method, actor: Actor, groups: Sequence[Group]) -> dict[str, Revision]:
-    modes = [ALONE, TOLD] if method.uses_verdicts else [ALONE]
-    return {mode: revise(method, actor, stages.members(groups), mode) for mode in modes}
+def in_each_mode(method: Method, actor: Actor, groups: Sequence[Group], count: int = 2) -> dict[str, Revision]:
+    modes = [ALONE, TOLD][bool(actor.world) :] if method.uses_verdicts else [ALONE]
+    return {mode: revise(method, actor, stages.members(groups), mode, count) for mode in modes}
 
 
 def beside_votes(
@@ -63,8 +73,10 @@ def beside_votes(
         return {}
     rollout = dataclasses.replace(actor.rollout, temperature=actor.rollout.temperature or 1.0)
     actor = dataclasses.replace(actor, rollout=rollout)  # Greedy samples would all be the same.
-    voters = _sample_voters(actor, problems, max(own["tokens"] for own in measures.values()))
-    found = {mode: own | vote(voters, own["tokens"]) for mode, own in measures.items()}
+    found = dict(measures)
+    if not actor.world:  # Episodes cannot vote.
+        voters = _sample_voters(actor, problems, max(own["tokens"] for own in measures.values()))
+        found = {mode: own | vote(voters, own["tokens"]) for mode, own in measures.items()}
     if TOLD in found:  # With a verifier at hand, the fair rival is to sample until it says yes.
         found[TOLD] |= until_right(actor, problems, found[TOLD]["tokens"])
     return found
@@ -110,5 +122,5 @@ def ballots_of(groups: Sequence[Group]) -> list[list[str | None]]:
 
 
 def _lengths(groups: Sequence[Group]) -> np.ndarray:
-    """`[P, G]`."""
-    return np.array([[len(sample.tokens) for sample in group.samples] for group in groups])
+    """`[P, G]`: the tokens that were sampled."""
+    return np.array([[len(sample.entropies) for sample in group.samples] for group in groups])

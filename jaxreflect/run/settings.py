@@ -10,13 +10,14 @@ from jaxreflect.engine.programs import EngineConfig
 from jaxreflect.engine.sampler import Decoding
 from jaxreflect.errors import UserError
 from jaxreflect.methods import hints
-from jaxreflect.methods.actor import Rollout
 from jaxreflect.methods.base import Method
 from jaxreflect.methods.registry import find_method
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.model.lora import Lora
 from jaxreflect.options import build, option
 from jaxreflect.run.tracking import WandbConfig
 from jaxreflect.tasks.data import Columns
+from jaxreflect.tasks.environments.world import EnvConfig
 from jaxreflect.tasks.verifiers import GradingConfig, describe_verifier
 
 DEFAULT_METHOD = "grpo"
@@ -24,7 +25,9 @@ DEFAULT_METHOD = "grpo"
 
 @dataclasses.dataclass(frozen=True)
 class ModelConfig:
-    name: str = option("", "A hub id, a model folder, a run directory, or a built-in one: lab, lab-teacher, tiny.")
+    name: str = option(
+        "", "A hub id, a model folder, a run directory, or a built-in one: lab, lab-agent, lab-teacher, tiny."
+    )
     chat: bool = option(True, "Use the model's chat template, if it has one; otherwise prompts are raw text.")
     template_options: dict[str, Any] = option({}, "Variables for the chat template.")
     shape: dict[str, Any] = option({}, "Fields of the model's config.json, so that `plan` needs no download.")
@@ -44,6 +47,7 @@ class EvalConfig(Decoding):
     problems: int = option(200, "The most problems taken from each set; 0 for no evaluation.", low=0)
     samples: int = option(1, "Replies to each problem. They differ only at a temperature above 0.", low=1)
     temperature: float = dataclasses.field(default=0.0, kw_only=True)
+    attempts: int = option(2, "For a method that tries again: the most attempts in a row.", low=2)
     retry_prompt: str | None = option(
         None, "For a method that answers once: a second attempt follows each wrong one and this, as a baseline."
     )
@@ -67,9 +71,11 @@ class Settings:
     token_budget: int | None = option(
         None, "The run ends before `steps`, with the step in which it has sampled this many tokens in all.", low=1
     )
+    turn_budget: int | None = option(None, "Likewise, for actions in an environment.", low=1)
     verifier: Any = option(None, "A name, file.py:function or a function, or several. Default: what suits the data.")
     profile_step: int = option(0, "Write a JAX profile of this step, counted from 1; 0 for none.", low=0)
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
+    env: EnvConfig = dataclasses.field(default_factory=EnvConfig)
     lora: Lora = dataclasses.field(default_factory=Lora)
     grading: GradingConfig = dataclasses.field(default_factory=GradingConfig)
     data: DataConfig = dataclasses.field(default_factory=DataConfig)

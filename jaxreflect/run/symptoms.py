@@ -63,7 +63,14 @@ def _lasting(lines: Lines, config: Mapping[str, Any]) -> Iterator[tuple[str, str
         text = f"The sampler's and the learner's log-probabilities differed by {gap:.2f} a token {over}"
         yield "gap", f"{text}, so updates are off-policy. Set engine.dtype=float32."
     fixed_length = config["rollout.min_new_tokens"] == config["rollout.max_new_tokens"]
-    if (cut := _mean(lines, "cut_off")) > 0.3 and config["rollout.cut_off"] == "wrong" and not fixed_length:
+    if (failed := _mean(lines, "env/ended_by_error")) > 0.02:
+        text = f"The environment failed in {failed:.0%} of episodes {over}, which are left out"
+        yield "environment", f"{text}. See `error` in the rollouts, or raise env.timeout."
+    if (full := _mean(lines, "env/ended_by_tokens")) > 0.3:
+        yield "episodes", f"{full:.0%} of episodes ran out of tokens {over}. Raise rollout.max_new_tokens."
+    if (cut := _mean(lines, "cut_off")) > 0.3 and config.get("env.name"):
+        yield "cut off", f"{cut:.0%} of episodes had an action that was cut off {over}. Raise rollout.turn_tokens."
+    elif cut > 0.3 and config["rollout.cut_off"] == "wrong" and not fixed_length:
         text = f"{cut:.0%} of answers ran out of tokens {over}, and counted as wrong"
         yield "cut off", f"{text}. Raise rollout.max_new_tokens, or start with sft."
     # A teacher or an imitation can make up for flat groups, so they matter only while none is at work.
@@ -79,6 +86,7 @@ def _lasting(lines: Lines, config: Mapping[str, Any]) -> Iterator[tuple[str, str
     elif all(line.get("reward") is None and not line["rows/trained"] and "tuning/kept" not in line for line in lines):
         by_verifier = config.get("method.reward", "verifier") == "verifier"
         advice = "Check the key verifier." if by_verifier else "method.reward left every group out; read the rollouts."
+        advice = "The environment fails in every episode." if config.get("env.name") else advice
         yield "unscored", f"Nothing had a score {over}. {advice}"
 
 

@@ -15,7 +15,8 @@ from jaxreflect.engine.rows import Row
 from jaxreflect.engine.sizes import Sizes
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.methods.actor import Actor, Model
+from jaxreflect.methods.actor import Actor
+from jaxreflect.methods.models import Model
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import param_shapes
 from jaxreflect.model.source import Source
@@ -28,6 +29,7 @@ from jaxreflect.run.problems import fingerprint, load_sets, representatives, ste
 from jaxreflect.run.profiling import compile_seconds
 from jaxreflect.run.settings import ModelConfig, Resolved
 from jaxreflect.run.state import TrainState, restarted, with_averages, with_snapshots
+from jaxreflect.run.worlds import open_world, warn_of_equal_levels
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +53,10 @@ class Trainer:
         self.problems, sets = load_sets(settings.data, settings.eval, may_hold_out=method.needs_verifier)
         self.data_fingerprint = fingerprint([self.problems, *sets.values()])
         hosts.require_same("their data", {"its hash": self.data_fingerprint}, "Give every host the same files.")
+        self._world = world = open_world(settings, method, [self.problems, *sets.values()])
+        if world:
+            self.problems, sets = world.opened(self.problems), {name: world.opened(own) for name, own in sets.items()}
+            warn_of_equal_levels(world, self.problems, sets)
         self.verifier = self._verifiers.for_problems(self.problems)
         self.eval_sets = {
             name: EvalSet(own, self._verifiers.for_problems(own, fallback=self.problems)) for name, own in sets.items()
@@ -107,7 +113,9 @@ class Trainer:
             verifier.set_progress(state.step, self.settings.steps)
         model = dataclasses.replace(self.model, weights=state.weights)
         seed = (self.settings.seed, stream)
-        return Actor(model, self.verifier, self.settings.rollout, seed, state.step, self._others, self.problems)
+        return Actor(
+            model, self.verifier, self.settings.rollout, seed, state.step, self._others, self.problems, self._world
+        )
 
     def initial_state(self) -> TrainState:
         with self._blame():
@@ -120,6 +128,8 @@ class Trainer:
 
     def close(self) -> None:
         self._verifiers.close()
+        if self._world:
+            self._world.close()
 
     def load_other_models(self) -> None:
         self._others = {name: models.with_weights(own, self._other_sources[name]) for name, own in self._others.items()}

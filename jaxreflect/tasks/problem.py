@@ -64,6 +64,30 @@ class Chain:
     words: tuple[str, ...]
 
 
+@dataclasses.dataclass(frozen=True)
+class Level:
+    """A problem that is only the seed of an environment."""
+
+    seed: int
+
+
+class Position(NamedTuple):
+    """An environment between two actions, and what it shows to the seat that acts next."""
+
+    state: bytes  # Its snapshot.
+    instructions: str
+    observation: str
+    anchor: str
+    role: str
+    seat: int
+    held: int | None  # The policy's seat, while the others play at random. None if it holds them all.
+
+    @property
+    def text(self) -> str:
+        """The message that opens a chat at this position."""
+        return "\n\n".join(filter(None, [self.instructions, self.observation]))
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Problem:
     """A prompt, and privileged facts that reach verifiers and teachers but never an evaluation prompt.
@@ -79,6 +103,8 @@ class Problem:
       target: what a verifier needs beyond the answer.
       verifier: the name of the verifier that suits it, if its source implies one.
       raw_answer: the value in the answer column, where `answer` may not do it justice, as with a list or a number.
+      opening: in an environment, its first position. The prompt then shows that.
+      opening_of: the problem as it was before.
     """
 
     id: str
@@ -88,9 +114,11 @@ class Problem:
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     system: str | None = None
     tools: Sequence[Mapping[str, Any]] = ()
-    target: CodeTests | ExpectedCalls | Countdown | GymEntry | Chain | None = None
+    target: CodeTests | ExpectedCalls | Countdown | GymEntry | Chain | Level | None = None
     verifier: str | None = None
     raw_answer: Any = dataclasses.field(default=None, compare=False)
+    opening: Position | None = None
+    opening_of: "Problem | None" = None
 
     @property
     def aliased_columns(self) -> dict[str, Any]:

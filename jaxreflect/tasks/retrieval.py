@@ -25,9 +25,14 @@ class Index:
 
     def search(self, query: str, count: int) -> list[int]:
         """The places of the best `count` texts that share a word with `query`. Of equals, the first wins."""
+        scores = self.scores(query)
+        return sorted(scores, key=lambda index: (-scores[index], index))[:count]
+
+    def scores(self, query: str) -> dict[int, float]:
+        """By place, for the texts that share a word with `query`."""
         scores: dict[int, float] = {}
         for having in (self._postings.get(word, {}) for word in _words(query)):
             rarity = math.log1p((self._size - len(having) + 0.5) / (len(having) + 0.5))
             for index, weight in having.items():
                 scores[index] = scores.get(index, 0) + rarity * weight
-        return sorted(scores, key=lambda index: (-scores[index], index))[:count]
+        return scores

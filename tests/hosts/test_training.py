@@ -16,6 +16,7 @@ from tests.run.runs import assert_same_run, final_state
 
 PLUGINS = Path(__file__).parent / "plugins"
 METHODS, REWARDS = PLUGINS / "methods.py", PLUGINS / "rewards.py"
+ENVIRONMENTS = PLUGINS.parents[1] / "methods" / "environments.py"
 
 _FROM_PYTHON = """
 import sys, jaxreflect
@@ -39,6 +40,16 @@ def test_two_hosts_stay_in_step_with_a_random_verifier_and_other_hash_seeds(tmp_
     assert "using 8 of 8 device(s)" in leader.err and "step 2/2" in leader.err and "Trained for 2 steps" in leader.out
     assert "step 2/2" not in other.err and "Trained" not in other.out
     assert final_state(tmp_path / "run").step == 2
+
+
+@pytest.mark.hosts
+def test_two_hosts_stay_in_step_on_an_environment_that_answers_at_random(tmp_path):
+    keys = {"env__name": f"{ENVIRONMENTS}:Chatty", "env__options__truly_random": True, "data__train": "levels:size=4"}
+    keys |= {"rollout__max_turns": 3, "rollout__turn_tokens": 4, "rollout__max_new_tokens": 48, "eval__problems": 4}
+    assert_all(run(tmp_path, *train("gigpo", steps=2, **keys)), 0)
+    lines = read_jsonl(tmp_path / "run" / "metrics.jsonl")[1:]
+    assert [line["env/turns"] for line in lines] == [96, 96] and all(line["grad_norm"] > 0 for line in lines)
+    assert max(line["sampler_gap"] for line in lines) < 1e-4
 
 
 @pytest.mark.hosts

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 import zlib
 
 import numpy as np
@@ -11,8 +12,8 @@ import jaxreflect
 from jaxreflect.engine import learner
 from jaxreflect.engine.batches import plan_work
 from jaxreflect.engine.inference import Completion
-from jaxreflect.methods import Staged, Verdict
-from jaxreflect.methods.actor import Model
+from jaxreflect.methods import Verdict
+from jaxreflect.methods.models import Model
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.run import method_state
 from jaxreflect.run.checkpoints import Checkpoints
@@ -20,33 +21,52 @@ from jaxreflect.run.directory import RunDirectory
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.state import TrainState
 from jaxreflect.run.trainer import Trainer
+from jaxreflect.tasks.environments import world
+from jaxreflect.tasks.environments.doors import Doors
 from jaxreflect.tasks.lab import language, prompts
-from tests.helpers import assert_trees_close
+from tests.helpers import assert_trees_close, converse_by_sampling
 from tests.run.runs import contents, untimed
 
 # Between them: a moving average, a state, a top K, scoring on the host, another model, gates, and phases.
 EVERYDAY = ("drift", "rlcsd", "failed_opd", "r3l", "rloop")
 # Their rewards hold more than the verifier's score, or they reinforce every success.
 UNEQUAL = ("r3l", "erl", "srpo")
-COMPILED = [pytest.param(name, marks=() if name in EVERYDAY else pytest.mark.contract) for name in METHODS]
+PLAYING = [f"lab_agents:{name}" for name in ("grpo", "erl", "r3l", "sdar", "seed")]
+NAMES = [*METHODS, *PLAYING]
+TRAINING = [name for name in NAMES if name != "reflexion"]
+COMPILED = [pytest.param(name, marks=() if name in EVERYDAY else pytest.mark.contract) for name in TRAINING]
 SECRET = "SECRET"
 
 
 def config(name, **overrides):
     """Problems recur from the third step, and every schedule turns within the run."""
-    keys = {"data.train": "lab:size=8", "rollout.prompts": 4, "steps": 4, "mesh.fsdp": 1, "eval.problems": 4}
+    spec, method = name if name in PLAYING else f"lab:{name}", METHODS[name.rpartition(":")[2]]
+    data = jaxreflect.load_config(spec).data.train
+    keys = {"rollout.prompts": 4, "steps": 4, "mesh.fsdp": 1, "eval.problems": 4, "eval.samples": 1}
+    keys |= {"data.train": data if data == "lookups" else f"{data}:size=8"}
     short = {"teacher_refresh": 3, "decay_steps": 2, "distill_only_steps": 1, "first_stage_steps": 1}
     short |= {"mix_from": 1, "seed_steps": 1, "explore_steps": 2, "tuning_steps": 1, "buffer_size": 48}
-    short |= {"hold_steps": 1} if getattr(METHODS[name], "hold_steps", None) else {}
-    keys |= {f"method.{key}": value for key, value in short.items() if hasattr(METHODS[name], key)}
-    keys |= {"engine.squeeze": False} if issubclass(METHODS[name], Staged) else {}  # They have shapes enough.
-    return jaxreflect.load_config(f"lab:{name}", keys | overrides)
+    short |= {"hold_steps": 1} if getattr(method, "hold_steps", None) else {}
+    keys |= {f"method.{key}": value for key, value in short.items() if hasattr(method, key)}
+    keys |= {"engine.squeeze": False}  # tests/engine covers it, and it would triple the programs.
+    return jaxreflect.load_config(spec, keys | overrides)
+
+
+class InProcess:
+    """Stands for an environment's workers."""
+
+    def __init__(self, name, setup, *others, **options):
+        self.serve = setup()
+
+    def map(self, items, seconds):
+        return [self.serve(own) for own in items]
 
 
 class Scripted:
     """A trainer whose models and learner are never compiled. Every second answer is right, but in one group."""
 
     def __init__(self, name, monkeypatch):
+        monkeypatch.setattr(world, "Pool", InProcess)
         self.trainer, self.calls, self.work = Trainer(resolve(config(name))), [], []
         self.scored = []
         self.state = TrainState(0, dict.fromkeys(["policy", *self.trainer.method.snapshots()]), None)
@@ -55,6 +75,7 @@ class Scripted:
             k: dataclasses.replace(v, weights={"policy": None}) for k, v in self.trainer._others.items()
         }
         monkeypatch.setattr(Model, "sample", lambda model, *arguments: self._sample(model, *arguments))
+        monkeypatch.setattr(Model, "converse", lambda model, *arguments: self._converse(model, *arguments))
         monkeypatch.setattr(jaxreflect.methods.Actor, "score", self._score)
         monkeypatch.setattr(learner, "update", self._update)
         for name in ("restarted", "with_averages"):
@@ -70,7 +91,35 @@ class Scripted:
         ]
         return [[Completion(own, -np.ones(len(own)), np.ones(len(own)), True) for own in group] for group in replies]
 
+    def _converse(self, model, contexts, counts, settings, room):
+        """All turns count as one call."""
+        earlier, texts = self.calls, [model.tokenizer.decode(context) for context in contexts]
+        self.calls = []
+        yield from converse_by_sampling(model, contexts, counts, settings, room)
+        self.calls = [*earlier, (contexts, np.mean(counts), 1, texts)] if any(counts) else earlier
+
+    def _action(self, context, number):
+        if context.endswith(prompts.ADVISE):
+            return "<advice> Use fox oak.</advice>"
+        if context.endswith(prompts.VERIFY):
+            return "yes no no Wrong. Use fox oak."
+        if prompts.REFLECT in context.rpartition(" At ")[2]:
+            return "Step 2 is wrong. Use fox oak."
+        if "to move" in context:
+            return f"Use {np.roll(context.rpartition(':')[2].split(), number)[0]}"
+        if found := re.match(r"Look up (\w+)", context):
+            searches = number % 2 and "<information>" not in context
+            return (
+                f"<search> {found[1]}</search>"
+                if searches
+                else f"<answer>{context.partition('means')[2][:6].partition('.')[0]}.</answer>"
+            )
+        room = re.findall(r"At ([a-z]+?)(?:Use|$|[^a-z])", context)[-1]
+        return f"Use {Doors().door_of(room) if number % 3 == 0 or 'Hint' in context else 'oak'}"
+
     def _reply(self, context, number, group):
+        if self.trainer.settings.env.name:
+            return self._action(context, number)
         if context.endswith(prompts.ADVISE):
             return "<advice> Use fox add 1.</advice>"
         if context.endswith(prompts.VERIFY):
@@ -106,7 +155,7 @@ class Scripted:
         return rows, metrics
 
 
-@pytest.fixture(params=METHODS)
+@pytest.fixture(params=NAMES)
 def scripted(request, monkeypatch):
     return Scripted(request.param, monkeypatch)
 
@@ -121,10 +170,11 @@ def test_a_step_has_work_and_follows_from_the_saved_state(scripted):
         restored = dataclasses.replace(scripted.state, method=saved)
         rows, metrics = scripted.step()
         assert described(scripted.trainer.step(restored)[1]) == described(rows)
-        assert scripted.work[-1].batches or metrics.keys() & {"round", "phase"}  # Some phases only sample.
+        phased = metrics.keys() & {"round", "phase"}  # Some phases only sample.
+        assert phased or bool(scripted.work[-1].batches) == bool(scripted.trainer.terms)
         assert metrics.get("teacher/taught", 1) > 0
         assert all(value is None or math.isfinite(value) for value in metrics.values())
-    assert any(work.batches for work in scripted.work)
+    assert any(work.batches for work in scripted.work) == bool(scripted.trainer.terms)
 
 
 def test_loads_cover_what_a_step_asks_for(scripted):
@@ -157,8 +207,13 @@ def make_verifier_say(trainer, verdict):
     trainer.verifier = Constant()
 
 
-def needs_rewards(method):
-    return not isinstance(method, METHODS["sft"]) and method.needs_verifier and getattr(method, "reward_weight", 1) > 0
+def is_verified(trainer):
+    return trainer.method.needs_verifier and not trainer.settings.env.name
+
+
+def needs_rewards(trainer):
+    method = trainer.method
+    return is_verified(trainer) and not isinstance(method, METHODS["sft"]) and getattr(method, "reward_weight", 1) > 0
 
 
 @pytest.mark.parametrize("score", [None, 0.0, 1.0])
@@ -166,10 +221,12 @@ def test_a_step_without_differences_in_reward_gives_finite_credit(scripted, scor
     make_verifier_say(scripted.trainer, Verdict(score))
     rows, _ = scripted.step()
     method = scripted.trainer.method
-    if method.needs_verifier and (score is None or not isinstance(method, tuple(METHODS[name] for name in UNEQUAL))):
+    if is_verified(scripted.trainer) and (
+        score is None or not isinstance(method, tuple(METHODS[name] for name in UNEQUAL))
+    ):
         assert not any(np.any(row.advantages) and np.any(row.mask) for row in rows)
     assert all(np.isfinite(own).all() for batch in scripted.work[0].batches for own in batch.weights)
-    assert not (score is None and needs_rewards(scripted.trainer.method) and scripted.work[0].batches)
+    assert not (score is None and needs_rewards(scripted.trainer) and scripted.work[0].batches)
 
 
 def test_no_privileged_text_reaches_an_evaluation_prompt(scripted):
@@ -196,7 +253,7 @@ def final_state(name, workdir):
 
 @pytest.fixture(scope="module", params=COMPILED)
 def trained(request, tmp_path_factory):
-    return request.param, jaxreflect.train(config(request.param), tmp_path_factory.mktemp(request.param))
+    return request.param, jaxreflect.train(config(request.param), tmp_path_factory.mktemp("contract"))
 
 
 def test_it_trains_and_resumes_bit_for_bit(trained, tmp_path):
@@ -232,7 +289,7 @@ def test_a_step_with_nothing_to_learn_from_changes_nothing(trained):
     state = trainer.prepare(trainer.initial_state())
     before = trainer.model.programs.copy(state.weights["policy"])
     make_verifier_say(trainer, Verdict(None))
-    if not needs_rewards(trainer.method):  # It learns without scores, so its rows are masked instead.
+    if not needs_rewards(trainer):  # It learns without scores, so its rows are masked instead.
         collect = trainer.method.collect
 
         def masked(*arguments):

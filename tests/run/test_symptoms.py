@@ -37,6 +37,8 @@ def warnings(changes, **rollout):
         ({"votes/unanswered": 0.9}, 0, "method.votes_on"),
         ({"paraphrase/failed": 0.9}, 0, "method.paraphrase_tokens"),
         ({"reference/no_reasoning": 0.9}, 0, "method.reasoning_end"),
+        ({"env/ended_by_error": 0.5}, 0, "env.timeout"),
+        ({"env/ended_by_tokens": 0.5}, 0, "rollout.max_new_tokens"),
         ({"tuning/kept": 0}, 0, "method.hard_below"),
         ({"below_cut_off": 2}, 0, "rollout.cut_off_score"),
         ({"updates/non_finite": 1}, 0, "optimizer.learning_rate"),

@@ -103,6 +103,9 @@ const GROUPS_AT_ONCE = 4;
 const at = (value, index) => (Array.isArray(value) ? value[index] : value);
 const verdictOf = (card) => (card.correct === undefined ? "" : card.correct ? "right" : "wrong");
 const spanAt = (card, index) => (card.spans || []).find(([start, end]) => start <= index && index < end);
+// In an episode that is one sequence, the turn that a token was sampled in, counted from 1. It is 0 for an observation.
+const turnAt = (card, index) => card.turns.findIndex(([start, end]) => start <= index && index < end) + 1;
+const ENDS = { turns: "out of turns", tokens: "out of tokens", error: "the environment failed" };
 
 // "right", "wrong", or for two answers "wrong to right" and the like. Replies in between are not answers.
 function outcomeOf(cards) {
@@ -125,17 +128,24 @@ function describe(card, index) {
   const named = (values, what) => Object.entries(values || {}).filter(([, own]) => at(own, index) !== null).map(([name, own]) => `${what} of ${name}: ${at(own, index)}`);
   const span = spanAt(card, index);
   const credit = at(card.mask, index) ? `advantage: ${at(card.advantages, index)}` : "not trained";
-  return [credit, ...(span ? [`span: ${span[2]}`] : []), ...named(card.weights, "weight"), ...named(card.gaps, "gap")].join("\n");
+  const turn = card.turns ? [turnAt(card, index) ? `turn ${turnAt(card, index)}` : "observation"] : [];
+  return [...turn, credit, ...(span ? [`span: ${span[2]}`] : []), ...named(card.weights, "weight"), ...named(card.gaps, "gap")].join("\n");
 }
 
 function drawCard(card, colour) {
   const tokens = card.tokens.map((piece, index) => {
     const token = make("span", { title: describe(card, index) }, piece);
     token.style.backgroundColor = background(card, index, colour);
+    if (card.turns && !turnAt(card, index)) token.classList.add("observed");
+    if (card.turns?.[card.pivot - 1]?.[0] === index) token.classList.add("pivot");
     return token;
   });
   const facts = [
     card.reward !== undefined && `reward ${number(card.reward)}`,
+    card.turns && `${card.turns.length} turn(s)`,
+    card.turn && `turn ${card.turn}`,
+    card.pivot && `replayed from turn ${card.pivot}`,
+    ENDS[card.ended],
     card.stopped === false && "cut off",
     ![card.mask].flat().some(Boolean) && "not trained",
     card.spans && `span: ${unique(card.spans.map((span) => span[2])).join(", ")}`,

@@ -7,9 +7,10 @@ from typing import Literal
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.methods import hints
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load
 from jaxreflect.methods.distillation.teachers import Teaching
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.options import option

@@ -9,7 +9,7 @@ from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
 from jaxreflect.errors import refuse
 from jaxreflect.losses.divergences import Tail
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected
 from jaxreflect.methods.distillation.lessons import Lesson, Taught
 from jaxreflect.methods.distillation.teachers import TEACHER
@@ -22,6 +22,7 @@ from jaxreflect.methods.distillation.terms import (
     Support,
     WeightedPolicy,
 )
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group
 from jaxreflect.options import option
 
@@ -109,10 +110,12 @@ class Distilling(Taught):
     def credit(
         self, groups: Sequence[Group], role: str = "attempt", rewards: Sequence[Any] | None = None
     ) -> list[list[Row]]:
-        def weighted(row: Row) -> Row:  # Where rewards count for nothing, a response needs none.
-            return row.replace(advantages=row.advantages * self.reward_weight, mask=row.mask or not self.reward_weight)
+        def weighted(row: Row, response: Graded) -> Row:  # Where rewards count for nothing, a response needs none.
+            mask = row.mask if self.reward_weight else response.sample.row().mask
+            return row.replace(advantages=row.advantages * self.reward_weight, mask=mask)
 
-        return [[weighted(row) for row in rows] for rows in super().credit(groups, role, rewards)]
+        pairs = zip(super().credit(groups, role, rewards), groups, strict=True)
+        return [[*map(weighted, rows, group.members)] for rows, group in pairs]
 
     def teach(self, actor: Actor, rows: Sequence[Row], lessons: Sequence[Lesson | None]) -> Collected:
         pairs = zip(rows, lessons, strict=True)

@@ -25,13 +25,14 @@ from scipy.special import expit
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
 from jaxreflect.errors import UserError
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected
 from jaxreflect.methods.distillation.sdpo import SDPO
 from jaxreflect.methods.distillation.self_distillation import TERM
 from jaxreflect.methods.distillation.teachers import TEACHER
 from jaxreflect.methods.distillation.terms import STRENGTH
 from jaxreflect.methods.distillation.views import View
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Group
 from jaxreflect.options import option
 

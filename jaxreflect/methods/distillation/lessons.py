@@ -9,14 +9,16 @@ import numpy as np
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.errors import refuse
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.annotators import Annotating
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.distillation.views import Showing, Shown, Successes
 from jaxreflect.methods.grpo import GRPO
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group
 from jaxreflect.methods.spans import Span, span_mask
 from jaxreflect.model.tokenizer import Tokens
+from jaxreflect.tasks.environments import Environment
 from jaxreflect.tasks.problem import Problem
 
 
@@ -55,6 +57,10 @@ class Taught(Annotating, Showing, GRPO):
             ),
         }
         refuse(faults)
+
+    def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
+        super().check_environment(rollout, kind)
+        refuse({"An annotator's spans would fall on observations. Set method.annotator=all.": self.annotator != "all"})
 
     @abc.abstractmethod
     def teach(self, actor: Actor, rows: Sequence[Row], lessons: Sequence[Lesson | None]) -> Collected:

@@ -23,13 +23,15 @@ import numpy as np
 from jaxreflect.engine.rows import Row, flat_share
 from jaxreflect.errors import UserError
 from jaxreflect.losses import hint_contrast, shift_keeping_sign
-from jaxreflect.methods.actor import Actor, Rollout
-from jaxreflect.methods.base import Collected, Load
+from jaxreflect.methods.actor import Actor
+from jaxreflect.methods.base import Collected, Load, Method
 from jaxreflect.methods.distillation.lessons import Lesson, Taught
 from jaxreflect.methods.distillation.teachers import Who
 from jaxreflect.methods.distillation.views import SOLUTIONS, View
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.options import option
+from jaxreflect.tasks.environments import Environment
 
 _LARGEST_SHIFT = 2.0
 
@@ -55,6 +57,9 @@ class RLCSD(Taught):
             raise UserError("RLCSD takes one mean over selected tokens and one over the others. Keep token_mean.")
         if not set(self.teacher_sees[:1] if self.sees_all else self.teacher_sees) <= set(SOLUTIONS):
             raise UserError(f"RLCSD sets wrong solutions against a right one. Choose teacher_sees from {SOLUTIONS}.")
+
+    def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
+        Method.check_environment(self, rollout, kind)  # Its two means would count observations.
 
     def shifts(self, contrast: np.ndarray, step: int) -> np.ndarray:
         """`r_t` on the selected tokens, and 0 on the others."""

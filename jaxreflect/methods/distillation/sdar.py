@@ -6,7 +6,7 @@ shown a skill.
 
 The added gradient never lowers a token: one that the teacher dislikes is only raised less.
 
-**Departures.** The paper's episodes have many turns, and here an episode is one attempt, so there is no penalty for
+**Departures.** An episode is one sequence, with the skill after its first observation, and there is no penalty for
 invalid actions. Its skill bank is not shipped: give `skills`, from which BM25 retrieves, or a column of the data. The
 teacher's pass is part of each update, and not made once before them.
 """

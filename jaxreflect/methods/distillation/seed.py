@@ -5,7 +5,7 @@ then re-scores the response. The loss is SDAR's:
     L   = L_GRPO + distill_weight * mean over all tokens of sg(sigmoid(gate_sharpness * d_t)) d_t
 
 **Departures.** The paper first fine-tunes the model to write skills. Do that with `sft` and your own examples, and give
-that run as `model.name`. An episode is one attempt here, so there are no skills for single turns.
+that run as `model.name`. A skill is written for a whole episode, and none for single turns.
 
 **Our reading.** We had copies of the loss and of a launch script. Ours are the prompts, that a skill's own tokens are
 not trained, and that a response without a skill gets plain GRPO and still counts in the mean.

@@ -7,8 +7,9 @@ from typing import Literal
 from jaxreflect.engine.terms import POLICY, Teacher
 from jaxreflect.errors import UserError
 from jaxreflect.losses import hold_then_decay, linear_warmup
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Method, Snapshot
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.options import option
 

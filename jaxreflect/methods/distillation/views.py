@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.methods import hints
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.distillation.coaching import Coaching
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Sample
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.options import option

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from jaxreflect.engine.rows import Row
-from jaxreflect.methods.samples import Sample
+from jaxreflect.methods.samples import Sample, joined
 
 
 def whole_chat(row: Row, turns: Sequence[Sample], trained: Sequence[bool]) -> Row:
@@ -15,16 +13,12 @@ def whole_chat(row: Row, turns: Sequence[Sample], trained: Sequence[bool]) -> Ro
     """
     context = turns[0].context
     tokens = (turns[-1].context + turns[-1].tokens)[len(context) :]
-    mask, logprobs = np.zeros(len(tokens), bool), np.zeros(len(tokens), np.float32)
-    for turn, counts in zip(turns, trained, strict=True):
-        start = len(turn.context) - len(context)
-        own = slice(start, start + len(turn.tokens))
-        # The template may close a turn with another token than the one that was sampled.
-        mask[own], logprobs[own] = np.equal(tokens[own], turn.tokens) & counts, turn.logprobs
     return row.replace(
         context=context,
         tokens=tokens,
-        mask=mask & bool(row.mask),
-        sampler_logprobs=None if any(turn.helped for turn in turns) else logprobs,
+        mask=(joined(turns, trained) != 0) & bool(row.mask),
+        sampler_logprobs=None
+        if any(turn.helped for turn in turns)
+        else joined(turns, [turn.logprobs for turn in turns]),
         notes={**row.notes, "follows": turns[0].follows},
     )

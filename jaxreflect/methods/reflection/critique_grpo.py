@@ -30,11 +30,12 @@ from jaxreflect.errors import UserError
 from jaxreflect.losses import shaped_policy_loss
 from jaxreflect.losses.advantages import Scale
 from jaxreflect.losses.aggregation import Aggregation
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.critiques import Critiquing
 from jaxreflect.methods.reflection.rates import retry_metrics
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group
 from jaxreflect.methods.terms import EntropyBonus
 from jaxreflect.options import option

@@ -6,9 +6,10 @@ from typing import ClassVar, Literal
 
 from jaxreflect.errors import UserError
 from jaxreflect.methods import hints
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load
 from jaxreflect.methods.reflection import stages
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem

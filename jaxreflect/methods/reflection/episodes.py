@@ -1,17 +1,21 @@
-"""Episodes whose turns are whole attempts at one problem, and retries that leave such an episode at a turn."""
+"""Episodes whose turns are whole attempts at a problem or an environment's actions, and retries from one of them."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.methods import hints
 from jaxreflect.methods.actor import Actor
+from jaxreflect.methods.episodes import Turn, episode_of
+from jaxreflect.methods.playing import Start
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.chats import whole_chat
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Sample
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.options import option
+from jaxreflect.tasks.environments import Environment
 
 Episode = tuple[Graded, ...]  # Each turn has the one before in its context. The last gives the episode's reward.
 
@@ -25,12 +29,26 @@ class Fork(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Episodic(stages.Told):
-    turns: int = option(3, "The most attempts in an episode. It ends at the first that is right.", low=1)
+    turns: int = option(
+        3, "The most attempts in an episode. It ends at a right one. In an environment, set it to 1.", low=1
+    )
     retry_prompt: str = option("{verdict} {feedback} Try again.", "Stands between the attempts of an episode.")
 
+    def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
+        self.check_episodes(rollout)
+
+    def turns_of(self, attempt: Graded) -> Episode:
+        """In an environment, each turn has the whole episode's verdict."""
+        if not attempt.sample.verdict:
+            return (attempt,)
+        return tuple(attempt._replace(sample=turn) for turn in episode_of(attempt).turns)
+
     def play_on(self, actor: Actor, begun: Sequence[Episode]) -> list[Episode]:
+        """An environment's episodes have been played to their end already."""
         episodes = list(begun)
-        while live := [i for i, own in enumerate(episodes) if own[-1].failed and len(own) < self.turns]:
+        while not actor.world and (
+            live := [i for i, own in enumerate(episodes) if own[-1].failed and len(own) < self.turns]
+        ):
             last = [episodes[i][-1] for i in live]
             retries = stages.retry(actor, last, [self.request(self.retry_prompt, own) for own in last])
             for index, retry in zip(live, stages.members(retries), strict=True):
@@ -38,11 +56,33 @@ class Episodic(stages.Told):
         return episodes
 
     def fork(self, actor: Actor, forks: Sequence[Fork]) -> list[Episode]:
-        """Each episode up to its fork, and one new turn."""
+        """Each episode up to its fork, and one new turn.
+
+        In an environment it is played on to its end, or returned as it is where its note leaves no room.
+        """
+        if actor.world:
+            played = zip(forks, self.replayed(actor, forks), strict=True)
+            return [self.turns_of(own) if own else fork.episode for fork, own in played]
         contexts = [self._context(actor, own.episode, own.turn, own.note) for own in forks]
         samples = stages.flat(actor.sample(contexts, after=[own.after for own in forks]))
         turns = actor.grade([own.episode[0].problem for own in forks], samples)
         return [(*own.episode[: own.turn], turn) for own, turn in zip(forks, turns, strict=True)]
+
+    def replayed(self, actor: Actor, forks: Sequence[Fork]) -> list[Graded | None]:
+        """In an environment, each new episode as a whole. None where its note leaves no room for a turn."""
+
+        def start(fork: Fork) -> Start:
+            turns = tuple(own.sample for own in fork.episode if isinstance(own.sample, Turn))
+            place = turns[: fork.turn], turns[fork.turn].position
+            return Start(fork.episode[0].problem, fork.note, *place, follows=fork.after.number)
+
+        return [next(iter(group.members), None) for group in actor.play([start(own) for own in forks])]
+
+    def redone(self, actor: Actor, attempts: Sequence[Graded], forks: Mapping[int, Fork]) -> list[Graded]:
+        """At inference: the attempts, with a retry in place of each that has a fork."""
+        chosen = list(forks.values())
+        retries = self.replayed(actor, chosen) if actor.world else stages.flat(self.fork(actor, chosen))
+        return stages.replaced(attempts, forks, [own or attempts[i] for i, own in zip(forks, retries, strict=True)])
 
     def without_notes(self, actor: Actor, episode: Episode) -> Episode:
         plain: Episode = ()
@@ -55,6 +95,9 @@ class Episodic(stages.Told):
         if not turn:
             return actor.prompt(hints.with_note(episode[0].problem, note) if note else episode[0].problem)
         before = episode[turn - 1]
+        if isinstance(own := episode[turn].sample, Turn):
+            shown = own.position.observation, own.position.role
+            return actor.tokenizer.next_turn(before.sample.context, before.sample.tokens, *shown)
         request = "\n\n".join(filter(None, [self.request(self.retry_prompt, before), note]))
         return actor.tokenizer.next_turn(before.sample.context, before.sample.tokens, request)
 

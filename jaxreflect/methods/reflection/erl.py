@@ -12,7 +12,7 @@ reflection. A retry that succeeds is also taught without it, and its reflection 
 distilled rows the loss `-1[r2 > 0] log p`, with a normaliser of their own. `memory=paper` keeps a reflection only if
 its retry scores above `grading.success`, which a reward of 0 or 1 never does.
 
-**Departures.** An episode is one attempt. A run has one memory, which the step's last success overwrites; the code has
+**Departures.** A run has one memory, which the step's last success overwrites; the code has
 one for each worker. The reflection is a note after the question, and no system message. All rows make one update, as in
 the code: the paper lists three in turn, which one learner's step does not offer. The prompts are ours.
 """
@@ -25,13 +25,15 @@ from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.losses.reflection import Source
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.rates import blank_share, retry_metrics
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded
 from jaxreflect.methods.terms import Likelihood
 from jaxreflect.options import option
+from jaxreflect.tasks.environments import Environment
 from jaxreflect.tasks.problem import Problem
 
 _REFLECT = """{verdict} {feedback}
@@ -58,6 +60,9 @@ class ERL(stages.Told):
     clip_high: float = 0.28
     aggregation: Aggregation = "sequence_sum"
     kl_weight: float = 0.001
+
+    def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
+        self.check_episodes(rollout)
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         attempts, memory = actor.attempt(problems), state or ""

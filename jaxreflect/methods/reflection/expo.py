@@ -23,9 +23,10 @@ from jaxreflect.engine.terms import Term
 from jaxreflect.losses import hold_then_decay
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.methods import hints
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded
 from jaxreflect.methods.spans import marked_tokens
 from jaxreflect.methods.terms import Likelihood

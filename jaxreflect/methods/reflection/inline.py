@@ -10,10 +10,11 @@ import numpy as np
 
 from jaxreflect.errors import UserError
 from jaxreflect.methods import hints
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.rates import retry_metrics
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Group, Sample
 from jaxreflect.methods.spans import marked_tokens
 from jaxreflect.options import option

@@ -13,8 +13,9 @@ also imitated with its advice, and so is its reflection; so is a reflection that
 **Paying for failing first.** An episode that is right at its third attempt gets the top advantage on all three, unless
 its reflection blames a later turn. `turns=1` avoids that.
 
-**Departures.** A turn is a whole attempt, as for the paper's maths. The prompts and the reflection's form are ours.
-With `brevity_weight`, the penalty is that of an episode's last answer, and also comes off `top_advantage`.
+**Departures.** Without an environment a turn is a whole attempt, as for the paper's maths. The prompts and the
+reflection's form are ours. With `brevity_weight`, the penalty is that of an episode's last answer, and also comes off
+`top_advantage`.
 """
 
 import dataclasses
@@ -28,11 +29,12 @@ from jaxreflect.losses import amplified_advantages
 from jaxreflect.losses.advantages import Scale
 from jaxreflect.losses.policy import LossEstimator
 from jaxreflect.methods import hints
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.episodes import Episode, Episodic, Fork, from_turn, merit
 from jaxreflect.methods.reflection.rates import retry_metrics
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group, Sample
 from jaxreflect.methods.terms import Objective
 from jaxreflect.options import option
@@ -68,12 +70,13 @@ class R3L(Episodic):
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         attempts = actor.attempt(problems, -(-actor.rollout.group_size // 2))
-        bases = self.play_on(actor, [(own,) for own in stages.members(attempts)])
+        bases = self.play_on(actor, [self.turns_of(own) for own in stages.members(attempts)])
         reflections, perfect, forks = self._reflect(actor, bases)
-        retries = dict(zip(forks, self.play_on(actor, self.fork(actor, list(forks.values()))), strict=True))
+        played = zip(forks, self.play_on(actor, self.fork(actor, list(forks.values()))), strict=True)
+        retries = {index: own for index, own in played if own is not bases[index]}
         rows, pools = stages.logged(attempts), []
         for group, indices in enumerate(stages.split(range(len(bases)), [own.samples for own in attempts])):
-            pools.append([(bases[i], forks[i].turn if i in forks else 0, "episode") for i in indices])
+            pools.append([(bases[i], forks[i].turn if i in retries else 0, "episode") for i in indices])
             for i in indices:
                 good = i in perfect and bases[i][-1].verdict.correct
                 if retry := retries.get(i):
@@ -89,11 +92,9 @@ class R3L(Episodic):
         return Collected(rows + pooled, metrics={**metrics, "flat_groups": flat_share(pooled, by_role=False)})
 
     def second_attempts(self, actor: Actor, attempts: Sequence[Graded]) -> Sequence[Graded]:
-        def again(chosen: list[Graded]) -> list[Graded]:
-            forks = self._reflect(actor, [(own,) for own in chosen])[2]
-            return stages.replaced(chosen, forks, stages.flat(self.fork(actor, list(forks.values()))))
-
-        return stages.unless_right(attempts, again)
+        return stages.unless_right(
+            attempts, lambda chosen: self.redone(actor, chosen, self._reflect(actor, [*map(self.turns_of, chosen)])[2])
+        )
 
     def _reflect(self, actor: Actor, bases: Sequence[Episode]) -> tuple[list[Sample], set[int], dict[int, Fork]]:
         """The reflections, and by index those that call their episode perfect and those that ask for a retry."""

@@ -19,10 +19,11 @@ from typing import Any
 import numpy as np
 
 from jaxreflect.losses import retry_reward
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.rates import retry_metrics
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem

@@ -18,10 +18,11 @@ import numpy as np
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.methods import hints
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.rates import blank_share
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Group
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.options import option

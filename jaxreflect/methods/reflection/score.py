@@ -23,10 +23,11 @@ from jaxreflect.losses import improvement_reward
 from jaxreflect.losses.advantages import Scale
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.losses.policy import LossEstimator
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load, Snapshot
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.rates import retry_metrics
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded
 from jaxreflect.methods.terms import Objective, ReferenceKL
 from jaxreflect.options import option

@@ -18,10 +18,11 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from jaxreflect.engine.rows import flat_share
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.rates import retry_metrics
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group, Sample
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem

@@ -18,11 +18,12 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxreflect.losses.aggregation import Aggregation
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.chats import whole_chat
 from jaxreflect.methods.reflection.rates import retry_metrics
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Sample
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem

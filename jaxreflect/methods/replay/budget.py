@@ -10,8 +10,9 @@ import numpy as np
 from jaxreflect.engine.terms import Term
 from jaxreflect.errors import UserError
 from jaxreflect.losses._arrays import Numeric
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.reinforcing import Reinforcing
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Group
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem

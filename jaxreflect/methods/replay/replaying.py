@@ -9,10 +9,11 @@ import numpy as np
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.errors import UserError, refuse
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load, Rollouts
 from jaxreflect.methods.reinforcing import Reinforcing
 from jaxreflect.methods.replay import stores
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group, Sample
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.options import option

@@ -18,11 +18,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from jaxreflect.errors import UserError
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load, Snapshot
 from jaxreflect.methods.grpo import GRPO
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.replay import rounds
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem
 

@@ -18,12 +18,14 @@ from typing import Any
 
 from jaxreflect.engine.terms import Term
 from jaxreflect.errors import UserError
-from jaxreflect.methods.actor import Actor, Rollout
-from jaxreflect.methods.base import Collected, Load, Snapshot
+from jaxreflect.methods.actor import Actor
+from jaxreflect.methods.base import Collected, Load, Method, Snapshot
 from jaxreflect.methods.grpo import GRPO
 from jaxreflect.methods.replay import rounds
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Group
 from jaxreflect.options import option
+from jaxreflect.tasks.environments import Environment
 from jaxreflect.tasks.problem import Problem
 
 
@@ -63,6 +65,9 @@ class RLoop(rounds.Tuning, GRPO):
             rows = rows + [rounds.for_tuning(actor, name, own.context, own.tokens) for own in solved]
             tried += sum(own.score is not None for own in group.verdicts)
             state["seen"][name] = right + len(solved), tried, rows[-self.successes_kept :]
+
+    def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
+        Method.check_environment(self, rollout, kind)
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         return [*super().terms(rollout), self.tuning_term()]

@@ -6,9 +6,10 @@ from typing import Any
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load, Method
 from jaxreflect.methods.replay import stores
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.terms import Likelihood
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem

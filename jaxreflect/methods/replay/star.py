@@ -20,10 +20,11 @@ from typing import Any
 
 from jaxreflect.engine.terms import Term
 from jaxreflect.methods import hints
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load, Snapshot
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.replay import rounds
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem
 

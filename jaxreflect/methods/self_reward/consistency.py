@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxreflect import losses
 from jaxreflect.methods import hints
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load, Method
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Group, Sample
 from jaxreflect.methods.self_reward.voting import Poll
 from jaxreflect.model.tokenizer import Tokens

@@ -22,11 +22,13 @@ from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term, TokenValues
 from jaxreflect.errors import UserError
 from jaxreflect.losses import balanced_weights
-from jaxreflect.methods.actor import Actor, Rollout
-from jaxreflect.methods.base import Collected, Load
+from jaxreflect.methods.actor import Actor
+from jaxreflect.methods.base import Collected, Load, Method
 from jaxreflect.methods.grpo import GRPO
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Group, Sample
 from jaxreflect.options import option
+from jaxreflect.tasks.environments import Environment
 from jaxreflect.tasks.problem import Problem
 
 TERM = "self_score"
@@ -119,6 +121,9 @@ class LaSeR(GRPO):
                 "Raise method.score_scale until that is well above 1, or choose a less likely method.score_token."
             )
         return float(state["constant"])
+
+    def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
+        Method.check_environment(self, rollout, kind)
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         own = SelfScore(scale=self.score_scale, weight=self.score_weight, aggregation="sequence_sum")

@@ -10,8 +10,9 @@ import numpy as np
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.losses import reference_reward
 from jaxreflect.methods import hints
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load, Method, Snapshot
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Group, Sample
 from jaxreflect.methods.spans import marked_tokens
 from jaxreflect.model.tokenizer import Tokens

@@ -8,8 +8,9 @@ from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
 from jaxreflect.errors import refuse
 from jaxreflect.methods import hints
-from jaxreflect.methods.actor import Actor, Rollout
+from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load, Snapshot
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Group
 from jaxreflect.methods.self_reward.consistency import Consistency
 from jaxreflect.methods.self_reward.referencing import Referencing

@@ -14,10 +14,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from jaxreflect.engine.terms import Teacher, Term
-from jaxreflect.methods.actor import Rollout
 from jaxreflect.methods.base import Snapshot
 from jaxreflect.methods.distillation.terms import Distillation
 from jaxreflect.methods.grpo import GRPO
+from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.terms import Objective
 from jaxreflect.options import option
 

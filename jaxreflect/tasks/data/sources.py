@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.tasks.data import generated, gym, tfds
+from jaxreflect.tasks.data import generated, gym, levels, tfds
 from jaxreflect.tasks.data.files import read_file
 from jaxreflect.tasks.data.layouts import Layouts
 from jaxreflect.tasks.data.records import Columns, Record
@@ -14,8 +14,13 @@ from jaxreflect.tasks.problem import Problem, Response
 
 T = TypeVar("T")
 
-BUILT_IN = {"requests": generated.requests, "digits": generated.digits, "countdown": gym.countdown}
-_WITH_OPTIONS = {"gym": gym, "lab": lab}
+BUILT_IN = {
+    "requests": generated.requests,
+    "digits": generated.digits,
+    "countdown": gym.countdown,
+    "lookups": levels.lookups,
+}
+_WITH_OPTIONS = {"gym": gym, "lab": lab, "levels": levels}
 
 
 def load_problems(spec: str, split: str = "train", columns: Columns = Columns()) -> list[Problem]:  # noqa: B008
@@ -71,16 +76,22 @@ def _records(spec: str, split: str, key_columns: Collection[str]) -> Iterator[Re
     kind, _, rest = spec.partition(":")
     if kind == "tfds":
         return tfds.records(rest, split)
+    return read_file(existing_file(spec), spec, key_columns)
+
+
+def existing_file(spec: str) -> Path:
     try:
         path = Path(spec).expanduser()
         is_file, exists = path.is_file(), path.exists()
     except (OSError, RuntimeError) as error:  # RuntimeError: the ~ of a user who does not exist.
         raise UserError(f"{spec} cannot be read: {error}") from None
     if is_file:
-        return read_file(path, spec, key_columns)
+        return path
     if exists:
         raise UserError(f"{spec} is a folder or a pipe. Give the path of one file.")
-    raise UserError(f"{spec!r} is not a file, a built-in task (lab, {', '.join(BUILT_IN)}), gym:NAME or tfds:NAME.")
+    raise UserError(
+        f"{spec!r} is not a file, a built-in task (lab, levels, {', '.join(BUILT_IN)}), gym:NAME or tfds:NAME."
+    )
 
 
 def _some(rows: list[T], spec: str) -> list[T]:

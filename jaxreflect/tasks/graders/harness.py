@@ -279,7 +279,9 @@ def main() -> NoReturn:
     confine(settings)
     sys.set_int_max_str_digits(0)
     if settings["job"] is None:
-        serve(Channel())
+        with contextlib.suppress(EOFError):  # The tests are over. A traceback would pass for the program's output.
+            serve(Channel())
+        os._exit(0)
     with os.fdopen(settings["job"]) as file:
         job = json.load(file)
     Tester(Channel()).run(job)

@@ -49,7 +49,15 @@ def run(job: Mapping[str, Any], config: SandboxConfig) -> dict[str, Any]:
         file.seek(0)
         program = stack.enter_context(_start(config, None, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         tests = stack.enter_context(_start(config, file.fileno(), stdin=program.stdout, stdout=program.stdin))
-        return _watch(program, tests, config)
+        output = bytearray()
+        report = _watch(program, tests, config, output)
+        if not job.get("output"):
+            return report
+        assert program.stderr
+        os.set_blocking(program.stderr.fileno(), False)
+        with contextlib.suppress(BlockingIOError):  # What it printed last may still be in the pipe.
+            output += os.read(program.stderr.fileno(), 1 << 20)
+        return report | {"output": output.decode(errors="replace")}
 
 
 def require(config: SandboxConfig) -> None:
@@ -81,9 +89,11 @@ def probe() -> str | None:
     return None
 
 
-def _watch(program: subprocess.Popen[bytes], tests: subprocess.Popen[bytes], config: SandboxConfig) -> dict[str, Any]:
+def _watch(
+    program: subprocess.Popen[bytes], tests: subprocess.Popen[bytes], config: SandboxConfig, output: bytearray
+) -> dict[str, Any]:
     """Reads both sides' standard error: the program's is its output, and the tests' is `ready` and then the report."""
-    output, report, ready = bytearray(), bytearray(), False
+    report, ready = bytearray(), False
     deadline = time.monotonic() + _START_SECONDS
     with selectors.DefaultSelector() as selector:
         for process, received in ((program, output), (tests, report)):

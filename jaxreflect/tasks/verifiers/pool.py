@@ -28,7 +28,7 @@ MOST_WORKERS = 8
 PROBES = 8
 _START_SECONDS = 300.0
 CRASHED = "Its process crashed"
-_EXIT_SECONDS = 2.0
+_EXIT_SECONDS, _SIGNAL_SECONDS = 2.0, 1.0
 _NO_ACCELERATOR = {
     "JAX_PLATFORMS": "cpu",
     "PJRT_DEVICE": "CPU",
@@ -100,6 +100,12 @@ def _end_all(workers: list[_Worker]) -> None:
         worker.end(grace=_EXIT_SECONDS if worker.idle else 0.0)
 
 
+def wait_if_crashed(errors: Sequence[str]) -> None:
+    """A shutdown signals the workers too, perhaps first. So after a crash, our own signal gets time to arrive."""
+    if any(CRASHED in error for error in errors):
+        time.sleep(_SIGNAL_SECONDS)
+
+
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -111,10 +117,13 @@ class Pool:
       name: what messages call it.
       setup: runs once in each worker, outside any item's deadline, and returns the function.
       size: the most workers.
+      kind: what messages say that it is.
     """
 
-    def __init__(self, name: str, setup: Callable[[], Callable[[Any], Any]], size: int | None) -> None:
-        self._name, self._setup = name, cloudpickle.dumps(setup)
+    def __init__(
+        self, name: str, setup: Callable[[], Callable[[Any], Any]], size: int | None, kind: str = "verifier"
+    ) -> None:
+        self._name, self._setup = f"{kind} {name}", cloudpickle.dumps(setup)
         self._size = size or min(_cores(), MOST_WORKERS)
         self._workers: list[_Worker] = []
         self._lock = threading.Lock()
@@ -149,7 +158,7 @@ class Pool:
                 if index is not None:
                     results[index] = result
                 elif result is not None:
-                    raise UserError(f"The verifier {self._name} could not start in a worker. {result.message}")
+                    raise UserError(f"The {self._name} could not start in a worker. {result.message}")
                 if worker.channel.closed:
                     self._workers.remove(worker)
                 if index is not None and (not isinstance(result, Failure) or result.raised):  # Exceptions are quick.

@@ -1,0 +1,1 @@
+"""Methods for episodes of several turns."""

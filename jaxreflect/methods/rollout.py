@@ -1,0 +1,32 @@
+"""The keys under `rollout.`."""
+
+import dataclasses
+from typing import Literal
+
+from jaxreflect.engine.sampler import Sampling
+from jaxreflect.options import option
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollout(Sampling):
+    prompts: int = option(8, "Problems in each step.", low=1)
+    group_size: int = option(8, "Completions of each problem.", low=1)
+    max_prompt_tokens: int | None = option(None, "Longer prompts are refused, and `plan` assumes this length.", low=1)
+    cut_off: Literal["wrong", "grade"] = option(
+        "wrong", "A reply that runs out of tokens is wrong, or goes to the verifier (grade)."
+    )
+    cut_off_score: float = option(0.0, "The score of such a wrong reply. Keep it at your lowest score.")
+    max_turns: int = option(8, "In an environment: the most actions of a seat in an episode.", low=1)
+    turn_tokens: int = option(
+        64, "In an environment: the longest action. max_new_tokens then limits all that follows the prompt.", low=1
+    )
+    history: int | None = option(
+        None,
+        "In an environment: the earlier turns that a turn sees, in a row of its own; None keeps one sequence.",
+        low=0,
+    )
+
+    @property
+    def grades_cut_off(self) -> bool:
+        # Replies that were given a fixed length cannot be blamed for having it.
+        return self.cut_off == "grade" or self.min_new_tokens == self.max_new_tokens

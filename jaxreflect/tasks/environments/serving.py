@@ -1,0 +1,118 @@
+"""What runs in a worker: one environment, as a function of a state and an action."""
+
+import math
+import random
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreflect import plugins
+from jaxreflect.errors import UserError, unknown
+from jaxreflect.tasks.environments import arena, doors, kuhn, search, tools
+from jaxreflect.tasks.environments.interface import Environment, Step
+from jaxreflect.tasks.problem import Position, Problem
+
+BUILT_IN: dict[str, type[Environment]] = {
+    "sokoban": arena.Sokoban,
+    "frozen_lake": arena.FrozenLake,
+    "minesweeper": arena.Minesweeper,
+    "tictactoe": arena.TicTacToe,
+    "kuhn_poker": kuhn.KuhnPoker,
+    "search_qa": search.SearchQA,
+    "tools": tools.Tools,
+    "doors": doors.Doors,
+}
+_MOST_MOVES = 10_000  # Of the other seats in a row.
+
+
+class Reset(NamedTuple):
+    problem: Problem
+    seed: int
+    self_play: bool
+
+
+class Move(NamedTuple):
+    position: Position
+    action: str | None  # None for a random one.
+    luck: int  # Seeds whatever is random in this move.
+
+
+class Outcome(NamedTuple):
+    position: Position
+    rewards: tuple[float, ...] | None  # By seat.
+    done: bool
+    won: bool
+    valid: bool
+    tools: Sequence[Mapping[str, Any]] = ()
+
+
+def find_environment(name: str) -> type[Environment]:
+    if not plugins.is_plugin(name):
+        if name not in BUILT_IN:
+            raise unknown("environment", name, BUILT_IN, "Or give your own as file.py:ClassName.")
+        return BUILT_IN[name]
+    found = plugins.load_object(name)
+    if not (isinstance(found, type) and issubclass(found, Environment)):
+        raise UserError(f"{name} must be a subclass of jaxreflect.environments.Environment.")
+    return found
+
+
+def set_up(
+    name: str, options: Mapping[str, Any], rules: str | None, problems: Sequence[Problem]
+) -> Callable[[Reset | Move], Outcome]:
+    try:
+        environment = find_environment(name)(**options)
+    except TypeError as error:
+        raise UserError(
+            f"It cannot be made with these env.options: {re.sub(r'^.*__init__..', 'it', str(error))}"
+        ) from None
+    if rules is not None:
+        environment.rules = rules
+    environment.study(problems)
+    blank = environment.snapshot()
+
+    def serve(request: Reset | Move) -> Outcome:
+        seed = request.seed if isinstance(request, Reset) else request.luck
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        environment.restore(blank if isinstance(request, Reset) else request.position.state)
+        if isinstance(request, Reset):
+            held = None if request.self_play else seed % environment.seats
+            opening = _outcome(environment, environment.reset(seed, request.problem), held)
+            return opening._replace(tools=environment.tools())
+        action = environment.random_action() if request.action is None else request.action
+        return _outcome(environment, environment.step(action), request.position.held)
+
+    return serve
+
+
+def _outcome(environment: Environment, first: Step, held: int | None) -> Outcome:
+    """Plays at random until the seat `held` is to act."""
+    step, rewards = first, _rewards(environment, first)
+    for _ in range(_MOST_MOVES):
+        if step.done or held in (None, step.seat):
+            anchor, rules = (
+                step.observation if step.anchor is None else step.anchor,
+                environment.instructions(step.seat),
+            )
+            position = Position(environment.snapshot(), rules, step.observation, anchor, step.role, step.seat, held)
+            summed = None if first.reward is None else tuple(rewards.tolist())
+            return Outcome(position, summed, bool(step.done), bool(step.won), bool(first.valid))
+        step = environment.step(environment.random_action())
+        rewards += _rewards(environment, step)
+    raise UserError(f"Seat {held} did not get a turn in {_MOST_MOVES} moves.")
+
+
+def _rewards(environment: Environment, step: Step) -> np.ndarray:
+    if not (isinstance(step, Step) and isinstance(step.observation, str)):
+        raise UserError(f"reset() and step() must return a Step whose observation is text, not {step!r:.80}.")
+    if step.reward is None and not environment.uses_verifier:
+        raise UserError("A reward of None asks for the verifier, so the class needs uses_verifier = True.")
+    rewards = np.array(0.0 if step.reward is None else step.reward, float)
+    if not math.isfinite(rewards.sum()) or (rewards.size != environment.seats and rewards.any()):
+        raise UserError(
+            f"A reward must be a finite number for each of {environment.seats} seat(s), not {step.reward!r}."
+        )
+    return np.resize(rewards, environment.seats)

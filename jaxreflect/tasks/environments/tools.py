@@ -1,0 +1,84 @@
+"""Python functions as tools. A reply without a call is the final one, and goes to the run's verifier."""
+
+import inspect
+import json
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from jaxreflect import plugins
+from jaxreflect.errors import UserError
+from jaxreflect.tasks.environments.interface import Environment, Step
+from jaxreflect.tasks.graders import sandbox
+from jaxreflect.tasks.graders.calls import Call, find_calls
+from jaxreflect.tasks.problem import Problem
+
+_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
+
+
+def python(code: str) -> str:
+    """Runs a Python program, which can import only the standard library, and returns what it prints."""
+    sources = ["__name__ = '__main__'", code]
+    job = {"program": sources, "preamble": "", "setup": "", "tests": [], "names": [], "output": True}
+    report = sandbox.run(job, sandbox.SandboxConfig())
+    faults = [f"{own.get('raised', 'Error')}: {own['message']}" for own in report.get("failures", ())]
+    faults += [f"The program was stopped ({report['stopped']})."] if "stopped" in report else []
+    return "\n".join([report["output"].rstrip(), *faults]).strip()
+
+
+def schema(function: Callable[..., Any]) -> dict[str, Any]:
+    """From its name, docstring and annotations."""
+    hints, parameters = typing.get_type_hints(function), inspect.signature(function).parameters
+    kinds = {name: _TYPES.get(typing.get_origin(hints.get(name)) or hints.get(name, object)) for name in parameters}
+    return {
+        "name": function.__name__,
+        "description": inspect.getdoc(function) or "",
+        "parameters": {
+            "type": "object",
+            "properties": {name: {"type": kind} if kind else {} for name, kind in kinds.items()},
+            "required": [name for name, own in parameters.items() if own.default is own.empty],
+        },
+    }
+
+
+class Tools(Environment):
+    constants: ClassVar = ("functions",)
+    uses_verifier: ClassVar[bool] = True
+
+    def __init__(self, functions: str | Sequence[str] = "python", characters: int = 2000) -> None:
+        names = [own.strip() for own in functions.split(",")] if isinstance(functions, str) else functions
+        for name in (own for own in names if own != "python" and not plugins.is_plugin(own)):
+            raise UserError(f"env.options.functions takes python and file.py:function, not {name!r}.")
+        if "python" in names and (fault := sandbox.probe()):
+            raise UserError(f"The tool python runs model-written programs in bubblewrap, but {fault}.")
+        loaded = [python if name == "python" else plugins.load_object(name) for name in names]
+        self.functions, self.characters = {own.__name__: own for own in loaded}, characters
+
+    def tools(self) -> Sequence[Mapping[str, Any]]:
+        return [schema(own) for own in self.functions.values()]
+
+    def reset(self, seed: int, problem: Problem) -> Step:
+        self.question = problem.question
+        return Step("")
+
+    def instructions(self, seat: int) -> str:
+        return f"{self.rules}\n\n{self.question}".strip()
+
+    def step(self, action: str) -> Step:
+        calls = find_calls(action, {name: [*inspect.signature(own).parameters] for name, own in self.functions.items()})
+        if "<tool_call>" not in action and not any(call.name in self.functions for call in calls):
+            return Step("", None, done=True)
+        results = [self._result(call) for call in calls] or [("The call could not be read.", False)]
+        text = "\n".join(own[: self.characters] for own, _ in results)
+        return Step(text, valid=all(valid for _, valid in results), role="tool")
+
+    def _result(self, call: Call) -> tuple[str, bool]:
+        if call.name not in self.functions:
+            return f"There is no tool {call.name}.", False
+        try:
+            result = self.functions[call.name](**call.arguments)
+        except sandbox.StartError:
+            raise
+        except Exception as error:  # The model chose the arguments, so it is told.
+            return f"{type(error).__name__}: {error}", False
+        return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str), True
