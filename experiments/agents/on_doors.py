@@ -1,0 +1,15 @@
+"""The methods for episodes beside GRPO in the lab's environment, each until it has taken as many actions.
+
+make agents
+"""
+
+from jaxreflect.lab import Sweep
+
+NAMES = ("grpo", "gigpo", "erl", "r3l", "lamer", "pivoarl")
+# These take at least twice GRPO's actions for a level. Fewer levels a step give them about as many updates.
+PROMPTS = {"erl": 4, "lamer": 3, "pivoarl": 3}
+
+
+def get_sweep() -> Sweep:
+    arms = {name: {"method": name, "rollout.prompts": PROMPTS.get(name, 8)} for name in NAMES}
+    return Sweep("lab_agents", arms, shared={"steps": 200, "turn_budget": 8000, "eval.every": 0, "checkpoint.every": 0})
