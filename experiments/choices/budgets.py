@@ -6,6 +6,8 @@ make budgets
 from jaxreflect.lab import Sweep
 
 ARMS: dict[str, dict[str, object]] = {
+    # The baseline. 8e-4 is faster at first, and `make distillation-rates` found this better over 80 steps.
+    "grpo, rate 4e-4": {"method": "grpo", "optimizer.learning_rate": 4e-4},
     "grpo": {},
     "grpo, two passes": {"method": "grpo", "optimizer.updates_per_step": 2},  # The plainest way to reuse a sample.
     "replay_buffer": {},

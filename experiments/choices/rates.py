@@ -18,5 +18,6 @@ def get_sweep() -> Sweep:
         return {**arm, **length, "eval.every": 0, "optimizer.learning_rate": rate}
 
     every = {**without_labels.get_sweep().arms, **budgets.get_sweep().arms}
+    del every["grpo, rate 4e-4"]
     arms = {f"{name} {rate:g}": short(name, {**every[name]}, rate) for name in every for rate in (2e-4, 4e-4, 8e-4)}
     return Sweep("lab", arms, seeds=[100], shared={"data.eval": "lab:validation", "checkpoint.every": 0})

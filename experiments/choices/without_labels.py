@@ -6,8 +6,14 @@ make without-labels
 from jaxreflect.lab import Sweep
 
 # Co-Reward samples two groups for a problem, so half the problems give it as many tokens a step.
-ARMS = {"grpo": {}, "srt": {}, "co_reward": {"rollout.prompts": 4}, "restrain": {}, "covo": {}}
-RATES = {"grpo": 8e-4, "co_reward": 2e-4, "covo": 2e-4}  # From rates.py, where it is not the config's.
+ARMS: dict[str, dict[str, object]] = {
+    "grpo": {},
+    "srt": {},
+    "co_reward": {"rollout.prompts": 4},
+    "restrain": {},
+    "covo": {},
+}
+RATES = {"co_reward": 2e-4, "covo": 2e-4}  # From rates.py. The others do best at 4e-4; for GRPO see budgets.py.
 
 
 def get_sweep() -> Sweep:
