@@ -8,9 +8,9 @@ import itertools
 import sys
 
 import jaxreflect
+from jaxreflect.methods.world import World
 from jaxreflect.run.problems import load_sets
 from jaxreflect.run.settings import resolve
-from jaxreflect.tasks.environments.world import World
 
 REPEATS = 16
 

@@ -19,8 +19,8 @@ from jaxreflect.methods import hints, playing
 from jaxreflect.methods.models import Counts, Model
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group, Sample
+from jaxreflect.methods.world import World
 from jaxreflect.model.tokenizer import Messages, Tokenizer, Tokens
-from jaxreflect.tasks.environments.world import World
 from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.problem import Problem, Response, Verdict, Verifier
 

@@ -15,6 +15,7 @@ from jaxreflect.methods.base import Method
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.methods.samples import Group
+from jaxreflect.methods.world import World
 from jaxreflect.options import build
 from jaxreflect.run import evaluation, models, revising
 from jaxreflect.run.config import with_overrides
@@ -24,7 +25,6 @@ from jaxreflect.run.problems import subset, with_system
 from jaxreflect.run.settings import Settings, resolve
 from jaxreflect.run.worlds import open_world
 from jaxreflect.tasks import data
-from jaxreflect.tasks.environments.world import World
 from jaxreflect.tasks.graders import GRADERS
 from jaxreflect.tasks.problem import Problem, Verifier
 from jaxreflect.tasks.verifiers import describe_verifier, load_verifier, needs_local_judge

@@ -13,11 +13,11 @@ from jaxreflect.methods import hints
 from jaxreflect.methods.base import Method
 from jaxreflect.methods.registry import find_method
 from jaxreflect.methods.rollout import Rollout
+from jaxreflect.methods.world import EnvConfig
 from jaxreflect.model.lora import Lora
 from jaxreflect.options import build, option
 from jaxreflect.run.tracking import WandbConfig
 from jaxreflect.tasks.data import Columns
-from jaxreflect.tasks.environments.world import EnvConfig
 from jaxreflect.tasks.verifiers import GradingConfig, describe_verifier
 
 DEFAULT_METHOD = "grpo"

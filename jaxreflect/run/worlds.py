@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from jaxreflect.errors import refuse
 from jaxreflect.methods.base import Method
+from jaxreflect.methods.world import World
 from jaxreflect.run.settings import Settings
-from jaxreflect.tasks.environments.world import World
 from jaxreflect.tasks.problem import Level, Problem
 
 logger = logging.getLogger(__name__)

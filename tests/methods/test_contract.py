@@ -12,7 +12,7 @@ import jaxreflect
 from jaxreflect.engine import learner
 from jaxreflect.engine.batches import plan_work
 from jaxreflect.engine.inference import Completion
-from jaxreflect.methods import Verdict
+from jaxreflect.methods import Verdict, world
 from jaxreflect.methods.models import Model
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.run import method_state
@@ -21,7 +21,6 @@ from jaxreflect.run.directory import RunDirectory
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.state import TrainState
 from jaxreflect.run.trainer import Trainer
-from jaxreflect.tasks.environments import world
 from jaxreflect.tasks.environments.doors import Doors
 from jaxreflect.tasks.lab import language, prompts
 from tests.helpers import assert_trees_close, converse_by_sampling

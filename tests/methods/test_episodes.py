@@ -9,10 +9,10 @@ from jaxreflect.engine.conversations import Conversations
 from jaxreflect.engine.mesh import MeshConfig
 from jaxreflect.methods import GRPO, Actor, Rollout
 from jaxreflect.methods.episodes import turn_rows
+from jaxreflect.methods.world import EnvConfig, World
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.trainer import Trainer
 from jaxreflect.tasks.data import load_problems
-from jaxreflect.tasks.environments.world import EnvConfig, World
 from jaxreflect.tasks.verifiers import load_verifier
 from tests.helpers import ONE_DEVICE, tiny_model
 from tests.methods.playing import FILE, OPENING, player, step, world
