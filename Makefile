@@ -35,7 +35,7 @@ format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix .
 
 keys: $(VENV)/.installed-dev
-	WRITE_KEYS=1 $(BIN)/pytest tests/test_docs.py -k is_current
+	WRITE_KEYS=1 $(BIN)/pytest tests/test_docs.py tests/released -k is_current
 
 test-slow: $(VENV)/.installed-dev
 	REAL_MODELS=1 $(BIN)/pytest -m slow -s

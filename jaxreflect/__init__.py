@@ -9,16 +9,41 @@ if TYPE_CHECKING:
     from jaxreflect.run.config import default_config, load_config
     from jaxreflect.run.export import export
     from jaxreflect.run.loop import train
+    from jaxreflect.run.summary import Result
+    from jaxreflect.tasks.data import load_problems
+    from jaxreflect.tasks.problem import Response
+    from jaxreflect.tasks.verifiers import GradingConfig, load_verifier
 
-__all__ = ["UserError", "default_config", "export", "load_config", "train"]
+__all__ = [
+    "GradingConfig",
+    "Response",
+    "Result",
+    "UserError",
+    "default_config",
+    "export",
+    "load_config",
+    "load_problems",
+    "load_verifier",
+    "train",
+]
 
-# Imported on first use, so that `jaxreflect.tasks` and `--help` do not wait for JAX.
-_HOMES = {"default_config": "run.config", "load_config": "run.config", "train": "run.loop", "export": "run.export"}
+# Imported on first use, so that worker processes and `--help` do not wait for JAX.
+_HOMES = {
+    "GradingConfig": "tasks.verifiers",
+    "Response": "tasks.problem",
+    "Result": "run.summary",
+    "default_config": "run.config",
+    "export": "run.export",
+    "load_config": "run.config",
+    "load_problems": "tasks.data",
+    "load_verifier": "tasks.verifiers",
+    "train": "run.loop",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"jaxreflect.{_HOMES[name]}"), name)
-    if name in ("environments", "lab", "losses", "methods"):
+    if name in ("cli", "environments", "lab", "losses", "methods"):
         return importlib.import_module(f"jaxreflect.{name}")
     raise AttributeError(f"module 'jaxreflect' has no attribute {name!r}")

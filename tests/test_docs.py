@@ -16,6 +16,7 @@ from jaxreflect.run.catalogue import entry
 from jaxreflect.run.config import load_config
 from jaxreflect.run.settings import Settings, resolve
 from tests.helpers import ROOT, read_jsonl
+from tests.released import interface
 
 DOCS = ROOT / "docs"
 INTRODUCTION = """# Config keys
@@ -89,6 +90,10 @@ def assert_current(page, text):
     if os.environ.get("WRITE_KEYS"):
         (DOCS / page).write_text(text)
     assert (DOCS / page).read_text() == text, "run `make keys`"
+
+
+def test_the_reference_is_current():
+    assert_current("reference.md", interface.page())
 
 
 def test_the_page_of_keys_is_current():

@@ -11,7 +11,6 @@ import json
 from pathlib import Path
 
 import jaxreflect
-from jaxreflect.tasks.data import load_problems
 from jaxreflect.tasks.environments.search import SearchQA
 
 FOLDER = Path("runs/smollm/search")
@@ -22,7 +21,7 @@ SHARED = {"eval.problems": 0, "checkpoint.every": 0, "engine.micro_batch": 4, "e
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("file", help="HotpotQA problems with their passages")
-    problems = sorted(load_problems(parser.parse_args().file), key=lambda own: len(own.question))[:64]
+    problems = sorted(jaxreflect.load_problems(parser.parse_args().file), key=lambda own: len(own.question))[:64]
     game, shown = SearchQA(**OPTIONS), []
     game.study(problems)
     for problem in problems[::2]:

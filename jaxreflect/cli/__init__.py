@@ -11,8 +11,11 @@ from jaxreflect.cli import actions, lab
 from jaxreflect.cli.arguments import parse
 from jaxreflect.errors import UserError
 
+__all__ = ["main"]
+
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command in this process, as in a notebook, and returns its exit status."""
     try:
         _run(parse(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

@@ -35,7 +35,7 @@ def _sampling(section: str, default: str) -> dict[str, tuple[str, str]]:
     }
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("jaxreflect", description="Language models that learn from their own attempts.")
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -156,7 +156,7 @@ def _split_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
 def parse(words: Sequence[str]) -> argparse.Namespace:
     """The arguments, with `run` to carry them out and `overrides` for all the config keys that they set."""
     others, overrides = _split_overrides(words)
-    arguments = _parser().parse_args(others)
+    arguments = make_parser().parse_args(others)
     for key in overrides:
         if not key.startswith(arguments.sections):
             raise UserError(

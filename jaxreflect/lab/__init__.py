@@ -1,10 +1,10 @@
 """Sweeps over methods, config values and seeds, and their tables, figures and reports. See docs/sweeps.md."""
 
-from jaxreflect.lab.comparison import compare
+from jaxreflect.lab.comparison import Comparison, compare
 from jaxreflect.lab.design import Sweep, grid
 from jaxreflect.lab.figures import figure
 from jaxreflect.lab.loading import dataframe
-from jaxreflect.lab.reporting import report
+from jaxreflect.lab.reporting import Report, report
 from jaxreflect.lab.running import sweep
 
-__all__ = ["Sweep", "compare", "dataframe", "figure", "grid", "report", "sweep"]
+__all__ = ["Comparison", "Report", "Sweep", "compare", "dataframe", "figure", "grid", "report", "sweep"]

@@ -39,7 +39,7 @@ class Summary(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """`print` it, or ask for `markdown()`, `latex()` or `csv()`. `rows` has the numbers."""
+    """The table of a comparison, which `print` and a notebook can show."""
 
     metric: str
     at: str

@@ -30,7 +30,7 @@ _LONGEST_VALUE = 200
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """A notebook shows it inline."""
+    """An HTML page about runs. A notebook shows it inline."""
 
     html: str = dataclasses.field(repr=False)
     comparison: Comparison

@@ -5,9 +5,9 @@ Shapes: `G` samples of a group, `N` responses, `T` response tokens, `V` vocabula
 
 from jaxreflect.losses.advantages import amplified_advantages, group_advantages
 from jaxreflect.losses.aggregation import aggregate
-from jaxreflect.losses.consensus import majority_reward, pooled_consistency, soft_labels, step_agreement, vote_shares
+from jaxreflect.losses.consensus import majority_reward, vote_shares
 from jaxreflect.losses.costs import brevity_penalty, overlong_penalty, tightened_cost, tool_cost_reward
-from jaxreflect.losses.divergences import clipped_teacher_mass, divergence, forward_kl, reverse_kl, sampled_divergence
+from jaxreflect.losses.divergences import divergence, forward_kl, reverse_kl, sampled_divergence
 from jaxreflect.losses.policy import (
     capped_policy_loss,
     clipped_policy_loss,
@@ -28,37 +28,28 @@ from jaxreflect.losses.reflection import (
     transition_reward,
 )
 from jaxreflect.losses.schedules import hold_then_decay, linear_warmup
-from jaxreflect.losses.self_judging import balanced_weights, reference_reward
-from jaxreflect.losses.teaching import departure_weight, future_cost, gate, gated_gap, hint_contrast, shift_keeping_sign
+from jaxreflect.losses.self_judging import reference_reward
 from jaxreflect.losses.turns import centred_by, discounted_returns, trial_returns
 
 __all__ = [
     "aggregate",
     "amplified_advantages",
-    "balanced_weights",
     "brevity_penalty",
     "capped_policy_loss",
     "centred_by",
     "clipped_policy_loss",
-    "clipped_teacher_mass",
     "cycle_factor",
-    "departure_weight",
     "discounted_returns",
     "divergence",
     "drift_policy_loss",
     "forward_kl",
-    "future_cost",
-    "gate",
-    "gated_gap",
     "group_advantages",
-    "hint_contrast",
     "hold_then_decay",
     "improvement_reward",
     "linear_warmup",
     "majority_reward",
     "masked_policy_loss",
     "overlong_penalty",
-    "pooled_consistency",
     "reference_kl",
     "reference_reward",
     "reflection_length_reward",
@@ -69,9 +60,6 @@ __all__ = [
     "self_reflection_reward",
     "sequence_log_ratio",
     "shaped_policy_loss",
-    "shift_keeping_sign",
-    "soft_labels",
-    "step_agreement",
     "tightened_cost",
     "tool_cost_reward",
     "trajectory_reward",

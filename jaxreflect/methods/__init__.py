@@ -6,7 +6,9 @@ from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load, Method, Snapshot
 from jaxreflect.methods.distillation.self_distillation import SelfDistillation
 from jaxreflect.methods.distillation.terms import Distillation
+from jaxreflect.methods.episodes import Episode, Turn, turn_rows
 from jaxreflect.methods.grpo import GRPO
+from jaxreflect.methods.playing import Start
 from jaxreflect.methods.reflection.stages import Staged
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group, Sample
@@ -20,6 +22,7 @@ __all__ = [
     "Actor",
     "Collected",
     "Distillation",
+    "Episode",
     "Graded",
     "Group",
     "Likelihood",
@@ -35,9 +38,12 @@ __all__ = [
     "Snapshot",
     "Span",
     "Staged",
+    "Start",
     "Teacher",
     "Term",
     "TokenValues",
+    "Turn",
     "Verdict",
     "option",
+    "turn_rows",
 ]

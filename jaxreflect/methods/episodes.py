@@ -32,7 +32,10 @@ class Turn(Sample):
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Episode(Sample):
-    """As a sample, it is all that follows the first prompt, if that is one sequence. Otherwise it is the last turn."""
+    """A sample of several turns.
+
+    Its tokens are all that follows the first prompt, if that is one sequence. Otherwise they are the last turn's.
+    """
 
     turns: tuple[Turn, ...]
     end: End

@@ -9,6 +9,8 @@ from jaxreflect.options import option
 
 @dataclasses.dataclass(frozen=True)
 class Rollout(Sampling):
+    """The config keys of the section `rollout`, as attributes."""
+
     prompts: int = option(8, "Problems in each step.", low=1)
     group_size: int = option(8, "Completions of each problem.", low=1)
     max_prompt_tokens: int | None = option(None, "Longer prompts are refused, and `plan` assumes this length.", low=1)

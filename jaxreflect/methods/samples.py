@@ -15,6 +15,8 @@ from jaxreflect.tasks.problem import Problem, Verdict
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sample(Completion):
+    """What the model wrote after a context."""
+
     context: Tokens
     text: str
     temperature: float
@@ -52,6 +54,8 @@ def joined(turns: Sequence[Sample], values: Numeric) -> np.ndarray:
 
 
 class Graded(NamedTuple):
+    """A sample with its problem and its verdict."""
+
     problem: Problem
     sample: Sample
     verdict: Verdict

@@ -34,16 +34,8 @@ _PACKAGES = ("jaxreflect", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint",
 # These may change on a resume: they say how long and on what a run goes, not what it computes.
 _FREE_KEYS = (
     *("steps", "checkpoint.", "mesh.", "engine.", "eval.every", "grading.workers", "grading.timeout"),
-    *(
-        "token_budget",
-        "turn_budget",
-        "env.timeout",
-        "env.workers",
-        "profile_step",
-        "model.shape.",
-        "rollout.max_prompt_tokens",
-        "wandb.",
-    ),
+    *("token_budget", "turn_budget", "env.timeout", "env.workers", "profile_step", "model.shape.", "wandb."),
+    "rollout.max_prompt_tokens",
     *(f"grading.judge.{key}" for key in ("url", "key_variable", "timeout", "retries")),
 )
 _OWN_NAMES = {"config.json", "checkpoints", "model", "metrics.jsonl", "rollouts", "tensorboard"}

@@ -12,7 +12,7 @@ _SHOWN_CHARACTERS = 100
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """`print` it for the closing summary.
+    """What `train` returns. `print` it for the closing summary.
 
     Attributes:
       workdir: the run directory, which also serves as a model name.

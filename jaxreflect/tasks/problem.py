@@ -145,6 +145,8 @@ class Problem:
 
 @dataclasses.dataclass(frozen=True)
 class Response:
+    """A reply to a problem, for a verifier to grade."""
+
     problem: Problem
     text: str
     token_ids: Sequence[int] = ()

@@ -3,7 +3,8 @@ import jax.numpy as jnp
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxreflect.losses import clipped_teacher_mass, forward_kl, reverse_kl
+from jaxreflect.losses import forward_kl, reverse_kl
+from jaxreflect.losses.divergences import clipped_teacher_mass
 
 STUDENT, TEACHER = jnp.log(jnp.array([0.2, 0.5, 0.3])), jnp.log(jnp.array([0.6, 0.3, 0.1]))
 

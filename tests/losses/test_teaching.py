@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxreflect import losses
+from jaxreflect.losses import teaching
 
 P, Q = np.array([0.2, 0.5, 0.3]), np.array([0.6, 0.3, 0.1])
 STUDENT, TEACHER = jnp.log(P), jnp.log(Q)
@@ -88,16 +89,16 @@ def test_the_sampled_reverse_kl_is_the_gap_times_the_score():
 def test_the_gate_never_lowers_a_token():
     gaps, student = jnp.array([0.4, 0, -0.4]), -jnp.ones(3)
     gates = [0.880797, 0.5, 0.119203]
-    assert_allclose(losses.gate(student, student + gaps), gates, atol=1e-6)
-    assert_allclose(losses.gated_gap(student, student + gaps), [0.352319, 0, -0.047681], atol=1e-6)
-    assert_allclose(-jax.grad(lambda own: losses.gated_gap(own, student + gaps).sum())(student), gates, atol=1e-6)
+    assert_allclose(teaching.gate(student, student + gaps), gates, atol=1e-6)
+    assert_allclose(teaching.gated_gap(student, student + gaps), [0.352319, 0, -0.047681], atol=1e-6)
+    assert_allclose(-jax.grad(lambda own: teaching.gated_gap(own, student + gaps).sum())(student), gates, atol=1e-6)
 
 
 def test_future_costs_cover_the_later_tokens_under_the_mask():
     costs, mask = jnp.array([1.0, 2, 4, 9]), jnp.array([1, 1, 1, 0], bool)
-    assert_allclose(losses.future_cost(costs, mask), [3, 4, 0, 0])
-    assert_allclose(losses.future_cost(costs, mask, mean=False), [6, 4, 0, 0])
-    assert_allclose(losses.future_cost(-costs, mask), 0)
+    assert_allclose(teaching.future_cost(costs, mask), [3, 4, 0, 0])
+    assert_allclose(teaching.future_cost(costs, mask, mean=False), [6, 4, 0, 0])
+    assert_allclose(teaching.future_cost(-costs, mask), 0)
 
 
 def test_the_summed_future_cost_gives_the_gradient_of_the_expected_total():
@@ -112,7 +113,7 @@ def test_the_summed_future_cost_gives_the_gradient_of_the_expected_total():
             chance = jnp.exp(path.sum())
             if surrogate:
                 own, chance = (
-                    own + losses.future_cost(own, np.ones(2, bool), mean=False) * path,
+                    own + teaching.future_cost(own, np.ones(2, bool), mean=False) * path,
                     jax.lax.stop_gradient(chance),
                 )
             result += chance * own.sum()
@@ -124,13 +125,13 @@ def test_the_summed_future_cost_gives_the_gradient_of_the_expected_total():
 
 def test_the_contrast_ignores_a_shift_of_style_and_the_verifier_keeps_the_sign():
     for style in (0, -300):
-        assert_allclose(losses.hint_contrast(np.log(0.2) + style, np.log([0.3, 0.5]) + style), -0.693147, atol=1e-6)
-    assert_allclose(losses.shift_keeping_sign(np.array([0.3, -0.3, 0]), -0.5), [0, -0.8, 0])
-    assert_allclose(losses.shift_keeping_sign(np.array([0.3, -0.3, 0]), 0.5), [0.8, 0, 0])
+        assert_allclose(teaching.hint_contrast(np.log(0.2) + style, np.log([0.3, 0.5]) + style), -0.693147, atol=1e-6)
+    assert_allclose(teaching.shift_keeping_sign(np.array([0.3, -0.3, 0]), -0.5), [0, -0.8, 0])
+    assert_allclose(teaching.shift_keeping_sign(np.array([0.3, -0.3, 0]), 0.5), [0.8, 0, 0])
 
 
 def test_a_lead_over_the_teacher_raises_a_tokens_weight_up_to_the_cap():
-    assert_allclose(losses.departure_weight(jnp.array([-1, 0.2, 0.5, 99])), [1, 1, 1.349859, 2], atol=1e-6)
+    assert_allclose(teaching.departure_weight(jnp.array([-1, 0.2, 0.5, 99])), [1, 1, 1.349859, 2], atol=1e-6)
 
 
 def test_cheap_right_episodes_earn_most_and_tighten_the_reference():

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 from jaxreflect import UserError, losses
 from jaxreflect.engine.terms import TokenValues, token_weights
+from jaxreflect.losses import consensus
 from jaxreflect.methods import Actor, Problem, Rollout
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.run.evaluation import best_of_n
@@ -99,7 +100,7 @@ def test_the_policy_writes_a_paraphrase_once_and_tries_again_after_a_failure():
 
 
 def test_restrain_mixes_all_labels_and_penalises_a_group_that_cannot_agree():
-    weights, _ = losses.soft_labels([0, 0, 0, 1])
+    weights, _ = consensus.soft_labels([0, 0, 0, 1])
     assert_allclose([weights[:3].sum(), weights[3]], [0.7311, 0.2689], atol=1e-4)
     restrain = method("restrain", min_votes=2, weighs_problems=False)
     assert_allclose(credits(step(restrain, list("1112"))[0].rows), [0.2311, 0.2311, 0.2311, -0.6932], atol=1e-4)
@@ -114,11 +115,11 @@ def test_restrain_weights_a_problem_by_the_initial_models_vote_once_and_for_all(
 
 
 def test_covos_worked_check():
-    features = losses.step_agreement([[0, 1, 1, 1], [1, 1, 1, 1]])
+    features = consensus.step_agreement([[0, 1, 1, 1], [1, 1, 1, 1]])
     assert_allclose(features, [[0.75, 1], [0.25, 0]])
-    assert_allclose(losses.pooled_consistency([0, 0], *features), 0.8683, atol=1e-4)
+    assert_allclose(consensus.pooled_consistency([0, 0], *features), 0.8683, atol=1e-4)
     assert_allclose(
-        jax.jit(lambda *own: losses.pooled_consistency(*own, vector=False))(jnp.zeros(2, int), *features), 0.75
+        jax.jit(lambda *own: consensus.pooled_consistency(*own, vector=False))(jnp.zeros(2, int), *features), 0.75
     )
 
 

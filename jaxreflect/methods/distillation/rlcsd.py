@@ -22,7 +22,7 @@ import numpy as np
 
 from jaxreflect.engine.rows import Row, flat_share
 from jaxreflect.errors import UserError
-from jaxreflect.losses import hint_contrast, shift_keeping_sign
+from jaxreflect.losses.teaching import hint_contrast, shift_keeping_sign
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load, Method
 from jaxreflect.methods.distillation.lessons import Lesson, Taught

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxreflect import losses
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term, TokenValues
+from jaxreflect.losses import divergences, teaching
 from jaxreflect.losses.divergences import Tail
 from jaxreflect.methods.terms import PolicyGradient, corrected
 
@@ -22,7 +23,7 @@ STRENGTH = "strength"  # The key of `Row.extras` that says how far the teacher c
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Diverging(Term):
-    """The fields are explained at `losses.divergence` and `losses.gated_gap`, which needs the support `sampled`."""
+    """The fields are explained at `losses.divergence` and `teaching.gated_gap`, which needs the support `sampled`."""
 
     divergence: Kind = "forward"
     support: Support = "full"
@@ -45,7 +46,7 @@ class _Diverging(Term):
             options |= {"top_k": self.top_k, "top_k_of": self.support.removesuffix("_top_k"), "tail": self.tail}
         values = {"divergence": losses.divergence(*arguments, **options)}
         if self.vocabulary_clip is not None:
-            values["clipped_mass"] = losses.clipped_teacher_mass(*arguments, **options)
+            values["clipped_mass"] = divergences.clipped_teacher_mass(*arguments, **options)
         return values
 
     def measure(self, values: TokenValues) -> jax.Array:
@@ -53,7 +54,7 @@ class _Diverging(Term):
         if self.support != "sampled":
             return values.reduced["divergence"]
         if self.divergence == "gated":
-            return losses.gated_gap(values.logprobs, values.teacher_logprobs, self.gate_sharpness)
+            return teaching.gated_gap(values.logprobs, values.teacher_logprobs, self.gate_sharpness)
         return losses.sampled_divergence(
             values.logprobs, values.teacher_logprobs, self.divergence, mixture=self.mixture
         )
@@ -61,13 +62,13 @@ class _Diverging(Term):
     def statistics(self, values: TokenValues) -> Mapping[str, jax.Array]:
         found = {"divergence": self.measure(values)}
         if self.divergence == "gated":
-            found["gate"] = losses.gate(values.logprobs, values.teacher_logprobs, self.gate_sharpness)
+            found["gate"] = teaching.gate(values.logprobs, values.teacher_logprobs, self.gate_sharpness)
         return found
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Distillation(_Diverging):
-    """The divergence as a loss.
+    """A divergence from a teacher, as a loss.
 
     Attributes:
       future_cost: also charge each sampled token with the `mean` or the `sum` of the later divergences.
@@ -83,7 +84,7 @@ class Distillation(_Diverging):
     def loss(self, values: TokenValues) -> jax.Array:
         loss = self.measure(values)
         if self.future_cost != "off":
-            loss += losses.future_cost(loss, values.active, mean=self.future_cost == "mean") * values.logprobs
+            loss += teaching.future_cost(loss, values.active, mean=self.future_cost == "mean") * values.logprobs
         if self.ratio_cap is not None:
             loss *= losses.sampler_correction(values.logprobs, values.old_logprobs, values.mask, cap=self.ratio_cap)
         return corrected(values, loss, self.sampler_cap)
@@ -114,13 +115,15 @@ class ShiftedPolicy(_GuidedPolicy):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WeightedPolicy(_GuidedPolicy):
-    """Each token's loss has the weight `1 + s (b - 1)`, where `b` is `losses.departure_weight` of `D`."""
+    """Each token's loss has the weight `1 + s (b - 1)`, where `b` is `teaching.departure_weight` of `D`."""
 
     margin: float = 0.2
     cap: float = 2.0
 
     def _weight(self, values: TokenValues) -> jax.Array:
-        return 1 + values.extras[STRENGTH] * (losses.departure_weight(self.measure(values), self.margin, self.cap) - 1)
+        return 1 + values.extras[STRENGTH] * (
+            teaching.departure_weight(self.measure(values), self.margin, self.cap) - 1
+        )
 
     def loss(self, values: TokenValues) -> jax.Array:
         return self._weight(values) * super().loss(values)

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from jaxreflect import losses
+from jaxreflect.losses import consensus
 from jaxreflect.methods import hints
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load, Method
@@ -58,10 +58,12 @@ class Consistency(Method):
                 return liking[context, cues[answer or ""]] == max(liking[context, cue] for cue in cues.values())
 
             features = [
-                losses.step_agreement([agrees(context, answer) for context in own] or [False])
+                consensus.step_agreement([agrees(context, answer) for context in own] or [False])
                 for own, answer in zip(steps, poll.answers, strict=True)
             ]
-            values = losses.pooled_consistency(poll.numbers(), *np.transpose(features), vector=self.pooling == "vector")
+            values = consensus.pooled_consistency(
+                poll.numbers(), *np.transpose(features), vector=self.pooling == "vector"
+            )
             if self.min_consistency is not None:
                 values = (values >= self.min_consistency) & (poll.numbers() >= 0)
             useful = bool(cues) and values.any()

@@ -21,7 +21,7 @@ import numpy as np
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term, TokenValues
 from jaxreflect.errors import UserError
-from jaxreflect.losses import balanced_weights
+from jaxreflect.losses.self_judging import balanced_weights
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load, Method
 from jaxreflect.methods.grpo import GRPO

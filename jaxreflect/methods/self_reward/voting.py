@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxreflect import losses
 from jaxreflect.errors import UserError, unknown
+from jaxreflect.losses import consensus
 from jaxreflect.losses._arrays import Numeric
 from jaxreflect.losses.consensus import bump
 from jaxreflect.methods import hints
@@ -142,7 +143,7 @@ class Voting(Reinforcing):
                 known[first.problem.id] = float(bump(_winning_votes(first) / len(first.samples), **shape))
 
         def graded(poll: Poll) -> Group:
-            weights, rewards = losses.soft_labels(poll.numbers(), **shape)
+            weights, rewards = consensus.soft_labels(poll.numbers(), **shape)
             # Rounded, so that equal answers and equal shares of the vote get equal scores.
             scores, advantages = (np.round(weights @ own, 12) for own in (rewards, self.advantages(rewards)))
             if penalised := _winning_votes(poll) < self.min_votes:

@@ -20,7 +20,7 @@ BUILT_IN = {
     "countdown": gym.countdown,
     "lookups": levels.lookups,
 }
-_WITH_OPTIONS = {"gym": gym, "lab": lab, "levels": levels}
+WITH_OPTIONS = {"gym": gym, "lab": lab, "levels": levels}
 
 
 def load_problems(spec: str, split: str = "train", columns: Columns = Columns()) -> list[Problem]:  # noqa: B008
@@ -30,15 +30,15 @@ def load_problems(spec: str, split: str = "train", columns: Columns = Columns())
         if (rest or split) not in gym.SPLITS:
             raise unknown(f"split of {kind}:", rest or split, gym.SPLITS)
         return BUILT_IN[kind](rest or split)
-    if kind in _WITH_OPTIONS:
-        return _WITH_OPTIONS[kind].problems(rest, split)
+    if kind in WITH_OPTIONS:
+        return WITH_OPTIONS[kind].problems(rest, split)
     layouts = Layouts(spec, columns)
     return _some([layouts.problem(record) for record in _records(spec, split, layouts.key_columns())], spec)
 
 
 def load_responses(spec: str, columns: Columns = Columns(), response: str = "response") -> list[Response]:  # noqa: B008
     """Each row's column `response`, with the problem that the rest of the row gives. A prompt is optional."""
-    if spec.partition(":")[0] in (*BUILT_IN, *_WITH_OPTIONS):
+    if spec.partition(":")[0] in (*BUILT_IN, *WITH_OPTIONS):
         raise UserError(f"{spec} has no responses. Give a file whose rows have a {response!r} column.")
     layouts = Layouts(spec, columns)
     records = _records(spec, "test", {response, *layouts.key_columns()})
@@ -50,8 +50,8 @@ def test_split_of(spec: str) -> str | None:
     kind, _, rest = spec.partition(":")
     if kind in BUILT_IN:
         return f"{kind}:test"
-    if kind in _WITH_OPTIONS:
-        return _WITH_OPTIONS[kind].held_out(rest)
+    if kind in WITH_OPTIONS:
+        return WITH_OPTIONS[kind].held_out(rest)
     return tfds.held_out(rest) if kind == "tfds" else None
 
 

@@ -38,8 +38,9 @@ class Step:
 
 
 class Environment(abc.ABC):
-    """One object serves all episodes in turn: before each call, it is restored to that episode's state.
+    """A world that answers actions in text.
 
+    One object serves all episodes in turn: before each call, it is restored to that episode's state.
     Its constructor gets `env.options`. The modules `random` and `numpy.random` are seeded before each call.
     """
 

@@ -19,6 +19,8 @@ class JudgeConfig:
 
 @dataclasses.dataclass(frozen=True)
 class GradingConfig:
+    """The config keys of the section `grading`."""
+
     workers: int | None = option(None, "Processes for each verifier. Default: one a core, at most 8.", low=1)
     timeout: float = option(10.0, "Seconds that a verifier has for one reply, which is then unscored.", low=0.01)
     weights: tuple[float, ...] = option((), "The weight of each verifier in the sum, if there are several. Default: 1.")
