@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from jaxreflect import lab
-from tests.lab.made_up import HOSTILE, episode, write_sweep
+from tests.lab.made_up import HOSTILE, episode, row, write_run, write_sweep
 
 pytestmark = pytest.mark.browser
 
@@ -61,6 +61,24 @@ def test_tokens_are_coloured_by_advantage_span_or_gap(report, page):
     assert colours("advantage", 1) == [blue] * 5 and colours("advantage", 3) == [orange] * 4
     assert colours("span", 0) == ["", yellow, yellow, ""]
     assert colours("gap:kl", 0) == ["", blue, orange, ""]
+
+
+def test_turns_pivots_and_reflections_are_shown(page, tmp_path):
+    def played(text, role, **notes):
+        return row(text, role=role, group=0, notes={"turns": [[0, 1], [3, 5]], **notes})
+
+    rows = [
+        played("a..b", "attempt", sample=0, correct=False, ended="turns"),
+        row("why", role="reflection", group=0, notes={"sample": 1, "follows": 0}),
+        played("a..c", "retry", sample=2, follows=1, correct=True, ended="done", pivot=2),
+    ]
+    page.set_content(lab.report(write_run(tmp_path / "run", [0.1, 0.2], rows=rows)).html)
+    page.select_option("#step", "2")
+    first, reflection, retry = page.locator(".card").all()
+    assert "2 turn(s) · out of turns" in first.inner_text() and "why" in reflection.inner_text()
+    assert "replayed from turn 2" in retry.inner_text()
+    assert retry.locator(".observed").all_inner_texts() == [".", "."]
+    assert page.locator(".pivot").all_inner_texts() == ["c"]
 
 
 def test_the_curves_follow_the_axis_and_the_legend(report, page):
