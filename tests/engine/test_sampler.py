@@ -117,7 +117,7 @@ def test_the_sampler_has_a_layout_that_gathers_no_weights(tiny):
 def test_waves_shrink_until_their_cache_fits(tiny, monkeypatch, tokens, shape):
     memory = tokens * 512 / tiny.programs.config.wave_memory  # A token's keys and values take 512 bytes.
     monkeypatch.setattr("jaxreflect.engine.programs.device_memory", lambda devices: memory)
-    planned = waves.plan_waves(tiny.programs.sampling, CONTEXTS, 8, 1024)
+    planned = waves.plan_waves(tiny.programs.sampling, CONTEXTS, [8] * 3, 1024)
     assert {wave.members.shape[:3] for wave in planned} == {shape}
     members = np.concatenate([wave.members.reshape(-1, 2) for wave in planned]).tolist()
     assert sorted(m for m in members if m[0] >= 0) == [[i, j] for i in range(3) for j in range(8)]
@@ -171,5 +171,5 @@ def test_penalty_decoding_equals_a_loop_on_the_host_across_stretches(tiny):
             changed += logits.argmax() != plain.argmax()
             logits[list(stops)] -= max(67 - step, 0)
             assert logits[own.tokens[step]] == pytest.approx(logits.max(), abs=1e-4)
-            assert own.logprobs[step] == pytest.approx(jax.nn.log_softmax(plain)[own.tokens[step]], abs=1e-4)
+            assert own.logprobs[step] == pytest.approx(float(jax.nn.log_softmax(plain)[own.tokens[step]]), abs=1e-4)
         assert changed and len(own.tokens) > waves.STRETCH
