@@ -9,22 +9,20 @@ ARMS: dict[str, dict[str, object]] = {
     # The baseline. 8e-4 is faster at first, and `make distillation-rates` found this better over 80 steps.
     "grpo, rate 4e-4": {"method": "grpo", "optimizer.learning_rate": 4e-4},
     "grpo": {},
-    "grpo, two passes": {"method": "grpo", "optimizer.updates_per_step": 2},  # The plainest way to reuse a sample.
     "replay_buffer": {},
     "knapsack_rl": {},
-    "dapo": {},
     "ahpo": {},
     "rlep": {},
     # These two are evaluated where a round ends. STaR's has 5 steps of sampling and 20 of fine-tuning.
     "star": {"rollout.prompts": 32, "rollout.group_size": 4, "eval.every": 25, "steps": 125},
     "rloop": {"eval.every": 40, "steps": 160},
 }
-RATES = {"grpo, two passes": 4e-4}  # From rates.py. The others do best at 8e-4.
+RATE = 8e-4  # From rates.py.
 
 
 def get_sweep() -> Sweep:
     def arm(name: str) -> dict[str, object]:
         length = {} if "steps" in ARMS[name] else {"steps": 200, "token_budget": 130_000, "eval.every": 10}
-        return {"method": name, "optimizer.learning_rate": RATES.get(name, 8e-4), **length, **ARMS[name]}
+        return {"method": name, "optimizer.learning_rate": RATE, **length, **ARMS[name]}
 
     return Sweep("lab", {name: arm(name) for name in ARMS}, shared={"checkpoint.every": 0})

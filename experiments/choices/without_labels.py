@@ -18,4 +18,4 @@ RATES = {"co_reward": 2e-4, "covo": 2e-4}  # From rates.py. The others do best a
 
 def get_sweep() -> Sweep:
     arms = {name: {"method": name, "optimizer.learning_rate": RATES.get(name, 4e-4), **ARMS[name]} for name in ARMS}
-    return Sweep("lab", arms, shared={"steps": 200, "checkpoint.every": 0})
+    return Sweep("lab", arms, shared={"steps": 160, "eval.every": 40, "checkpoint.every": 0})
