@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import os
 import types
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from jaxreflect.methods.models import Model
 from jaxreflect.model.attention import Level
 from jaxreflect.model.decoder import Decoder, output_matrix
 from jaxreflect.model.source import open_model
+from jaxreflect.model.weights import tensor_files
 from jaxreflect.run import models
 from jaxreflect.run.checkpoints import Checkpoints
 from jaxreflect.run.directory import RunDirectory
@@ -27,6 +29,7 @@ from jaxreflect.run.trainer import Trainer
 from jaxreflect.tasks.verifiers import load_verifier
 
 ROOT = Path(__file__).parents[1]
+DATA = ROOT / os.environ.get("DATA", "data")  # Public data sets, as docs/architecture.md lists them.
 REFERENCES = ROOT / "tests" / "reference" / "data"
 ONE_DEVICE = MeshConfig(1, 1, 1)
 
@@ -122,3 +125,8 @@ def scripted(*calls, step=0, verifier="exact", problems=(), **rollout):
     model = ScriptedModel(tiny.tokenizer, tiny.programs, tiny.weights, script=list(calls))
     verifier = load_verifier(verifier) if isinstance(verifier, str) else verifier
     return Actor(model, verifier, Rollout(**rollout), step=step, problems=problems)
+
+
+def write_tensors(folder, params, arch, dtype, file_bytes):
+    for name, content in tensor_files(params, arch, dtype, file_bytes):
+        (folder / name).write_bytes(content)

@@ -52,7 +52,8 @@ def evaluate(arguments: Namespace) -> None:
         **({"turns": _TURNS} if "turns" in result else {"majority": "{majority:.1%}"}),
         **({"best of n": "{best_of_n:.1%}, by the model's own rating"} if "best_of_n" in result else {}),
         "length": "{length:.1f} tokens on average, {longest:.0f} at most",
-        "cut off": "{cut_off:.1%} at {max_new_tokens} tokens",
+        "cut off": "{cut_off:.1%} at "
+        + ("{turn_tokens} tokens a turn" if "turns" in result else "{max_new_tokens} tokens"),
         "unscored": "{unscored:.1%}",
     }
     for name, line in lines.items():
@@ -83,9 +84,9 @@ def data(arguments: Namespace) -> None:
 
 
 def grade(arguments: Namespace) -> None:
-    from jaxreflect.run import commands
+    from jaxreflect.run.grade import grade
 
-    for record in commands.grade(arguments.file, arguments.response_column, arguments.overrides):
+    for record in grade(arguments.file, arguments.response_column, arguments.overrides):
         print(json.dumps(record))
 
 

@@ -53,15 +53,19 @@ class Episode(Sample):
         """Observations get no loss, and neither do the turns of an earlier episode."""
         shown = self.turns if self.is_one_sequence else self.turns[-1:]
         new = np.arange(len(self.turns))[-len(shown) :] >= self.first_new
-        starts = [len(turn.context) - len(shown[0].context) for turn in shown]
-        notes = {"turns": [[start, start + len(turn.tokens)] for start, turn in zip(starts, shown, strict=True)]}
-        notes |= self._notes | fields.pop("notes", {})
+        notes = {"turns": spans(shown), **self._notes, **fields.pop("notes", {})}
         mask = joined(shown, new).astype(bool) & np.asarray(fields.pop("mask", True), bool)
         return super().row(mask=mask, notes=notes, **fields)
 
     @property
     def _notes(self) -> dict[str, Any]:
         return {"ended": self.end, **({"pivot": self.first_new + 1} if self.first_new else {})}
+
+
+def spans(turns: Sequence[Sample]) -> list[list[int]]:
+    """Where each of a sequence's turns begins and ends, after the first prompt."""
+    starts = [len(turn.context) - len(turns[0].context) for turn in turns]
+    return [[start, start + len(turn.tokens)] for start, turn in zip(starts, turns, strict=True)]
 
 
 def turn_rows(attempt: Graded, role: str, group: Hashable, advantages: Numeric) -> list[Row]:

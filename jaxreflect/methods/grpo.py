@@ -3,7 +3,7 @@
 Sample a group of answers to each problem, and move towards those that beat their group:
 
     A_i = (R_i - mean R) / (std R + eps)
-    l_t = -min(rho_t A_i, clip(rho_t) A_i) + beta * k3_t
+    l_t = -min(rho_t A_i, clip(rho_t) A_i) + kl_weight * k3_t
 
 The source of the reward, the advantage and loss, what is replayed and how samples are allotted are separate choices.
 """

@@ -50,7 +50,7 @@ class World:
 
     def _call(self, requests: Sequence[Reset | Move]) -> list[Outcome | Failure]:
         def run() -> list[Outcome | Failure]:
-            outcomes = self._pool.map(requests, self._seconds)
+            outcomes = self._pool.map(requests, self._seconds, try_all=self._has_worked)
             wait_if_crashed([own.message for own in outcomes if isinstance(own, Failure)])
             return outcomes
 

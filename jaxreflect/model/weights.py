@@ -149,8 +149,3 @@ def tensor_files(
     if len(files) > 1:
         index = {"metadata": {"total_size": sum(sizes)}, "weight_map": places}
         yield "model.safetensors.index.json", json.dumps(index, indent=2).encode()
-
-
-def write_tensors(folder: Path, params: Params, arch: Architecture, dtype: str, file_bytes: int = _FILE_BYTES) -> None:
-    for name, content in tensor_files(params, arch, dtype, file_bytes):
-        (folder / name).write_bytes(content)

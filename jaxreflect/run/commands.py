@@ -1,4 +1,4 @@
-"""Using a model or a verifier outside training: `generate`, `eval` and `grade`."""
+"""Using a model outside training: `generate` and `eval`."""
 
 import contextlib
 import dataclasses
@@ -8,32 +8,30 @@ from pathlib import Path
 from typing import Any
 
 from jaxreflect import hosts
-from jaxreflect.engine.packing import chunks
 from jaxreflect.errors import UserError
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Method
-from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.methods.samples import Group
 from jaxreflect.methods.world import World
 from jaxreflect.options import build
 from jaxreflect.run import evaluation, models, revising
 from jaxreflect.run.config import with_overrides
-from jaxreflect.run.directory import json_lines
 from jaxreflect.run.grading import Verifiers
+from jaxreflect.run.logs import json_lines
 from jaxreflect.run.problems import subset, with_system
 from jaxreflect.run.settings import Settings, resolve
 from jaxreflect.run.worlds import open_world
 from jaxreflect.tasks import data
 from jaxreflect.tasks.graders import GRADERS
 from jaxreflect.tasks.problem import Problem, Verifier
-from jaxreflect.tasks.verifiers import describe_verifier, load_verifier, needs_local_judge
+from jaxreflect.tasks.verifiers import describe_verifier, load_verifier
 
 logger = logging.getLogger(__name__)
 
 TRAINED = "trained"  # For `revise`: the method of the run.
 
-_ROWS_AT_ONCE = 512
 # For each flag that names a method: the property that it needs, and what is said of one without it.
 _ABILITIES = {
     "--revise": ("answers_twice", "answers only once"),
@@ -204,7 +202,8 @@ def evaluate(
         "problems": len(problems),
         "samples": config.samples,
         "temperature": config.temperature,
-        "max_new_tokens": settings.rollout.turn_tokens if world else settings.rollout.max_new_tokens,
+        "max_new_tokens": settings.rollout.max_new_tokens,
+        **({"turn_tokens": settings.rollout.turn_tokens} if world else {}),
         **evaluation.measure(groups),
         **(evaluation.best_of_n(rater, actor, groups) if rater else {}),
         **revised,
@@ -215,7 +214,7 @@ def _replies(
     groups: Sequence[Group], verifier: Any, revisions: Mapping[str, revising.Revision] | None = None
 ) -> Iterator[dict[str, Any]]:
     """Each problem's own record with a reply added, so that `grade` finds the same layout."""
-    for index, (problem, sample, verdict) in enumerate(stages.members(groups)):
+    for index, (problem, sample, verdict) in enumerate(grouping.members(groups)):
         record = problem.columns or {"prompt": problem.prompt, "answer": problem.answer}
         reply = {"response": sample.text, "completion_ids": sample.tokens, "stopped": sample.stopped}
         reply |= {"verifier": describe_verifier(verifier), "correct": verdict.correct}
@@ -230,28 +229,3 @@ def _new_file(path: str | None) -> Any:
         return Path(path).open("xb") if path else contextlib.nullcontext()
     except OSError as error:
         raise UserError(f"Cannot create {path}: {error.strerror}.") from None
-
-
-def grade(spec: str, response: str, overrides: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """A verdict for each row of a file, in order."""
-    settings = build(Settings, with_overrides({}, overrides))
-    # Only a local judge uses the devices. Any other verifier works on one host of a pod, without the rest.
-    on_devices = settings.verifier and needs_local_judge(settings.verifier, settings.grading)
-    with hosts.together() if on_devices else contextlib.nullcontext():
-        yield from (record for record in _grade(spec, response, settings) if hosts.is_leader())
-
-
-def _grade(spec: str, response: str, settings: Settings) -> Iterator[dict[str, Any]]:
-    responses = data.load_responses(spec, settings.data.columns, response)
-    right = unscored = 0
-    with contextlib.closing(Verifiers(settings)) as verifiers:
-        problems = [own.problem for own in responses]
-        verifier, name = verifiers.for_problems(problems), describe_verifier(verifiers.spec(problems))
-        for own in responses:
-            verifier.check(own.problem)
-        for some in chunks(responses, _ROWS_AT_ONCE):
-            for own, verdict in zip(some, verifier(some), strict=True):
-                right, unscored = right + verdict.correct, unscored + (verdict.score is None)
-                details = {"feedback": verdict.feedback, "extracted": verdict.answer, "error": verdict.error}
-                yield {"id": own.problem.id, "correct": verdict.correct, "score": verdict.score, **details}
-    logger.info("%d of %d right by %s, %d without a score", right, len(responses), name, unscored)

@@ -25,8 +25,6 @@ from jaxreflect.run.lease import Lease
 from jaxreflect.run.logs import MetricsLog, json_lines, plain, read_lines
 from jaxreflect.run.shelf import Shelf
 
-__all__ = ["RunDirectory", "config_changes", "flatten", "json_lines"]
-
 T = TypeVar("T")
 
 FORMAT = 1

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Method
-from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.rates import correction_rates
 from jaxreflect.methods.samples import Graded, Group
 from jaxreflect.run import statistics
@@ -52,7 +52,7 @@ def revise(method: Method, actor: Actor, attempts: Sequence[Graded], mode: str, 
         for ends in method.further_attempts(blind, blind.grade(bare, [own.sample for own in attempts]), count - 1):
             changed = [index for index, own in enumerate(ends) if own.sample is not rounds[-1][index].sample]
             graded = actor.grade([problems[i] for i in changed], [ends[i].sample for i in changed])
-            rounds.append(stages.replaced(rounds[-1], changed, graded))
+            rounds.append(grouping.replaced(rounds[-1], changed, graded))
     # Told the verdict, a method stops at a success. Alone, it ends with its last answer.
     name = "within" if mode == TOLD else "after"
     later = {f"{name}@{k}": float(np.mean([each.verdict.correct for each in own])) for k, own in enumerate(rounds, 1)}
@@ -61,7 +61,7 @@ def revise(method: Method, actor: Actor, attempts: Sequence[Graded], mode: str, 
 
 def in_each_mode(method: Method, actor: Actor, groups: Sequence[Group], count: int = 2) -> dict[str, Revision]:
     modes = [ALONE, TOLD][bool(actor.world) :] if method.uses_verdicts else [ALONE]
-    return {mode: revise(method, actor, stages.members(groups), mode, count) for mode in modes}
+    return {mode: revise(method, actor, grouping.members(groups), mode, count) for mode in modes}
 
 
 def beside_votes(

@@ -9,7 +9,8 @@ from jaxreflect.lab.folder import SweepFolder
 from jaxreflect.lab.records import summarise
 from jaxreflect.methods import Row
 from jaxreflect.model.source import open_model
-from jaxreflect.run.directory import RunDirectory, json_lines
+from jaxreflect.run.directory import RunDirectory
+from jaxreflect.run.logs import json_lines
 from jaxreflect.run.metrics import row_record
 from jaxreflect.run.settings import resolve
 

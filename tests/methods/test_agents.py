@@ -145,6 +145,7 @@ def test_retroagent_pays_progress_beyond_the_best_and_keeps_lessons_with_a_true_
     reviews = [review("a yes, b no", "no", "Left."), review("a yes", "yes", "Boast."), "?", "?"]
     first = step(retro, ["x", "x"], ["x", "w 1"], reviews, group_size=4)[0]
     assert [row.reward for row in trained(first)] == [0.5, 1, 0, 2] and not trained(first, "reflection")
+    assert first.metrics["reward"] == 0
     assert first.state == ([{"task": "a", "text": "Left.", "utility": 0.5, "count": 1}], {"p": 0.25})
     second, actor = step(retro, ["x"], ["w 1"], [reviews[0], "?"], group_size=2, state=first.state)
     assert ["Left." in own[0] for own in actor.model.seen[:2]] == [False, True]
@@ -180,6 +181,16 @@ def test_r3l_restores_the_state_at_its_pivot_and_removes_the_advice():
     assert taught_text(base) == "x<|end|>" and taught_text(retry) == taught_text(distilled) == "d<|end|>w 1<|end|>"
     assert shown(retry.tokens).replace("\n\nAdvice: Go on.", "") == shown(distilled.tokens) != shown(retry.tokens)
     assert (base.advantages, distilled.advantages, actor.noted["env/turns"]) == (-0.5, 1, 5)
+    [reflection] = trained(collected, "reflection")
+    assert (retry.notes["follows"], retry.notes["pivot"]) == (reflection.notes["sample"], 3)
+    assert [shown(retry.tokens[start:end])[:1] for start, end in retry.notes["turns"]] == [*"bcdw"]
+
+
+def test_a_loss_that_has_earned_much_is_no_success_for_r3l_or_erl():
+    collected = step(METHODS["r3l"](), ["w 12", "x 9", "x", "x"], ["?"] * 4, group_size=8)[0]
+    assert [row.advantages for row in trained(collected, "episode")] == [1, -0.25, -0.25, -0.25]
+    [distilled] = trained(step(METHODS["erl"](), ["x"], ["Try."], ["x 9"])[0], "distilled")
+    assert distilled.advantages == 0
 
 
 def test_a_teacher_rescores_an_episodes_actions_with_a_skill():

@@ -13,7 +13,7 @@ from jaxreflect.methods.world import EnvConfig, World
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.trainer import Trainer
 from jaxreflect.tasks.data import load_problems
-from jaxreflect.tasks.verifiers import load_verifier
+from jaxreflect.tasks.verifiers import load_verifier, pool
 from tests.helpers import ONE_DEVICE, tiny_model
 from tests.methods.playing import FILE, OPENING, player, step, world
 from tests.methods.reflecting import shown, taught_text
@@ -57,10 +57,16 @@ def test_an_environment_that_hangs_crashes_or_raises_costs_only_that_episode():
         step(GRPO(), ["b two"] * 2, env=World(EnvConfig(f"{FILE}:Obedient"), ()))
 
 
+def test_an_environment_that_has_worked_gets_every_action_however_many_crash(monkeypatch):
+    monkeypatch.setattr(pool, "PROBES", 1)  # The second of two.
+    rows = step(GRPO(), ["b", "b"], ["w 1", "crash"])[0].rows
+    assert [row.reward for row in rows] == [1, None]
+
+
 def test_a_tools_result_has_its_role_and_the_final_reply_goes_to_the_verifier(tmp_path):
     (tmp_path / "mine.py").write_text("def double(n: int):\n    return 2 * n\n")
     tools = World(EnvConfig("tools", {"functions": f"{tmp_path}/mine.py:double"}), ())
-    right, wrong = step(GRPO(), ["double(4)", "lead"], ["gold"], env=tools)[0].rows
+    right, wrong = step(GRPO(), ["double(4)", "double(4) is lead"], ["gold"], env=tools)[0].rows
     assert '"name": "double"' in shown(right.context) and "<|tool|>8<|end|>" in shown(right.tokens)
     assert (right.reward, right.notes["correct"], wrong.reward, wrong.notes["correct"]) == (1, True, 0, False)
 
@@ -113,6 +119,8 @@ def test_a_template_without_the_role_tool_gets_the_result_from_the_user(tiny):
         ({"method": "sft"}, "single replies"),
         ({"method": "srt"}, "method.reward=majority is for single replies"),
         ({"method": "trace"}, "annotator=all"),
+        ({"method": "r3l"}, "Set method.turns=1"),
+        ({"method": {"name": "erl", "memory": "paper"}}, "needs grading.success"),
         ({"method": "spiral"}, "several seats"),
         ({"rollout": {"history": 2}}, "one sequence"),
         ({"rollout": {"max_new_tokens": 8}}, "at least rollout.turn_tokens"),

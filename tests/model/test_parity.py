@@ -9,15 +9,14 @@ import pytest
 import jaxreflect
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.model.source import open_model
-from jaxreflect.model.weights import write_tensors
 from jaxreflect.run.problems import subset
 from jaxreflect.tasks.data import load_problems
-from tests.helpers import REFERENCES, ROOT, all_logits, load, load_checkpoint, trained_weights
+from tests.helpers import DATA, REFERENCES, all_logits, load, load_checkpoint, trained_weights, write_tensors
 
 pytestmark = pytest.mark.parity
 
 SMALL, LARGE = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
-GSM8K = ROOT.parent / "shared" / "data" / "gsm8k" / "test.jsonl"
+GSM8K = DATA / "gsm8k" / "test.jsonl"
 
 
 def assert_same_outputs(name, expected, new_tokens):

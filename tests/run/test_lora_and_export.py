@@ -17,13 +17,20 @@ from jaxreflect.methods import PolicyGradient
 from jaxreflect.model import lora
 from jaxreflect.model.source import open_model
 from jaxreflect.model.tiny import tiny_files
-from jaxreflect.model.weights import write_tensors
 from jaxreflect.run import models
 from jaxreflect.run.settings import ModelConfig, resolve
 from jaxreflect.run.trainer import Trainer
 from tests import dense
 from tests.engine.test_learner import ROWS
-from tests.helpers import all_logits, assert_trees_close, load_checkpoint, smoke, tiny_model, trained_weights
+from tests.helpers import (
+    all_logits,
+    assert_trees_close,
+    load_checkpoint,
+    smoke,
+    tiny_model,
+    trained_weights,
+    write_tensors,
+)
 
 TOKENS = list(range(40, 60))
 

@@ -4,10 +4,10 @@ import pytest
 
 import jaxreflect
 from jaxreflect.tasks.data import load_problems
-from tests.helpers import ROOT, read_jsonl
+from tests.helpers import DATA, read_jsonl
 from tests.tasks.tfds_data import prepare_gsm8k
 
-GSM8K = ROOT.parent / "shared" / "data" / "gsm8k"
+GSM8K = DATA / "gsm8k"
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not GSM8K.exists(), reason="needs GSM8K")]
 

@@ -11,9 +11,8 @@ from jaxreflect import UserError
 from jaxreflect.tasks.data import Columns, load_problems, load_responses, problem_record
 from jaxreflect.tasks.graders import GRADERS, SandboxConfig
 from jaxreflect.tasks.problem import CodeTests, Countdown, ExpectedCalls
-from tests.helpers import ROOT
+from tests.helpers import DATA
 
-DATA = ROOT.parent / "shared" / "data"
 USER = {"role": "user", "content": "2+2?"}
 REPLY = {"role": "assistant", "content": "It is \\boxed{4}."}
 BFCL = {
@@ -261,7 +260,7 @@ def test_a_missing_response_is_refused(row, cause):
         load_responses(write(row))
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/data")
+@pytest.mark.skipif(not DATA.is_dir(), reason="needs the public data sets")
 @pytest.mark.parametrize(
     ("file", "rows", "verifier", "first"),
     [
@@ -285,7 +284,7 @@ def test_the_published_files(file, rows, verifier, first):
         assert all(f"def {problem.target.entry_point}(" in problem.prompt for problem in problems)
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/data")
+@pytest.mark.skipif(not DATA.is_dir(), reason="needs the public data sets")
 def test_the_answers_found_in_maths_solutions_are_the_published_ones():
     published = load_problems(str(DATA / "math500/test.jsonl"))
     found = load_problems(write(*({"problem": problem.prompt, "solution": problem.solution} for problem in published)))

@@ -14,10 +14,10 @@ from jaxreflect import UserError
 from jaxreflect.tasks import data
 from jaxreflect.tasks.data import load_problems
 from jaxreflect.tasks.data.tfds import offline_tfds
-from tests.helpers import ROOT
+from tests.helpers import DATA
 from tests.tasks.tfds_data import prepare_gsm8k
 
-GSM8K = ROOT.parent / "shared" / "data" / "gsm8k"
+GSM8K = DATA / "gsm8k"
 
 
 def contents(problems):
@@ -167,7 +167,7 @@ def test_an_unknown_tfds_name_is_not_looked_up_anywhere(tfds_dir, spec):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not GSM8K.is_dir(), reason="needs ../shared/data")
+@pytest.mark.skipif(not GSM8K.is_dir(), reason="needs the public data sets")
 def test_all_of_gsm8k_is_the_same_through_tfds(tfds_dir):
     prepare_gsm8k(tfds_dir, GSM8K / "train.jsonl", GSM8K / "test.jsonl")
     for split in ("train", "test"):

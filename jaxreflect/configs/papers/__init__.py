@@ -1,4 +1,4 @@
-"""A config for each paper, with its settings as far as we know them. None has been run at that size.
+"""Papers' settings, as far as we know them. None has been run at that size.
 
     jaxreflect train --config papers/sdpo --workdir gs://BUCKET/sdpo --config.data.train=FILE
 

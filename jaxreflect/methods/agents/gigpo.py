@@ -5,7 +5,7 @@ turns that saw the same state, whenever they did.
     R_t = sum over k >= t of discount^(k - t) r_k
 
 `F` is 1, or with `standardises` each comparison's deviation. An invalid action lowers both values of its own turn.
-`step_weight=0` is GRPO, also with a row for each turn.
+`step_weight=0` with `standardises` and no `invalid_penalty` is GRPO, also with a row for each turn.
 
 **Paper and code.** The code takes the mean total over turns, so that long episodes count more; that is
 `mean_over=turns`. We follow the formula.
@@ -21,11 +21,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jaxreflect.losses import centred_by, discounted_returns
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.agents.acting import Acting
 from jaxreflect.methods.base import Collected
 from jaxreflect.methods.episodes import episode_of, outcome_metrics, turn_rows
-from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.samples import Graded
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem
@@ -83,7 +83,7 @@ class GiGPO(Acting):
         ]
         credited = zip(played, self.advantages(actor, stretches), strict=True)
         rows = [turn_rows(own, "attempt", index, for_all_turns(own, credit)) for (own, index), credit in credited]
-        return Collected(stages.flat(rows), metrics=outcome_metrics(stages.members(groups)))
+        return Collected(grouping.flat(rows), metrics=outcome_metrics(grouping.members(groups)))
 
 
 def for_all_turns(attempt: Graded, advantages: np.ndarray) -> np.ndarray:

@@ -11,7 +11,8 @@ answer, which is `env.options.metric=f1`.
 paper's; the code's subtracts the mean return at each token position. `unanswered_reward` is the code's, which also
 gives it for a broken tag; here that only costs a turn.
 
-**Departures.** Each prefix is scored in a pass of its own, and the cue's own tokens count in `s`.
+**Departures.** Each prefix is scored in a pass of its own, and the cue's own tokens count in `s`. Of several right
+answers the first is scored.
 """
 
 import dataclasses
@@ -21,16 +22,16 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxreflect.losses import centred_by, discounted_returns
-from jaxreflect.methods import hints
+from jaxreflect.methods import grouping, hints
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.agents.acting import Acting
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.episodes import episode_of, outcome_metrics, turn_rows
-from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.options import option
+from jaxreflect.tasks.environments.search import gold_answers
 from jaxreflect.tasks.problem import Problem
 
 
@@ -51,9 +52,7 @@ class IGPO(Acting):
         hints.check_fields("method.answer_cue", self.answer_cue, needed=["answer"])
 
     def _cue(self, actor: Actor, problem: Problem) -> Tokens:
-        return tuple(
-            actor.tokenizer.vocabulary.encode(hints.fill(self.answer_cue, answer=hints.answer_of(problem, "igpo")))
-        )
+        return tuple(actor.tokenizer.vocabulary.encode(hints.fill(self.answer_cue, answer=gold_answers(problem)[0])))
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         groups, cues = actor.attempt(problems), [self._cue(actor, problem) for problem in problems]
@@ -79,12 +78,12 @@ class IGPO(Acting):
             for (_, group), own in zip(played, paid, strict=True)
             for turn in range(len(own))
         ]
-        centred = stages.split(centred_by(stages.flat(paid), keys, scale=True), paid)
+        centred = grouping.split(centred_by(grouping.flat(paid), keys, scale=True), paid)
         rows = [
             turn_rows(attempt, "attempt", group, discounted_returns(own or [0], self.discount))
             for (attempt, group), own in zip(played, centred, strict=True)
         ]
-        return Collected(stages.flat(rows), metrics=outcome_metrics(stages.members(groups)))
+        return Collected(grouping.flat(rows), metrics=outcome_metrics(grouping.members(groups)))
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         count, context = (

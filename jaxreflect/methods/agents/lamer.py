@@ -11,9 +11,11 @@ attempt. That is the default, and `returns=paper` is the formula above. The scri
 and 0.9 for Sokoban.
 
 **Departures.** A retry is shown the reflections and no transcripts, which the paper found best. With `rollout.history`,
-a reflection sees only the turns that the last one saw. The prompts are ours.
+a reflection sees only the turns that the last one saw. A retry whose environment fails is not trained, and passes back
+only what it had earned. The prompts are ours.
 """
 
+import abc
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -23,13 +25,13 @@ import numpy as np
 from jaxreflect.engine.rows import Row
 from jaxreflect.losses import trial_returns
 from jaxreflect.losses.reflection import Source
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.agents.acting import in_layout
 from jaxreflect.methods.agents.gigpo import GiGPO, Stretch, for_all_turns
-from jaxreflect.methods.agents.trials import Trial, Trying
+from jaxreflect.methods.agents.trials import Restarting, Trial, Trying
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.episodes import episode_of, outcome_metrics, turn_rows
-from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Problem
@@ -43,15 +45,15 @@ class AcrossAttempts(Trying, GiGPO):
     invalid_penalty: float = 0.5
     kl_weight: float = 0.0
 
+    @abc.abstractmethod
     def returns_of(self, trial: Trial) -> tuple[list[np.ndarray], list[float]]:
         """For each attempt, those of all its turns, and that of the reflection which led to it."""
-        raise NotImplementedError
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         groups = actor.attempt(problems)
-        trials = self.trials(actor, stages.members(groups), self.attempts)
+        trials = self.trials(actor, grouping.members(groups), self.attempts)
         tries, stretches = [], []
-        for index, own in enumerate(stages.split(trials, [group.samples for group in groups])):
+        for index, own in enumerate(grouping.split(trials, [group.samples for group in groups])):
             for trial in own:
                 for (attempt, reflection), turns, paid in zip(trial, *self.returns_of(trial), strict=True):
                     count = int(reflection is not None and attempt.verdict.score is not None)
@@ -65,7 +67,7 @@ class AcrossAttempts(Trying, GiGPO):
                 fields = {"mask": bool(len(before)), "advantages": float(before.sum()), "reward": paid}
                 rows.append(reflection.row(role="reflection", group=index, **fields))
             rows += turn_rows(attempt, "retry" if reflection else "attempt", index, for_all_turns(attempt, turns))
-        return Collected(rows, metrics={**outcome_metrics(stages.members(groups)), **self.trial_metrics(trials)})
+        return Collected(rows, metrics={**outcome_metrics(grouping.members(groups)), **self.trial_metrics(trials)})
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         reflection, retry = self.trial_loads(rollout, prompt_tokens)
@@ -73,7 +75,7 @@ class AcrossAttempts(Trying, GiGPO):
 
 
 @dataclasses.dataclass(frozen=True)
-class LaMer(AcrossAttempts):
+class LaMer(AcrossAttempts, Restarting):
     """Trains whole trials of attempts and reflections, so that an early attempt is paid for exploring."""
 
     paper = "arXiv 2512.16848"

@@ -17,13 +17,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from jaxreflect.losses import discounted_returns, group_advantages
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.agents.acting import Acting
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.episodes import episode_of, require_one_sequence, turn_rows
 from jaxreflect.methods.playing import Start
 from jaxreflect.methods.prompting import Prompting
-from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.rates import retry_metrics
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded
@@ -58,7 +58,7 @@ class MRSearch(Prompting, Acting):
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         groups = actor.attempt(problems)
-        first = stages.members(groups)
+        first = grouping.members(groups)
         rounds = [first, *self.further_attempts(actor, first, self.attempts - 1)]
         chains = list(zip(*rounds, strict=True))
         lengths = np.diff([[0, *(len(episode_of(own).turns) for own in chain)] for chain in chains])  # [P * G, N]
@@ -66,7 +66,7 @@ class MRSearch(Prompting, Acting):
         scores[np.isnan(scores).any(1)] = np.nan
         by_number = scores.reshape(len(problems), -1, self.attempts).swapaxes(1, 2)
         centred = group_advantages(by_number, scale="none", leave_one_out=True).swapaxes(1, 2).reshape(scores.shape)
-        rows = stages.logged(groups)
+        rows = grouping.logged(groups)
         for index, (chain, credit) in enumerate(zip(chains, discounted_returns(centred, self.discount), strict=True)):
             whole = chain[-1]._replace(sample=dataclasses.replace(episode_of(chain[-1]), first_new=0))
             [row] = turn_rows(whole, "chat", index // actor.rollout.group_size, np.repeat(credit, lengths[index]))
@@ -76,6 +76,7 @@ class MRSearch(Prompting, Acting):
         return Collected(rows, metrics=retry_metrics(len(first), first, rounds[-1]))
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
-        [attempt], length = super().loads(rollout, prompt_tokens), rollout.max_new_tokens
-        later = Load("retry", rollout.prompts * rollout.group_size, 1, prompt_tokens + length, length, trained=False)
+        [attempt], turn = super().loads(rollout, prompt_tokens), rollout.turn_tokens
+        longest = prompt_tokens + rollout.max_new_tokens - turn  # The limit holds for all episodes together.
+        later = Load("retry", rollout.prompts * rollout.group_size, 1, longest, turn, trained=False)
         return [attempt._replace(trained=False), later, attempt._replace(name="chat", sampled=False)]

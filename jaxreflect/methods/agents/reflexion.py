@@ -12,17 +12,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxreflect.engine.terms import Term
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
-from jaxreflect.methods.agents.trials import Trying
+from jaxreflect.methods.agents.trials import Restarting
 from jaxreflect.methods.base import Collected, Load
-from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.tasks.environments import Environment
 from jaxreflect.tasks.problem import Problem
 
 
 @dataclasses.dataclass(frozen=True)
-class Reflexion(Trying):
+class Reflexion(Restarting):
     """Tries again with its own reflections in the prompt, and changes no weights."""
 
     paper = "arXiv 2303.11366"
@@ -32,8 +32,8 @@ class Reflexion(Trying):
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         groups = actor.attempt(problems)
-        trials, rows = self.trials(actor, stages.members(groups), self.attempts), stages.logged(groups)
-        for index, own in enumerate(stages.split(trials, [group.samples for group in groups])):
+        trials, rows = self.trials(actor, grouping.members(groups), self.attempts), grouping.logged(groups)
+        for index, own in enumerate(grouping.split(trials, [group.samples for group in groups])):
             for attempt, reflection in (later for trial in own for later in trial[1:]):
                 rows += [reflection.row(role="reflection", group=index, mask=False)] if reflection else []
                 rows.append(attempt.row("retry", index))

@@ -10,9 +10,10 @@ is used for.
 **Paper and code.** The scripts seem to drop the bonus before the update; we follow the paper. `reflection_weight=1` is
 its variant that also trains the reviews, here on their bonus, standardised over the batch.
 
-**Departures.** Similarity is BM25's by default, and not that of sentence embeddings; give your own as `similarity`. An
-episode is one sequence. The store keeps the latest `lessons_kept`. **An evaluation is shown no lessons**, where the
-paper's gets three, so that every method is measured on its weights alone. The prompts are ours.
+**Departures.** Similarity is BM25's by default, and not that of sentence embeddings; give your own as `similarity`. It
+ignores word order, so all boards of a game look alike to it. An episode is one sequence. The store keeps the latest
+`lessons_kept`. **An evaluation is shown no lessons**, where the paper's gets three, so that every method is measured on
+its weights alone. The prompts are ours.
 """
 
 import dataclasses
@@ -25,10 +26,11 @@ import numpy as np
 from jaxreflect import plugins
 from jaxreflect.errors import unknown
 from jaxreflect.losses import centred_by
-from jaxreflect.methods import hints
+from jaxreflect.methods import grouping, hints
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.agents.lessons import Lesson, bm25_similarity, lesson_scores
 from jaxreflect.methods.base import Collected, Load
+from jaxreflect.methods.episodes import outcome_metrics
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group
@@ -103,7 +105,7 @@ class RetroAgent(stages.Told):
                 if lesson:
                     lesson["utility"] += self.utility_rate * (verdict.correct - lesson["utility"])
                     lesson["count"] += 1
-        episodes = stages.members(groups)
+        episodes = grouping.members(groups)
         reviews = stages.reflect(
             actor, episodes, [self.request(self.review_prompt, own) for own in episodes], self.reflection_tokens
         )
@@ -114,7 +116,7 @@ class RetroAgent(stages.Told):
             max(0.0, share - best.get(own.problem.id, 0.0)) for own, share in zip(episodes, progress, strict=True)
         ]
         best |= {g.problem.id: max(best.get(g.problem.id, 0.0), g.accuracy) for g in groups if not np.isnan(g.accuracy)}
-        split = stages.split(bonuses, [group.samples for group in groups])
+        split = grouping.split(bonuses, [group.samples for group in groups])
         credited = self.credit(
             groups,
             rewards=[g.rewards + self.intrinsic_weight * np.array(own) for g, own in zip(groups, split, strict=True)],
@@ -135,7 +137,8 @@ class RetroAgent(stages.Told):
             for review, row, own in zip(reviews, rows, credit, strict=True)
         ]
         metrics = {"lesson/shown": float(np.mean([*map(bool, lessons)])), "lesson/bonus": float(np.mean(bonuses))}
-        return Collected(rows, (store[-self.lessons_kept :], best), {**metrics, "lesson/stored": len(store)})
+        raw = outcome_metrics(grouping.members(plain))  # A boast in a review must not raise the curve.
+        return Collected(rows, (store[-self.lessons_kept :], best), {**raw, **metrics, "lesson/stored": len(store)})
 
     def _read(self, actor: Actor, episode: Graded, review: str, store: list[Lesson]) -> float:
         """The progress that a review claims. Its lesson may enter the store."""

@@ -3,9 +3,9 @@ moving average of its own rewards, so that the advantage of moving first teaches
 
     A = R - b,   then b <- baseline_decay * b + (1 - baseline_decay) * R
 
-An invalid action ends the game, with `forfeit` for its seat and `forfeit_bonus` for the others. A game that a limit
-ends is a draw. A step plays `rollout.prompts * rollout.group_size` games, so `reward` is near 0; an evaluation plays
-against a random opponent.
+Where an invalid action ends the game, as in the built-in ones, its seat gets `forfeit` and the others `forfeit_bonus`.
+A game that a limit ends is a draw. A step plays `rollout.prompts * rollout.group_size` games, so `reward` is near 0; an
+evaluation plays against a random opponent.
 
 **Departures.** A run has one game. The paper has a row for each turn, and two passes over a batch, which are
 `rollout.history=0` and `optimizer.updates_per_step=2`.
@@ -18,12 +18,12 @@ from typing import Any
 from jaxreflect.engine.rows import Row
 from jaxreflect.errors import UserError
 from jaxreflect.losses.aggregation import Aggregation
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.agents.acting import Acting
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.episodes import episode_of, turn_rows
 from jaxreflect.methods.playing import episode_from
-from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.options import option
 from jaxreflect.tasks.environments import Environment
@@ -52,7 +52,7 @@ class SPIRAL(Acting):
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         assert actor.world is not None
         baselines, rows = state or {}, list[Row]()
-        for index, game in enumerate(stages.members(actor.attempt(actor.world.opened(problems, self_play=True)))):
+        for index, game in enumerate(grouping.members(actor.attempt(actor.world.opened(problems, self_play=True)))):
             episode = episode_of(game)
             last = episode.turns[-1]
             for seat in sorted({turn.position.seat for turn in episode.turns}):

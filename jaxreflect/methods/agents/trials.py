@@ -1,5 +1,6 @@
 """A trial: attempts at one problem until one succeeds, with a reflection after each failure."""
 
+import abc
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple
@@ -35,7 +36,6 @@ class Trying(Telling):
     reflect_prompt: str = option(_REFLECT, "Asks for the reflection.")
     reflection_tokens: int = option(256, "The longest reflection.", low=1)
     reflection_prompt: str = option("Your plans so far:\n{reflection}", "The note that carries reflections.")
-    remembered: int = option(3, "How many of the latest reflections an attempt is shown.", low=1)
 
     def trials(self, actor: Actor, first: Sequence[Graded], attempts: int) -> list[Trial]:
         """Finished trials keep their places in each call, so that the shapes stay the same."""
@@ -57,19 +57,15 @@ class Trying(Telling):
                 trial += [Try(own, reflection) for own in group.members]
         return trials
 
+    @abc.abstractmethod
     def retry(
         self, actor: Actor, trials: Sequence[Trial], reflections: Sequence[Sample], going: Sequence[int]
     ) -> list[Group]:
         """The next attempt of each trial that is going on."""
 
-        def note(trial: Trial, latest: Sample) -> str:
-            texts = [actor.said(own) for own in (*(own.reflection for own in trial[1:]), latest)]
-            return self.request(
-                self.reflection_prompt, trial[0].attempt, reflection="\n".join(texts[-self.remembered :])
-            )
-
-        notes = [note(trial, own) if goes else "" for trial, own, goes in zip(trials, reflections, going, strict=True)]
-        return actor.attempt([trial[0].attempt.problem for trial in trials], going, notes=notes, after=reflections)
+    @property
+    def reflections_shown(self) -> int:
+        return 1
 
     def further_attempts(self, actor: Actor, attempts: Sequence[Graded], count: int) -> list[Sequence[Graded]]:
         trials = self.trials(actor, attempts, count + 1)
@@ -89,10 +85,33 @@ class Trying(Telling):
         """Of the reflections and the retries, over all of a step's trials."""
         count, length = rollout.prompts * rollout.group_size * max(self.attempts - 1, 1), rollout.max_new_tokens
         noted = prompt_tokens + self.size(
-            self.reflection_prompt, prompt_tokens, reflection=self.remembered * (self.reflection_tokens + 1)
+            self.reflection_prompt, prompt_tokens, reflection=self.reflections_shown * (self.reflection_tokens + 1)
         )
         asked = noted + length + self.size(self.reflect_prompt, prompt_tokens)
         return Load("reflection", count, 1, asked, self.reflection_tokens), Load("retry", count, 1, noted, length)
+
+
+@dataclasses.dataclass(frozen=True)
+class Restarting(Trying):
+    """Each attempt starts from the beginning, with the latest reflections in a note."""
+
+    remembered: int = option(3, "How many of the latest reflections an attempt is shown.", low=1)
+
+    @property
+    def reflections_shown(self) -> int:
+        return self.remembered
+
+    def retry(
+        self, actor: Actor, trials: Sequence[Trial], reflections: Sequence[Sample], going: Sequence[int]
+    ) -> list[Group]:
+        def note(trial: Trial, latest: Sample) -> str:
+            texts = [actor.said(own) for own in (*(own.reflection for own in trial[1:]), latest)]
+            return self.request(
+                self.reflection_prompt, trial[0].attempt, reflection="\n".join(texts[-self.remembered :])
+            )
+
+        notes = [note(trial, own) if goes else "" for trial, own, goes in zip(trials, reflections, going, strict=True)]
+        return actor.attempt([trial[0].attempt.problem for trial in trials], going, notes=notes, after=reflections)
 
 
 def _goes_on(attempt: Graded) -> bool:

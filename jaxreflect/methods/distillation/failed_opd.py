@@ -4,7 +4,7 @@
 
 Set `teacher_model`. A group in which all failed still learns.
 
-**Departures.** The paper's episodes use tools over many turns, and here an episode is one attempt. Its reward for cheap
+**Departures.** The paper's episodes use tools, which is `env.name=tools` here. Its reward for cheap
 tool use is `losses.tool_cost_reward`, for a reward function of your own, and no part of this method.
 
 **Our reading.** The teacher sees nothing that the student does not, and has its vocabulary. The authors correct for

@@ -19,9 +19,9 @@ import numpy as np
 
 from jaxreflect.losses.advantages import Scale
 from jaxreflect.losses.policy import LossEstimator
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected
-from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reinforcing import Reinforcing
 from jaxreflect.methods.samples import Graded, Group
 from jaxreflect.options import option
@@ -44,7 +44,7 @@ class ARLCP(Reinforcing):
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         attempts = actor.attempt(problems)
         groups = [Group.of(group.problem, [self._in_form(own) for own in group.members]) for group in attempts]
-        answers = stages.members(attempts)
+        answers = grouping.members(attempts)
         right = [[own.verdict.correct for own in group.members] for group in groups]
         differing = [
             np.ptp(self.penalties(group)[own]) > 0 for group, own in zip(groups, right, strict=True) if any(own)
@@ -54,7 +54,7 @@ class ARLCP(Reinforcing):
             "brevity/cues": float(np.mean([self.count_cues(own.sample.text) for own in answers])),
             "brevity/out_of_form": float(np.mean([self._in_form(own) is not own for own in answers])),
         }
-        return Collected(stages.flat(self.credit(groups)), metrics=metrics)
+        return Collected(grouping.flat(self.credit(groups)), metrics=metrics)
 
     def _in_form(self, answer: Graded) -> Graded:
         if self.thinking_end is None or not answer.verdict.correct or answer.sample.text.count(self.thinking_end) == 1:

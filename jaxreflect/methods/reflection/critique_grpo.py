@@ -30,6 +30,7 @@ from jaxreflect.errors import UserError
 from jaxreflect.losses import shaped_policy_loss
 from jaxreflect.losses.advantages import Scale
 from jaxreflect.losses.aggregation import Aggregation
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
@@ -72,7 +73,7 @@ class CritiqueGRPO(Critiquing):
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         attempts = actor.attempt(problems)
         chosen = [self._to_refine(group) for group in attempts]
-        refined = stages.regroup(problems, self.refine(actor, stages.flat(chosen), self.critique), chosen)
+        refined = grouping.regroup(problems, self.refine(actor, grouping.flat(chosen), self.critique), chosen)
         mixed = [self._mixed(actor, *pair) for pair in zip(attempts, refined, strict=True)]
         rows, kept = [], actor.rollout.group_size - self.places
         for index, (group, credited) in enumerate(zip(attempts, self.credit(mixed), strict=True)):
@@ -81,9 +82,10 @@ class CritiqueGRPO(Critiquing):
             rows += [row.replace(weights={"shaped": 0.0}) for row in credited[:plain]]
             rows += [own.row("attempt", index) for own in group.members[plain:]]
             rows += [row.replace(role="refinement", weights={"policy": 0.0}) for row in credited[plain:]]
-        metrics = retry_metrics(len(stages.members(attempts)), stages.flat(chosen), stages.members(refined))
+        metrics = retry_metrics(len(grouping.members(attempts)), grouping.flat(chosen), grouping.members(refined))
         return Collected(
-            stages.logged(refined, "retry") + rows, metrics={**metrics, "flat_groups": flat_share(rows, by_role=False)}
+            grouping.logged(refined, "retry") + rows,
+            metrics={**metrics, "flat_groups": flat_share(rows, by_role=False)},
         )
 
     def second_attempts(self, actor: Actor, attempts: Sequence[Graded]) -> Sequence[Graded]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 from jaxreflect.errors import UserError
-from jaxreflect.methods import hints
+from jaxreflect.methods import grouping, hints
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load
 from jaxreflect.methods.reflection import stages
@@ -57,7 +57,7 @@ class Critiquing(stages.Told):
             critiques = [own or verdict for own, verdict in zip(self._written(actor, attempts), critiques, strict=True)]
         pairs = zip(attempts, critiques, strict=True)
         requests = [self.request(self.refine_prompt, own, critique=critique) for own, critique in pairs]
-        return stages.members(stages.retry(actor, attempts, requests))
+        return grouping.members(stages.retry(actor, attempts, requests))
 
     def _given(self, kind: Critique) -> str:
         """The critique that nobody has to write."""

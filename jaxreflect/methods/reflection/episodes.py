@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jaxreflect.engine.rows import Row
-from jaxreflect.methods import hints
+from jaxreflect.errors import refuse
+from jaxreflect.methods import grouping, hints
 from jaxreflect.methods.actor import Actor
-from jaxreflect.methods.episodes import Turn, episode_of
+from jaxreflect.methods.episodes import Turn, episode_of, spans
 from jaxreflect.methods.playing import Start
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.chats import whole_chat
@@ -36,6 +37,7 @@ class Episodic(stages.Told):
 
     def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
         self.check_episodes(rollout)
+        refuse({"In an environment, rollout.max_turns limits an episode. Set method.turns=1.": self.turns != 1})
 
     def turns_of(self, attempt: Graded) -> Episode:
         """In an environment, each turn has the whole episode's verdict."""
@@ -51,7 +53,7 @@ class Episodic(stages.Told):
         ):
             last = [episodes[i][-1] for i in live]
             retries = stages.retry(actor, last, [self.request(self.retry_prompt, own) for own in last])
-            for index, retry in zip(live, stages.members(retries), strict=True):
+            for index, retry in zip(live, grouping.members(retries), strict=True):
                 episodes[index] += (retry,)
         return episodes
 
@@ -64,7 +66,7 @@ class Episodic(stages.Told):
             played = zip(forks, self.replayed(actor, forks), strict=True)
             return [self.turns_of(own) if own else fork.episode for fork, own in played]
         contexts = [self._context(actor, own.episode, own.turn, own.note) for own in forks]
-        samples = stages.flat(actor.sample(contexts, after=[own.after for own in forks]))
+        samples = grouping.flat(actor.sample(contexts, after=[own.after for own in forks]))
         turns = actor.grade([own.episode[0].problem for own in forks], samples)
         return [(*own.episode[: own.turn], turn) for own, turn in zip(forks, turns, strict=True)]
 
@@ -81,8 +83,8 @@ class Episodic(stages.Told):
     def redone(self, actor: Actor, attempts: Sequence[Graded], forks: Mapping[int, Fork]) -> list[Graded]:
         """At inference: the attempts, with a retry in place of each that has a fork."""
         chosen = list(forks.values())
-        retries = self.replayed(actor, chosen) if actor.world else stages.flat(self.fork(actor, chosen))
-        return stages.replaced(attempts, forks, [own or attempts[i] for i, own in zip(forks, retries, strict=True)])
+        retries = self.replayed(actor, chosen) if actor.world else grouping.flat(self.fork(actor, chosen))
+        return grouping.replaced(attempts, forks, [own or attempts[i] for i, own in zip(forks, retries, strict=True)])
 
     def without_notes(self, actor: Actor, episode: Episode) -> Episode:
         plain: Episode = ()
@@ -114,4 +116,7 @@ def merit(episode: Episode) -> tuple[float, int]:
 
 def from_turn(row: Row, episode: Episode, first: int) -> Row:
     """The last turn's `row` for the whole episode, trained from the turn `first` on."""
-    return whole_chat(row, [own.sample for own in episode], [turn >= first for turn in range(len(episode))])
+    turns = [own.sample for own in episode]
+    row = whole_chat(row, turns, [turn >= first for turn in range(len(turns))])
+    notes = {"turns": spans(turns), "follows": turns[first].follows, **({"pivot": first + 1} if first else {})}
+    return row.replace(notes={**row.notes, **notes}) if isinstance(turns[0], Turn) else row

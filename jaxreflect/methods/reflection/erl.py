@@ -14,7 +14,8 @@ its retry scores above `grading.success`, which a reward of 0 or 1 never does.
 
 **Departures.** A run has one memory, which the step's last success overwrites; the code has
 one for each worker. The reflection is a note after the question, and no system message. All rows make one update, as in
-the code: the paper lists three in turn, which one learner's step does not offer. The prompts are ours.
+the code: the paper lists three in turn, which one learner's step does not offer. In an environment only a win is
+distilled, whatever a loss has earned. The prompts are ours.
 """
 
 import dataclasses
@@ -23,8 +24,10 @@ from typing import Any, ClassVar, Literal
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
+from jaxreflect.errors import refuse
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.losses.reflection import Source
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
@@ -63,18 +66,21 @@ class ERL(stages.Told):
 
     def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
         self.check_episodes(rollout)
+        refuse(
+            {"method.memory=paper needs grading.success, which an environment does not use.": self.memory == "paper"}
+        )
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         attempts, memory = actor.attempt(problems), state or ""
         chosen = [[own for own in group.members if self._goes_on(own)] for group in attempts]
-        reflections, retries = self._try_again(actor, stages.flat(chosen), memory)
-        rows, again = stages.flat(self.credit(attempts)), stages.regroup(problems, retries, chosen)
-        rows += stages.flat(self.credit(stages.regroup(problems, reflections, chosen), "reflection"))
-        rows += stages.flat(self.credit(again, "retry"))
+        reflections, retries = self._try_again(actor, grouping.flat(chosen), memory)
+        rows, again = grouping.flat(self.credit(attempts)), grouping.regroup(problems, retries, chosen)
+        rows += grouping.flat(self.credit(grouping.regroup(problems, reflections, chosen), "reflection"))
+        rows += grouping.flat(self.credit(again, "retry"))
         rows += [self._distilled(actor, own, index) for index, group in enumerate(again) for own in group.members]
         advice = [actor.said(own.sample) for own in reflections]
         kept = [text for text, own in zip(advice, reflections, strict=True) if text and self._is_kept(own)]
-        metrics = retry_metrics(len(stages.members(attempts)), stages.flat(chosen), retries)
+        metrics = retry_metrics(len(grouping.members(attempts)), grouping.flat(chosen), retries)
         metrics |= {"memory/written": float(bool(kept)), **blank_share(advice)}
         return Collected(rows, kept[-1] if kept else memory, metrics)
 
@@ -95,11 +101,11 @@ class ERL(stages.Told):
         reflections = stages.reflect(actor, attempts, requests, self.reflection_tokens)
         pairs = zip(attempts, reflections, strict=True)
         notes = [self.request(self.reflection_prompt, own, reflection=actor.said(each)) for own, each in pairs]
-        retries = stages.members(stages.restart(actor, [own.problem for own in attempts], notes, after=reflections))
+        retries = grouping.members(stages.restart(actor, [own.problem for own in attempts], notes, after=reflections))
         return [retry._replace(sample=own) for own, retry in zip(reflections, retries, strict=True)], retries
 
     def _distilled(self, actor: Actor, retry: Graded, group: int) -> Row:
-        gain = max(retry.verdict.score or 0.0, 0.0)
+        gain = 0.0 if actor.world and retry.failed else max(retry.verdict.score or 0.0, 0.0)
         credit = {"advantages": gain} if self.distils == "code" else {"weights": {"distilled": float(gain > 0)}}
         scored = retry.verdict.score is not None
         return retry.row("distilled", group, context=actor.prompt(retry.problem), mask=scored, **credit)

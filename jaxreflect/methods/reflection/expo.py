@@ -22,7 +22,7 @@ from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
 from jaxreflect.losses import hold_then_decay
 from jaxreflect.losses.aggregation import Aggregation
-from jaxreflect.methods import hints
+from jaxreflect.methods import grouping, hints
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
@@ -53,11 +53,11 @@ class ExPO(stages.Staged):
     aggregation: Aggregation = "sequence_sum"
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
-        rows = stages.flat(self.credit(actor.attempt(problems)))
+        rows = grouping.flat(self.credit(actor.attempt(problems)))
         if not self._weight(actor.step):
             return Collected(rows)
         notes = [self.request(self.explain_prompt, own, answer=hints.answer_of(own, "expo")) for own in problems]
-        explained = stages.members(stages.restart(actor, problems, notes))
+        explained = grouping.members(stages.restart(actor, problems, notes))
         taught = [self._taught(actor, own, index) for index, own in enumerate(explained)]
         shares = {"right": [own.verdict.correct for own in explained], "taught": [row.mask for row in taught]}
         return Collected(rows + taught, metrics={f"explanation/{k}": float(np.mean(v)) for k, v in shares.items()})

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreflect.errors import UserError
-from jaxreflect.methods import hints
+from jaxreflect.methods import grouping, hints
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
@@ -63,14 +63,16 @@ class Inline(stages.Staged):
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         groups = self._complete(actor, problems, actor.rollout.group_size)
-        samples = stages.flat(groups)
+        samples = grouping.flat(groups)
         parts = [self._parts(actor, own) for own in samples]
         owners = [problem for problem, group in zip(problems, groups, strict=True) for _ in group]
         graded = zip(samples, actor.verify(owners, [answers for answers, _ in parts]), parts, strict=True)
         revised = [Revised(own, each, thoughts, actor.is_graded(own)) for own, each, (_, thoughts) in graded]
         first, last = ([own.answers.members[place] for own in revised] for place in (0, -1))
-        whole = stages.regroup(problems, [own._replace(sample=s) for own, s in zip(last, samples, strict=True)], groups)
-        rewards = [np.array(self.rewards(group)) for group in stages.split(revised, groups)]
+        whole = grouping.regroup(
+            problems, [own._replace(sample=s) for own, s in zip(last, samples, strict=True)], groups
+        )
+        rewards = [np.array(self.rewards(group)) for group in grouping.split(revised, groups)]
         metrics = retry_metrics(len(revised), first, last) | {
             "retry/fired": float(np.mean([own.formatted and own.reflected for own in revised])),
             "reflection/count": float(np.mean([len(own.reflections) for own in revised])),
@@ -79,10 +81,10 @@ class Inline(stages.Staged):
         # The rows have the shaped reward, and these metrics are about the verifier's.
         plain = {"reward": float(np.mean(scores)) if scores else None, "below_cut_off": 0}
         plain["first_accuracy"] = metrics.get("retry/first_accuracy")
-        return Collected(stages.flat(self.credit(whole, rewards=rewards)), metrics={**metrics, **plain})
+        return Collected(grouping.flat(self.credit(whole, rewards=rewards)), metrics={**metrics, **plain})
 
     def two_answers(self, actor: Actor, problems: Sequence[Problem]) -> Sequence[tuple[Sample, Sample]]:
-        parts = [self._parts(actor, own)[0] for own in stages.flat(self._complete(actor, problems, 1))]
+        parts = [self._parts(actor, own)[0] for own in grouping.flat(self._complete(actor, problems, 1))]
         return [(own[0], own[-1]) for own in parts]
 
     def _complete(self, actor: Actor, problems: Sequence[Problem], n: int) -> list[list[Sample]]:

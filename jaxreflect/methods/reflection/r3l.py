@@ -13,7 +13,8 @@ also imitated with its advice, and so is its reflection; so is a reflection that
 **Paying for failing first.** An episode that is right at its third attempt gets the top advantage on all three, unless
 its reflection blames a later turn. `turns=1` avoids that.
 
-**Departures.** Without an environment a turn is a whole attempt, as for the paper's maths. The prompts and the
+**Departures.** Without an environment a turn is a whole attempt, as for the paper's maths. In one, `r` is 1 for a win
+and otherwise 0, since on a wider scale a good loss would outrank a win. The prompts and the
 reflection's form are ours. With `brevity_weight`, the penalty is that of an episode's last answer, and also comes off
 `top_advantage`.
 """
@@ -23,14 +24,17 @@ import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from jaxreflect.engine.rows import Row, flat_share
 from jaxreflect.engine.terms import Term
 from jaxreflect.losses import amplified_advantages
 from jaxreflect.losses.advantages import Scale
 from jaxreflect.losses.policy import LossEstimator
-from jaxreflect.methods import hints
+from jaxreflect.methods import grouping, hints
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
+from jaxreflect.methods.episodes import Turn
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.episodes import Episode, Episodic, Fork, from_turn, merit
 from jaxreflect.methods.reflection.rates import retry_metrics
@@ -70,12 +74,12 @@ class R3L(Episodic):
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         attempts = actor.attempt(problems, -(-actor.rollout.group_size // 2))
-        bases = self.play_on(actor, [self.turns_of(own) for own in stages.members(attempts)])
+        bases = self.play_on(actor, [self.turns_of(own) for own in grouping.members(attempts)])
         reflections, perfect, forks = self._reflect(actor, bases)
         played = zip(forks, self.play_on(actor, self.fork(actor, list(forks.values()))), strict=True)
         retries = {index: own for index, own in played if own is not bases[index]}
-        rows, pools = stages.logged(attempts), []
-        for group, indices in enumerate(stages.split(range(len(bases)), [own.samples for own in attempts])):
+        rows, pools = grouping.logged(attempts), []
+        for group, indices in enumerate(grouping.split(range(len(bases)), [own.samples for own in attempts])):
             pools.append([(bases[i], forks[i].turn if i in retries else 0, "episode") for i in indices])
             for i in indices:
                 good = i in perfect and bases[i][-1].verdict.correct
@@ -117,7 +121,9 @@ class R3L(Episodic):
             Group.of(problem, [own[0][-1] for own in pool]) for problem, pool in zip(problems, pools, strict=True)
         ]
         rows = []
-        for group, pool, credited in zip(groups, pools, self.credit(groups), strict=True):
+        for group, pool, credited in zip(
+            groups, pools, self.credit(groups, rewards=[*map(_rewards, groups)]), strict=True
+        ):
             solved, top = [own.correct for own in group.verdicts], self.top_advantage * (1 - self.penalties(group))
             amplified = amplified_advantages([row.advantages for row in credited], solved, gain=self.gain, top=top)
             for (episode, turn, role), row, advantage in zip(pool, credited, amplified, strict=True):
@@ -143,3 +149,8 @@ class R3L(Episodic):
             episode,
             episode._replace(name="distilled"),
         ]
+
+
+def _rewards(group: Group) -> np.ndarray:
+    played = [isinstance(own, Turn) for own in group.samples] & ~np.isnan(group.rewards)
+    return np.where(played, [own.correct for own in group.verdicts], group.rewards)

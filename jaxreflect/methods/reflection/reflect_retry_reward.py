@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from jaxreflect.losses import retry_reward
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
@@ -53,12 +54,14 @@ class ReflectRetryReward(stages.Told):
         # One failure for each problem. A success ends the episode with nothing to train.
         found = [[own for own in group.members if own.failed][:1] for group in attempts]
         repeated = [own * n for own in found]
-        paid, retries = self._try_again(actor, stages.flat(found), n)
-        groups = stages.regroup(problems, paid, repeated)
-        rows = stages.flat(self.credit(groups, "reflection" if self.reflect else "retry", list(map(self._pay, groups))))
-        rows += stages.logged(stages.regroup(problems, retries, repeated), "retry") if self.reflect else []
-        metrics = retry_metrics(len(problems) * self.first_attempts, stages.flat(repeated), retries)
-        return Collected(stages.logged(attempts) + rows, metrics=metrics)
+        paid, retries = self._try_again(actor, grouping.flat(found), n)
+        groups = grouping.regroup(problems, paid, repeated)
+        rows = grouping.flat(
+            self.credit(groups, "reflection" if self.reflect else "retry", list(map(self._pay, groups)))
+        )
+        rows += grouping.logged(grouping.regroup(problems, retries, repeated), "retry") if self.reflect else []
+        metrics = retry_metrics(len(problems) * self.first_attempts, grouping.flat(repeated), retries)
+        return Collected(grouping.logged(attempts) + rows, metrics=metrics)
 
     def second_attempts(self, actor: Actor, attempts: Sequence[Graded]) -> Sequence[Graded]:
         return stages.unless_right(attempts, lambda chosen: self._try_again(actor, chosen, 1)[1])
@@ -67,11 +70,11 @@ class ReflectRetryReward(stages.Told):
         """`n` retries of each failure, and the samples that are paid by their verdicts."""
         again = [self.request(self.retry_prompt, own) for own in failures]
         if not self.reflect:
-            return (retries := stages.members(stages.retry(actor, failures, again, n))), retries
+            return (retries := grouping.members(stages.retry(actor, failures, again, n))), retries
         requests = [self.request(self.reflect_prompt, own) for own in failures]
         reflections = stages.reflect(actor, failures, requests, self.reflection_tokens, n)
         thought = [failures[index // n]._replace(sample=own) for index, own in enumerate(reflections)]
-        retries = stages.members(stages.retry(actor, thought, [own for own in again for _ in range(n)]))
+        retries = grouping.members(stages.retry(actor, thought, [own for own in again for _ in range(n)]))
         return [own._replace(verdict=retry.verdict) for own, retry in zip(thought, retries, strict=True)], retries
 
     def _pay(self, group: Group) -> np.ndarray:

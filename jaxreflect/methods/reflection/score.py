@@ -23,6 +23,7 @@ from jaxreflect.losses import improvement_reward
 from jaxreflect.losses.advantages import Scale
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.losses.policy import LossEstimator
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load, Snapshot
 from jaxreflect.methods.reflection import stages
@@ -56,26 +57,26 @@ class SCoRe(stages.Staged):
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         first, early = actor.attempt(problems), actor.step < self.first_stage_steps
-        retries = self._recheck(actor, stages.members(first))
-        second = stages.regroup(problems, retries, [group.samples for group in first])
+        retries = self._recheck(actor, grouping.members(first))
+        second = grouping.regroup(problems, retries, [group.samples for group in first])
         bonus = 0 if early else self.bonus
         later = [improvement_reward(a.rewards, b.rewards, bonus=bonus) for a, b in zip(first, second, strict=True)]
         own = [group.rewards * (not early) for group in first]
         paid = [a + b for a, b in zip(own, later, strict=True)] if self.pays_back else own
-        turns = zip(stages.flat(self.credit(first, rewards=paid)), stages.members(first), strict=True)
+        turns = zip(grouping.flat(self.credit(first, rewards=paid)), grouping.members(first), strict=True)
         strong = self.kl_weight + early * self.first_turn_kl
         # The log keeps the first turn's own score, so that `reward` means what it does elsewhere.
         rows = [row.replace(reward=turn.verdict.score, weights={"reference_kl": strong}) for row, turn in turns]
         weak = {"reference_kl": self.kl_weight}
-        rows += [row.replace(weights=weak) for row in stages.flat(self.credit(second, "retry", later))]
+        rows += [row.replace(weights=weak) for row in grouping.flat(self.credit(second, "retry", later))]
         rows = rows if self.snapshots() else [row.replace(weights={}) for row in rows]
-        return Collected(rows, metrics=retry_metrics(len(retries), stages.members(first), retries))
+        return Collected(rows, metrics=retry_metrics(len(retries), grouping.members(first), retries))
 
     def second_attempts(self, actor: Actor, attempts: Sequence[Graded]) -> Sequence[Graded]:
         return self._recheck(actor, attempts)
 
     def _recheck(self, actor: Actor, attempts: Sequence[Graded]) -> list[Graded]:
-        return stages.members(stages.retry(actor, attempts, [self.request(self.recheck_prompt, a) for a in attempts]))
+        return grouping.members(stages.retry(actor, attempts, [self.request(self.recheck_prompt, a) for a in attempts]))
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         kl = ReferenceKL(estimator=self.kl_estimator, **self.normaliser(rollout))  # Its weights are the rows'.

@@ -18,6 +18,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from jaxreflect.engine.rows import flat_share
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
@@ -53,21 +54,21 @@ class SDRL(stages.Staged):
         mixed = [index for index, rows in enumerate(first) if any(row.advantages for row in rows)]
         pairs = {index: self._pair(attempts[index], rng) for index in mixed[: self._debated(len(problems))]}
         own, rivals = ([pair[side] for pair in pairs.values()] for side in (0, 1))
-        replies = stages.members(self._debate(actor, own, [rival.sample for rival in rivals], self.debate_size))
+        replies = grouping.members(self._debate(actor, own, [rival.sample for rival in rivals], self.debate_size))
         sizes = [range(self.debate_size * (index in pairs)) for index in range(len(problems))]
-        groups = first + self.credit(stages.regroup(problems, replies, sizes), "debate")
+        groups = first + self.credit(grouping.regroup(problems, replies, sizes), "debate")
         rows = [
             row if any(each.advantages for each in group) else row.replace(mask=False)
             for group in groups
             for row in group
         ]
         metrics = retry_metrics(len(problems), [each for each in own for _ in range(self.debate_size)], replies)
-        return Collected(rows, metrics={**metrics, "flat_groups": flat_share(stages.flat(groups))})
+        return Collected(rows, metrics={**metrics, "flat_groups": flat_share(grouping.flat(groups))})
 
     def second_attempts(self, actor: Actor, attempts: Sequence[Graded]) -> Sequence[Graded]:
         # A greedy rival would only repeat the first answer.
         rivals = actor.sample([own.sample.context for own in attempts], temperature=actor.rollout.temperature or 1.0)
-        return stages.members(self._debate(actor, attempts, stages.flat(rivals), 1))
+        return grouping.members(self._debate(actor, attempts, grouping.flat(rivals), 1))
 
     def _debated(self, problems: int) -> int:
         return math.ceil(self.debated_share * problems)

@@ -1,19 +1,15 @@
 """The stages from which a rollout with second attempts is built. Each takes a list, which a gate may have emptied."""
 
 import dataclasses
-import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence, Sized
-from typing import TypeVar
+from collections.abc import Callable, Sequence
 
-from jaxreflect.engine.rows import Row
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.prompting import Prompting, Telling
 from jaxreflect.methods.reinforcing import Reinforcing
 from jaxreflect.methods.samples import Graded, Group, Sample
 from jaxreflect.tasks.problem import Problem
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +24,9 @@ class Told(Telling, Staged):
 
 def reflect(actor: Actor, attempts: Sequence[Graded], requests: Sequence[str], tokens: int, n: int = 1) -> list[Sample]:
     """`n` samples of the turn after each attempt and request. They are not graded."""
-    return flat(actor.reply([own.sample for own in attempts], requests, n, max_new_tokens=tokens, min_new_tokens=0))
+    return grouping.flat(
+        actor.reply([own.sample for own in attempts], requests, n, max_new_tokens=tokens, min_new_tokens=0)
+    )
 
 
 def retry(actor: Actor, attempts: Sequence[Graded], requests: Sequence[str], n: int = 1) -> list[Group]:
@@ -65,32 +63,3 @@ def unless_right(attempts: Sequence[Graded], again: Callable[[list[Graded]], Seq
     """The gate of `second_attempts`. It passes all attempts that are not known to be right."""
     retries = iter(again([own for own in attempts if not own.verdict.correct]))
     return [own if own.verdict.correct else next(retries) for own in attempts]
-
-
-def replaced(items: Sequence[T], indices: Iterable[int], new: Iterable[T]) -> list[T]:
-    changes = dict(zip(indices, new, strict=True))
-    return [changes.get(index, item) for index, item in enumerate(items)]
-
-
-def members(groups: Iterable[Group]) -> list[Graded]:
-    return [member for group in groups for member in group.members]
-
-
-def flat(groups: Iterable[Iterable[T]]) -> list[T]:
-    return [item for group in groups for item in group]
-
-
-def split(items: Iterable[T], like: Iterable[Sized]) -> list[list[T]]:
-    """Undoes `flat`."""
-    remaining = iter(items)
-    return [list(itertools.islice(remaining, len(own))) for own in like]
-
-
-def regroup(problems: Sequence[Problem], graded: Iterable[Graded], like: Iterable[Sized]) -> list[Group]:
-    """A group for each problem, which may be empty, so that a row's `group` is always its problem's index."""
-    return [Group.of(*pair) for pair in zip(problems, split(graded, like), strict=True)]
-
-
-def logged(groups: Sequence[Group], role: str = "attempt") -> list[Row]:
-    """Rows that are not trained."""
-    return [member.row(role, index) for index, group in enumerate(groups) for member in group.members]

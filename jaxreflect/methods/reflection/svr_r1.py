@@ -18,6 +18,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxreflect.losses.aggregation import Aggregation
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
@@ -46,14 +47,14 @@ class SVRR1(stages.Staged):
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         attempts = actor.attempt(problems)
-        first = stages.members(attempts)
+        first = grouping.members(attempts)
         chats = self._verify(actor, first)
         changed = [index for index, chat in enumerate(chats) if len(chat) > 2]
         retries = actor.grade([first[i].problem for i in changed], [chats[i][::2][-1] for i in changed])
-        last = stages.replaced(first, changed, retries)
-        credited = self.credit(stages.regroup(problems, last, [group.samples for group in attempts]), "chat")
-        rows = stages.logged(attempts)
-        for row, chat in zip(stages.flat(credited), chats, strict=True):
+        last = grouping.replaced(first, changed, retries)
+        credited = self.credit(grouping.regroup(problems, last, [group.samples for group in attempts]), "chat")
+        rows = grouping.logged(attempts)
+        for row, chat in zip(grouping.flat(credited), chats, strict=True):
             final = 2 * (len(chat[::2]) - 1)
             trained = [turn == final or (self.trains == "all" and turn % 2 == 0) for turn in range(len(chat))]
             rows.append(whole_chat(row, chat, trained))

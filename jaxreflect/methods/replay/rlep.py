@@ -18,10 +18,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from jaxreflect.errors import UserError
+from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load, Snapshot
 from jaxreflect.methods.grpo import GRPO
-from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.replay import rounds
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.options import option
@@ -63,9 +63,9 @@ class RLEP(GRPO):
         problems, pool = rounds.pass_problems(actor, passed), (state or {}).get("pool", {})
         settings: dict[str, Any] = {"temperature": self.pool_temperature, "top_p": self.pool_top_p}
         groups = actor.verify(problems, actor.sample([*map(actor.prompt, problems)], self.pool_samples, **settings))
-        self.store_successes(stages.members(groups), pool)
+        self.store_successes(grouping.members(groups), pool)
         restart = "reference" if passed + 1 == rounds.pass_steps(actor) else None
-        return Collected(stages.logged(groups), {"pool": pool}, {"phase": 1}, restart=restart)
+        return Collected(grouping.logged(groups), {"pool": pool}, {"phase": 1}, restart=restart)
 
     def ends_of_rounds(self, actor: Actor) -> Iterable[int]:
         return itertools.count(1 if self.replay_from else self.seed_steps + rounds.pass_steps(actor) + 1)

@@ -19,10 +19,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxreflect.engine.terms import Term
-from jaxreflect.methods import hints
+from jaxreflect.methods import grouping, hints
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load, Snapshot
-from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.replay import rounds
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.options import option
@@ -74,11 +73,11 @@ class STaR(rounds.Tuning):
         contexts = [self._hinted(actor, own) if self.rationalises else actor.prompt(own) for own in problems]
         hinted = actor.verify(problems, actor.sample(contexts, failed))
         actor.note("hint/fired", *failed)
-        actor.note("hint/rescued", *(own.verdict.correct for own in stages.members(hinted)))
-        for problem, sample, verdict in stages.members([*hinted, *groups]):
+        actor.note("hint/rescued", *(own.verdict.correct for own in grouping.members(hinted)))
+        for problem, sample, verdict in grouping.members([*hinted, *groups]):
             if verdict.correct:
                 kept[problem.id] = rounds.for_tuning(actor, problem.id, actor.prompt(problem), sample.tokens)
-        rows = stages.logged(groups) + stages.logged(hinted, "hinted")
+        rows = grouping.logged(groups) + grouping.logged(hinted, "hinted")
         return Collected(rows, kept, restart="reference" if place + 1 == sampling else None)
 
     def _hinted(self, actor: Actor, problem: Problem) -> tuple[int, ...]:

@@ -1,7 +1,9 @@
 """GRPO without its two divisions: by the group's deviation, and by a length that depends on what was sampled.
 
-A = r - mean r
-L = sum of all l_t / (responses * rollout.max_new_tokens)
+    A = r - mean r
+    L = sum of all l_t / (responses * rollout.max_new_tokens)
+
+So neither an easy or hard problem nor a short response counts more than another.
 """
 
 import dataclasses

@@ -37,6 +37,14 @@ def word_f1(answer: str, gold: str) -> float:
 _METRICS = {"exact": exact_match, "f1": word_f1}
 
 
+def gold_answers(problem: Problem) -> list[str]:
+    """Its answer, or each in a list of them."""
+    given = problem.raw_answer if isinstance(problem.raw_answer, list) else [problem.answer]
+    if not (golds := [str(own) for own in given if own not in (None, "")]):
+        raise UserError(f"{problem.id} has no answer.")
+    return golds
+
+
 def _passages(record: Mapping[str, Any]) -> Iterator[str]:
     """From a `text` and its `title`, or from a `context` in either of HotpotQA's forms."""
     if isinstance(context := record.get("context"), Mapping):
@@ -73,10 +81,7 @@ class SearchQA(Environment):
         self.index = Index(self.texts)
 
     def reset(self, seed: int, problem: Problem) -> Step:
-        if not problem.answer:
-            raise UserError("The problem has no answer.")
-        several = isinstance(problem.raw_answer, list)
-        self.question, self.golds = problem.question, [*map(str, problem.raw_answer)] if several else [problem.answer]
+        self.question, self.golds = problem.question, gold_answers(problem)
         return Step("")
 
     def instructions(self, seat: int) -> str:

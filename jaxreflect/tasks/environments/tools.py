@@ -66,7 +66,8 @@ class Tools(Environment):
 
     def step(self, action: str) -> Step:
         calls = find_calls(action, {name: [*inspect.signature(own).parameters] for name, own in self.functions.items()})
-        if "<tool_call>" not in action and not any(call.name in self.functions for call in calls):
+        ends_as_a_call = action.rstrip("`. \n").endswith((")", "}", "]"))  # Not so "double(4) is 8".
+        if "<tool_call>" not in action and not (ends_as_a_call and any(call.name in self.functions for call in calls)):
             return Step("", None, done=True)
         results = [self._result(call) for call in calls] or [("The call could not be read.", False)]
         text = "\n".join(own[: self.characters] for own, _ in results)

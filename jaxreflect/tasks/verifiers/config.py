@@ -14,7 +14,7 @@ class JudgeConfig:
     prompt: str | None = option(None, "Replaces the built-in prompt. May use {question}, {reference} and {response}.")
     max_tokens: int = option(256, "The longest reply of the judge.", low=1)
     timeout: float = option(60.0, "Seconds to wait for the endpoint at each try.", low=0.01, high=86400)
-    retries: int = option(3, "Further tries after a timeout, a lost connection, or HTTP 429 or 5xx.", low=0, high=20)
+    retries: int = option(3, "More tries after a timeout, lost connection, or HTTP 408, 429 or 5xx.", low=0, high=20)
 
 
 @dataclasses.dataclass(frozen=True)

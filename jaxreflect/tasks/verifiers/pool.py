@@ -129,11 +129,14 @@ class Pool:
         self._lock = threading.Lock()
         weakref.finalize(self, _end_all, self._workers)  # Also runs at exit.
 
-    def map(self, items: Sequence[Any], seconds: float) -> list[Any]:
-        """Each item's result or Failure, in order. Each has `seconds` from when a worker takes it."""
+    def map(self, items: Sequence[Any], seconds: float, try_all: bool = False) -> list[Any]:
+        """Each item's result or Failure, in order. Each has `seconds` from when a worker takes it.
+
+        Without `try_all`, the rest are not tried if the first few all hang or crash.
+        """
         with self._lock:
             try:
-                return self._map(items, seconds)
+                return self._map(items, seconds, len(items) if try_all else min(len(items), PROBES))
             except BaseException:  # After an interrupt, a late answer would be taken for that of another item.
                 _end_all(self._workers)
                 raise
@@ -142,14 +145,14 @@ class Pool:
         with self._lock:
             _end_all(self._workers)
 
-    def _map(self, items: Sequence[Any], seconds: float) -> list[Any]:
+    def _map(self, items: Sequence[Any], seconds: float, first: int) -> list[Any]:
         for worker in [worker for worker in self._workers if worker.process.poll() is not None]:
             worker.end()  # It died between calls, which is no item's fault.
             self._workers.remove(worker)
         # The rest are held until one of a few probes is answered. That bounds the wait if everything hangs. The
         # probes are scattered, since neighbours tend to share a fault, and are the same for any number of workers.
-        probes = sorted(random.Random(0).sample(range(len(items)), min(len(items), PROBES)))
-        queue, held = collections.deque(probes), [index for index in range(len(items)) if index not in probes]
+        probes = sorted(random.Random(0).sample(range(len(items)), first))
+        queue, held = collections.deque(probes), sorted({*range(len(items))} - {*probes})
         results: dict[int, Any] = {}
         while queue or any(worker.index is not None for worker in self._workers):
             self._hand_out(queue, items, seconds)

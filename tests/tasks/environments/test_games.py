@@ -15,7 +15,7 @@ from jaxreflect.tasks.data import load_problems
 from jaxreflect.tasks.environments import search, serving, tools
 from jaxreflect.tasks.environments.serving import BUILT_IN, Move, Reset
 from jaxreflect.tasks.graders import sandbox
-from tests.helpers import ROOT, write_jsonl
+from tests.helpers import DATA, write_jsonl
 
 LEVEL = Problem("level", "")
 GAMES = ("sokoban", "frozen_lake", "minesweeper", "tictactoe", "kuhn_poker", "doors")
@@ -168,8 +168,15 @@ def test_search_finds_passages_and_grades_the_answer(tmp_path):
         begun("search_qa", problem=Problem("q", "Where?", "Paris"))
 
 
+def test_any_of_several_answers_wins(tmp_path):
+    (file := tmp_path / "qa.jsonl").write_text('{"question": "Where?", "answer": ["Rome", "Roma"], "context": "Rome."}')
+    game, [problem] = BUILT_IN["search_qa"](), load_problems(str(file))
+    game.reset(0, problem)
+    assert [game.step(f"<answer>{own}</answer>").won for own in ("Roma", "Oslo")] == [True, False]
+
+
 def test_on_hotpotqa_the_question_as_a_query_finds_a_supporting_passage():
-    if not (file := ROOT.parent / "shared" / "data" / "hotpotqa" / "qa_train.json").exists():
+    if not (file := DATA / "hotpotqa" / "qa_train.json").exists():
         pytest.skip("needs the HotpotQA sample")
     problems, game, found = load_problems(str(file)), BUILT_IN["search_qa"](), 0
     game.study(problems)

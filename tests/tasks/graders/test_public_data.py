@@ -8,10 +8,9 @@ import pytest
 
 from jaxreflect.cli import main
 from jaxreflect.tasks.graders import sandbox
-from tests.helpers import ROOT
+from tests.helpers import DATA
 
-DATA = ROOT.parent / "shared" / "data"
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/data")]
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not DATA.is_dir(), reason="needs the public data sets")]
 needs_sandbox = pytest.mark.skipif(sandbox.probe() is not None, reason="bubblewrap does not work here")
 
 
