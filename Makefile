@@ -3,9 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
 TUNIX ?= .venv-tunix
-GSM8K ?= ../shared/data/gsm8k/train.jsonl
-MBPP ?= ../shared/data/mbpp/sanitized-mbpp.json
-HOTPOTQA ?= ../shared/data/hotpotqa/qa_train.json
+# Public data sets, which are not in the repository. docs/architecture.md lists them.
+export DATA ?= data
 WORKERS ?= $(shell nproc)
 BIN := $(VENV)/bin
 
@@ -16,7 +15,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 .PHONY: quickstart smoke test lint format keys test-slow test-parity test-tpu test-hosts test-kills test-install references benchmark benchmark-gpu quickstart-table
 .PHONY: lab-models lab-agent lab-check replication replication-rates notebooks test-browser test-experiments
 .PHONY: test-contract distillation distillation-rates smollm smollm-rates smollm-briefly smollm-mbpp reflection
-.PHONY: without-labels budgets variants choices-rates agents self-play smollm-search
+.PHONY: without-labels budgets choices-rates agents self-play smollm-search
 
 quickstart smoke: $(VENV)/.installed
 	$(BIN)/jaxreflect train --config $@ --workdir runs/$@$(if $(SEED),-$(SEED) --config.seed=$(SEED))
@@ -61,8 +60,8 @@ test-install: $(VENV)/.installed-dev
 references: $(PEERS)/.installed
 	$(PEERS)/bin/python tests/reference/make.py
 
-benchmark: $(VENV)/.installed $(PEERS)/.installed $(TUNIX)/.installed
-	$(BIN)/python experiments/benchmarks/compare.py --trl $(PEERS)/bin/python --tunix $(TUNIX)/bin/python --gsm8k $(GSM8K)
+benchmark: $(DATA)/gsm8k/train.jsonl $(VENV)/.installed $(PEERS)/.installed $(TUNIX)/.installed
+	$(BIN)/python experiments/benchmarks/compare.py --trl $(PEERS)/bin/python --tunix $(TUNIX)/bin/python --gsm8k $(DATA)/gsm8k/train.jsonl
 
 benchmark-gpu: $(VENV)/.installed-gpu $(PEERS)/.installed
 	$(BIN)/python experiments/benchmarks/compare.py --trl $(PEERS)/bin/python --works GPU
@@ -96,7 +95,7 @@ reflection: $(VENV)/.installed-lab
 	$(BIN)/jaxreflect sweep experiments/$@/on_hard.py --workdir runs/$@/hard --workers $(WORKERS) >/dev/null
 	$(BIN)/python experiments/mechanisms.py runs/$@/lab runs/$@/hard --at end
 
-without-labels budgets variants: $(VENV)/.installed-lab
+without-labels budgets: $(VENV)/.installed-lab
 	$(BIN)/jaxreflect sweep experiments/choices/$(subst -,_,$@).py --workdir runs/$@ --workers $(WORKERS) >/dev/null
 	$(BIN)/python experiments/choices/show.py $@ runs/$@
 
@@ -109,7 +108,7 @@ self-play: $(VENV)/.installed-games
 	$(BIN)/python experiments/agents/random_policy.py lab:spiral
 
 smollm-search: $(VENV)/.installed
-	$(BIN)/python experiments/agents/on_hotpotqa.py $(HOTPOTQA)
+	$(BIN)/python experiments/agents/on_hotpotqa.py $(DATA)/hotpotqa/qa_train.json
 
 choices-rates: $(VENV)/.installed
 	$(BIN)/jaxreflect sweep experiments/choices/rates.py --workdir runs/$@ --workers $(WORKERS)
@@ -122,7 +121,7 @@ smollm smollm-rates smollm-briefly: smollm%: $(VENV)/.installed
 	$(BIN)/jaxreflect sweep experiments/smollm/$(or $(*:-%=%),compare).py --workdir runs/smollm/$(or $(*:-%=%),compare) --workers $(WORKERS)
 
 smollm-mbpp: $(VENV)/.installed
-	$(BIN)/python experiments/smollm/on_mbpp.py $(MBPP)
+	$(BIN)/python experiments/smollm/on_mbpp.py $(DATA)/mbpp/sanitized-mbpp.json
 
 notebooks: $(VENV)/.installed-notebooks
 	rm -rf runs/notebooks

@@ -38,7 +38,7 @@ loss, and `sg` stops the gradient.
 """
 REFLECTION_INTRODUCTION = """# The reflection methods
 
-Each is built from [the same stages](reflection.md), and has [GRPO's](methods.md#grpo) options too.
+Each is built from [the same stages](reflection.md), and has [GRPO's](methods.md#grpo) advantage and loss options.
 `jaxreflect methods NAME` prints the same entry, with all its options and prompts. This page is made from the methods'
 files by `make keys`.
 

@@ -17,7 +17,7 @@ from jaxreflect.lab.records import Record
 from jaxreflect.lab.tables import Table
 
 METRIC, EARLY = "eval/accuracy", 80  # The step at which the lab's runs usually end.
-SIGNS = ("replay/", "budget/", "refill/", "expert/", "hint/", "tuning/", "policy/", "self_score/true", "reference/")
+SIGNS = ("replay/", "budget/", "refill/", "expert/", "hint/", "tuning/")
 
 
 def shown(values: Sequence[float], unit: float = 100) -> str:
@@ -73,13 +73,12 @@ def without_labels(arms: Sequence[Arm]) -> Iterator[list[str]]:
         ]
 
 
-def reached(record: Record, target: float, axis: str, unit: float) -> str:
-    """Where it first does, on a straight line between two evaluations."""
+def reached(record: Record, target: float) -> str:
+    """Thousands of tokens to where it first does, on a straight line between two evaluations."""
     for before, after in itertools.pairwise(record.curve(METRIC)):
         if after["value"] >= target:
-            return (
-                f"{np.interp(target, *([own[key] for own in (before, after)] for key in ('value', axis))) / unit:.0f}"
-            )
+            values, tokens = ([before[key], after[key]] for key in ("value", "tokens"))
+            return f"{np.interp(target, values, tokens) / 1e3:.0f}"
     return "never"
 
 
@@ -88,33 +87,20 @@ def budgets(arms: Sequence[Arm]) -> Iterator[list[str]]:
     yield [
         "Method",
         f"Thousands of tokens to {target:.1%}, by seed",
-        "Seconds",
         "At the end",
         "Its tokens",
         "Mechanism",
     ]
     for arm in arms:
-        costs = [
-            ", ".join(reached(own, target, *axis) for own in arm.records) for axis in (("tokens", 1e3), ("seconds", 1))
-        ]
+        costs = ", ".join(reached(own, target) for own in arm.records)
         spent = statistics.fmean(own.total("tokens") for own in arm.records)
         yield [
             arm.name,
-            *costs,
+            costs,
             shown([own.curve(METRIC)[-1]["value"] for own in arm.records]),
             f"{spent:,.0f}",
             signs(arm),
         ]
-
-
-def variants(arms: Sequence[Arm]) -> Iterator[list[str]]:
-    yield ["Method", "Majority of 8", "Best of 8", "Mechanism"]
-    for arm in arms:
-        ends = [
-            [own.curve(key)[-1]["value"] for own in arm.records if own.curve(key)]
-            for key in ("eval/majority", "eval/best_of_n")
-        ]
-        yield [arm.name, *map(shown, ends), signs(arm)]
 
 
 def signs(arm: Arm) -> str:
@@ -126,7 +112,7 @@ def signs(arm: Arm) -> str:
 
 
 def main() -> None:
-    tables = {"without-labels": without_labels, "budgets": budgets, "variants": variants}
+    tables = {"without-labels": without_labels, "budgets": budgets}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sweep", choices=tables)
     parser.add_argument("folder")

@@ -139,8 +139,10 @@ def names():
 INTRODUCTION = """# Reference
 
 What stands here and in [Config keys](keys.md) keeps working in every later version, and so does each option that
-`jaxreflect methods NAME` lists. Every other module, name and attribute is internal. A later version also opens and
-resumes [the run directories](running.md#the-run-directory) of this one. This page is made by `make keys`.
+`jaxreflect methods NAME` lists and each of `env.options` in [Environments](environments.md). So do the metrics,
+environment variables and flags of `tpu_setup.sh` that this manual names. Every other module, name and attribute is
+internal. A later version also opens and resumes
+[the run directories](running.md#the-run-directory) of this one. This page is made by `make keys`.
 """
 
 
