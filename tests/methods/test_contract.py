@@ -57,7 +57,7 @@ class InProcess:
     def __init__(self, name, setup, *others, **options):
         self.serve = setup()
 
-    def map(self, items, seconds):
+    def map(self, items, seconds, try_all):
         return [self.serve(own) for own in items]
 
 
