@@ -1,0 +1,53 @@
+"""Run directories that a release wrote open whole, and resume. They are never written again.
+
+A new format adds a folder of its own, with `WRITE_RUNS=1 pytest tests/released/test_runs.py`.
+"""
+
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import jaxreflect
+from jaxreflect import lab
+from jaxreflect.run.directory import FORMAT
+from tests.helpers import read_jsonl, smoke
+
+HERE = Path(__file__).parent
+# Between them: a teacher's weights, a method's state, and adapters with their frozen weights.
+RUNS = {"trace": {"method.budget": "knapsack"}, "lora": {"lora.rank": 4, "method.kl_weight": 0.01, "eval.problems": 0}}
+SAVED, RESUMED = 3, 6
+COMPARED = ("reward", "loss", "grad_norm", "tokens/sampled")
+
+
+def config(name, steps):
+    return smoke("trace", steps=steps, **RUNS[name])
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_present_format_has_a_stored_run(name, tmp_path):
+    folder = HERE / f"format-{FORMAT}"
+    if os.environ.get("WRITE_RUNS") and not (folder / name).exists():
+        with tempfile.TemporaryDirectory() as neutral:  # Orbax records the path that it wrote to.
+            shutil.copytree(jaxreflect.train(config(name, SAVED), Path(neutral, name)).workdir, folder / name)
+        unbroken = jaxreflect.train(config(name, RESUMED), tmp_path).metrics[SAVED + 1 :]
+        lines = [json.dumps({key: line[key] for key in COMPARED}) + "\n" for line in unbroken]
+        (folder / f"{name}-goes-on.jsonl").write_text("".join(lines))
+    assert json.loads((folder / name / "config.json").read_text())["format_version"] == FORMAT
+
+
+@pytest.mark.parametrize("stored", sorted(HERE.glob("format-*/*/")), ids=lambda own: f"{own.parent.name}-{own.name}")
+def test_a_stored_run_opens_and_goes_on_as_it_would_have(stored, tmp_path):
+    run = shutil.copytree(stored, tmp_path / "run")
+    before = read_jsonl(run / "metrics.jsonl")
+    assert (jaxreflect.export(run, tmp_path / "model") / "model.safetensors").exists()
+    assert lab.report(run).save(tmp_path / "report.html").stat().st_size
+
+    metrics = jaxreflect.train(config(stored.name, RESUMED), run).metrics
+    assert [line.get("time/step") for line in metrics[: SAVED + 1]] == [line.get("time/step") for line in before]
+    # Another CPU or version of JAX rounds differently.
+    for line, expected in zip(metrics[SAVED + 1 :], read_jsonl(f"{stored}-goes-on.jsonl"), strict=True):
+        assert {key: line[key] for key in COMPARED} == pytest.approx(expected, rel=2e-3, abs=1e-5)
