@@ -33,7 +33,7 @@ def test_the_present_format_has_a_stored_run(name, tmp_path):
     if os.environ.get("WRITE_RUNS") and not (folder / name).exists():
         with tempfile.TemporaryDirectory() as neutral:  # Orbax records the path that it wrote to.
             shutil.copytree(jaxreflect.train(config(name, SAVED), Path(neutral, name)).workdir, folder / name)
-        unbroken = jaxreflect.train(config(name, RESUMED), tmp_path).metrics[SAVED + 1 :]
+        unbroken = jaxreflect.train(config(name, RESUMED), tmp_path).metrics[SAVED - RESUMED :]
         lines = [json.dumps({key: line[key] for key in COMPARED}) + "\n" for line in unbroken]
         (folder / f"{name}-goes-on.jsonl").write_text("".join(lines))
     assert json.loads((folder / name / "config.json").read_text())["format_version"] == FORMAT
@@ -47,7 +47,7 @@ def test_a_stored_run_opens_and_goes_on_as_it_would_have(stored, tmp_path):
     assert lab.report(run).save(tmp_path / "report.html").stat().st_size
 
     metrics = jaxreflect.train(config(stored.name, RESUMED), run).metrics
-    assert [line.get("time/step") for line in metrics[: SAVED + 1]] == [line.get("time/step") for line in before]
+    assert [line.get("time/step") for line in metrics[: len(before)]] == [line.get("time/step") for line in before]
     # Another CPU or version of JAX rounds differently.
-    for line, expected in zip(metrics[SAVED + 1 :], read_jsonl(f"{stored}-goes-on.jsonl"), strict=True):
+    for line, expected in zip(metrics[len(before) :], read_jsonl(f"{stored}-goes-on.jsonl"), strict=True):
         assert {key: line[key] for key in COMPARED} == pytest.approx(expected, rel=2e-3, abs=1e-5)

@@ -28,7 +28,7 @@ def test_true_answers_rubbish_and_no_answers_give_the_same_weights(name, tmp_pat
     problems, found = load_problems("lab:size=8"), []
     for kind in ("true", "rubbish", "none"):
         answers = [
-            {"true": {"answer": p.answer}, "rubbish": {"answer": f"x{i}"}}.get(kind, {}) for i, p in enumerate(problems)
+            {"true": {"answer": p.answer}, "rubbish": {"answer": f"9{i}"}}.get(kind, {}) for i, p in enumerate(problems)
         ]
         rows = [
             {"prompt": p.prompt, "paraphrase": p.columns["paraphrase"]} | a
