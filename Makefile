@@ -15,7 +15,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 .PHONY: quickstart smoke test lint format keys test-slow test-parity test-tpu test-hosts test-kills test-install references benchmark benchmark-gpu quickstart-table
 .PHONY: lab-models lab-agent lab-check replication replication-rates notebooks test-browser test-experiments
 .PHONY: test-contract distillation distillation-rates smollm smollm-rates smollm-briefly smollm-mbpp reflection
-.PHONY: without-labels budgets choices-rates agents self-play smollm-search
+.PHONY: without-labels budgets choices-rates agents agents-rates self-play smollm-search
 
 quickstart smoke: $(VENV)/.installed
 	$(BIN)/jaxreflect train --config $@ --workdir runs/$@$(if $(SEED),-$(SEED) --config.seed=$(SEED))
@@ -110,8 +110,8 @@ self-play: $(VENV)/.installed-games
 smollm-search: $(VENV)/.installed
 	$(BIN)/python experiments/agents/on_hotpotqa.py $(DATA)/hotpotqa/qa_train.json
 
-choices-rates: $(VENV)/.installed
-	$(BIN)/jaxreflect sweep experiments/choices/rates.py --workdir runs/$@ --workers $(WORKERS)
+choices-rates agents-rates: %-rates: $(VENV)/.installed
+	$(BIN)/jaxreflect sweep experiments/$*/rates.py --workdir runs/$@ --workers $(WORKERS)
 
 distillation-rates: $(VENV)/.installed
 	$(BIN)/jaxreflect sweep experiments/distillation/lab_rates.py --workdir runs/$@ --workers $(WORKERS)

@@ -1,0 +1,19 @@
+"""Chooses the learning rates in on_doors.py: half its actions, the validation levels, and another seed.
+
+make agents-rates
+"""
+
+import on_doors
+
+from jaxreflect.lab import Sweep
+
+
+def get_sweep() -> Sweep:
+    full = on_doors.get_sweep()
+    arms = {
+        f"{name} {rate:g}": {**arm, "optimizer.learning_rate": rate}
+        for name, arm in full.arms.items()
+        for rate in (2e-4, 4e-4, 8e-4)
+    }
+    shared = {"turn_budget": on_doors.ACTIONS // 2, "data.eval": "levels:validation", "eval.attempts": 2}
+    return Sweep("lab_agents", arms, seeds=[100], shared={**full.shared, **shared})
