@@ -23,12 +23,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jaxreflect import plugins
-from jaxreflect.errors import unknown
 from jaxreflect.losses import centred_by
 from jaxreflect.methods import grouping, hints
 from jaxreflect.methods.actor import Actor
-from jaxreflect.methods.agents.lessons import Lesson, bm25_similarity, lesson_scores
+from jaxreflect.methods.agents.lessons import Lesson, WithLessons, task_of
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.episodes import outcome_metrics
 from jaxreflect.methods.reflection import stages
@@ -49,7 +47,7 @@ _PATTERN = (
 
 
 @dataclasses.dataclass(frozen=True)
-class RetroAgent(stages.Told):
+class RetroAgent(WithLessons):
     """Adds a reward for self-assessed progress, and shows half of each group a lesson from earlier episodes."""
 
     paper = "arXiv 2603.08561"
@@ -62,35 +60,22 @@ class RetroAgent(stages.Told):
     memory_prompt: str = option("A lesson from before:\n{memory}", "The note that carries a lesson.")
     intrinsic_weight: float = option(1.0, "Weight of the bonus.", low=0)
     reflection_weight: float = option(0.0, "Weight of the reviews' own advantage; 0 leaves them untrained.", low=0)
-    similarity: str = option("bm25", "bm25, or file.py:function from a task and a list of tasks to a number for each.")
-    min_similarity: float = option(0.4, "No lesson of a less similar task is shown.")
-    relevance: float = option(0.6, "Similarity's share of a lesson's score.", low=0, high=1)
-    curiosity: float = option(1.0, "Weight of the bonus for a lesson that was seldom tried.", low=0)
-    utility_rate: float = option(0.05, "How far a utility moves at each use.", low=0, high=1)
-    lessons_kept: int = option(1024, "The size of the store.", low=1)
     kl_weight: float = 0.01
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for group in ("subtasks", "success", "lesson"):
             hints.check_pattern("method.review_pattern", self.review_pattern, group)
-        if self.similarity != "bm25" and not plugins.is_plugin(self.similarity):
-            raise unknown("similarity", self.similarity, ["bm25"], "Or give your own as file.py:function.")
 
     def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
         self.check_episodes(rollout)
 
-    def _choose(self, actor: Actor, task: str, store: Sequence[Lesson]) -> Lesson | None:
-        function = bm25_similarity if self.similarity == "bm25" else plugins.load_object(self.similarity)
-        with plugins.blame_plugin(self.similarity):
-            similar = actor.once(lambda: [*map(float, function(task, [own["task"] for own in store]))]) if store else []
-        scores = lesson_scores(store, similar, relevance=self.relevance, curiosity=self.curiosity)
-        allowed = np.flatnonzero(np.array(similar) >= self.min_similarity)
-        return store[allowed[scores[allowed].argmax()]] if len(allowed) else None
-
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         store, best = state or (list[Lesson](), dict[str, float]())
-        lessons, half = [self._choose(actor, _task(own), store) for own in problems], actor.rollout.group_size // 2
+        lessons, half = (
+            [self.choose_lesson(actor, task_of(own), store) for own in problems],
+            actor.rollout.group_size // 2,
+        )
         notes = [
             self.request(self.memory_prompt, p, memory=own["text"]) if own else ""
             for p, own in zip(problems, lessons, strict=True)
@@ -145,7 +130,9 @@ class RetroAgent(stages.Told):
         found, won = re.search(self.review_pattern, review, re.DOTALL | re.IGNORECASE), episode.verdict.correct
         actor.note("reflection/failed", found is None)
         if found and bool(found["success"]) == won and episode.verdict.score is not None:
-            store.append({"task": _task(episode.problem), "text": found["lesson"].strip(), "utility": 0.5, "count": 1})
+            store.append(
+                {"task": task_of(episode.problem), "text": found["lesson"].strip(), "utility": 0.5, "count": 1}
+            )
         marks = re.findall(r"\b(?:yes|no)\b", found["subtasks"].lower()) if found else []
         return 1.0 if won else marks.count("yes") / max(len(marks), 1)
 
@@ -157,8 +144,3 @@ class RetroAgent(stages.Told):
             "reflection", rollout.prompts * rollout.group_size, 1, asked, tokens, trained=bool(self.reflection_weight)
         )
         return [attempt, attempt._replace(name="hinted", context_tokens=noted), review]
-
-
-def _task(problem: Problem) -> str:
-    """What sets it apart: its first observation, or its question if that is all."""
-    return (problem.opening and problem.opening.observation) or (problem.opening_of or problem).question

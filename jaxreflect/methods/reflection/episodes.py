@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxreflect.engine.rows import Row
 from jaxreflect.errors import refuse
 from jaxreflect.methods import grouping, hints
@@ -13,7 +15,7 @@ from jaxreflect.methods.playing import Start
 from jaxreflect.methods.reflection import stages
 from jaxreflect.methods.reflection.chats import whole_chat
 from jaxreflect.methods.rollout import Rollout
-from jaxreflect.methods.samples import Graded, Sample
+from jaxreflect.methods.samples import Graded, Group, Sample
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.options import option
 from jaxreflect.tasks.environments import Environment
@@ -120,3 +122,9 @@ def from_turn(row: Row, episode: Episode, first: int) -> Row:
     row = whole_chat(row, turns, [turn >= first for turn in range(len(turns))])
     notes = {"turns": spans(turns), "follows": turns[first].follows, **({"pivot": first + 1} if first else {})}
     return row.replace(notes={**row.notes, **notes}) if isinstance(turns[0], Turn) else row
+
+
+def outcomes(group: Group) -> np.ndarray:
+    """Its rewards. In an environment they are 1 for a win, and otherwise 0."""
+    played = [isinstance(own, Turn) for own in group.samples] & ~np.isnan(group.rewards)
+    return np.where(played, [own.correct for own in group.verdicts], group.rewards)

@@ -24,8 +24,6 @@ import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
 from jaxreflect.engine.rows import Row, flat_share
 from jaxreflect.engine.terms import Term
 from jaxreflect.losses import amplified_advantages
@@ -34,9 +32,8 @@ from jaxreflect.losses.policy import LossEstimator
 from jaxreflect.methods import grouping, hints
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
-from jaxreflect.methods.episodes import Turn
 from jaxreflect.methods.reflection import stages
-from jaxreflect.methods.reflection.episodes import Episode, Episodic, Fork, from_turn, merit
+from jaxreflect.methods.reflection.episodes import Episode, Episodic, Fork, from_turn, merit, outcomes
 from jaxreflect.methods.reflection.rates import retry_metrics
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group, Sample
@@ -122,7 +119,7 @@ class R3L(Episodic):
         ]
         rows = []
         for group, pool, credited in zip(
-            groups, pools, self.credit(groups, rewards=[*map(_rewards, groups)]), strict=True
+            groups, pools, self.credit(groups, rewards=[*map(outcomes, groups)]), strict=True
         ):
             solved, top = [own.correct for own in group.verdicts], self.top_advantage * (1 - self.penalties(group))
             amplified = amplified_advantages([row.advantages for row in credited], solved, gain=self.gain, top=top)
@@ -149,8 +146,3 @@ class R3L(Episodic):
             episode,
             episode._replace(name="distilled"),
         ]
-
-
-def _rewards(group: Group) -> np.ndarray:
-    played = [isinstance(own, Turn) for own in group.samples] & ~np.isnan(group.rewards)
-    return np.where(played, [own.correct for own in group.verdicts], group.rewards)

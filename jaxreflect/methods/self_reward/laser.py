@@ -12,14 +12,12 @@ offered.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxreflect.engine.rows import Row
-from jaxreflect.engine.terms import Term, TokenValues
+from jaxreflect.engine.terms import Term
 from jaxreflect.errors import UserError
 from jaxreflect.losses.self_judging import balanced_weights
 from jaxreflect.methods.actor import Actor
@@ -27,30 +25,10 @@ from jaxreflect.methods.base import Collected, Load, Method
 from jaxreflect.methods.grpo import GRPO
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Group, Sample
+from jaxreflect.methods.self_reward.score_token import SelfScore, with_token
 from jaxreflect.options import option
 from jaxreflect.tasks.environments import Environment
 from jaxreflect.tasks.problem import Problem
-
-TERM = "self_score"
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SelfScore(Term):
-    name: str = TERM
-    extras: tuple[str, ...] = ("constant", "right")
-    scale: float = 0.1
-
-    def _score(self, values: TokenValues) -> jax.Array:
-        return self.scale * (values.logprobs - values.extras["constant"])
-
-    def loss(self, values: TokenValues) -> jax.Array:
-        return (self._score(values) - values.extras["right"]) ** 2
-
-    def statistics(self, values: TokenValues) -> Mapping[str, jax.Array]:
-        return {"mean": self._score(values), "true": 1.0 * ((self._score(values) > 0.5) == values.extras["right"])}
-
-    def is_idle(self, row: Row) -> bool:
-        return self.name not in row.masks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +85,7 @@ class LaSeR(GRPO):
                     rows[i] = rows[i].replace(advantages=(1 - self.mix) * rows[i].advantages + self.mix * rating)
         right = [rows[index].notes["correct"] for index in rated]
         for index, weight in zip(rated, balanced_weights(right), strict=True):
-            rows[index] = _with_token(rows[index], self._token(actor), float(weight), constant)
+            rows[index] = with_token(rows[index], self._token(actor), float(weight), constant)
         lengths = [len(own.tokens) for own in samples if own.number is not None]
         return Collected(rows, state, {"self_score/constant": constant, "length": float(np.mean(lengths))})
 
@@ -139,16 +117,3 @@ class LaSeR(GRPO):
         super().check(actor, problem)
         actor.check_prompt(problem, actor.rollout.max_new_tokens + 1)
         self._token(actor)
-
-
-def _with_token(row: Row, token: int, weight: float, constant: float) -> Row:
-    """The token stands outside the policy's mask, and is scored at temperature 1, as it is at inference."""
-    return row.replace(
-        tokens=(*row.tokens, token),
-        mask=np.append(row.spread(row.mask), 0),
-        masks={TERM: np.append(row.spread(0), 1)},
-        weights={TERM: weight},
-        extras={"constant": constant, "right": float(row.notes["correct"])},
-        temperature=np.append(row.spread(row.temperature), 1),
-        sampler_logprobs=None if row.sampler_logprobs is None else np.append(row.sampler_logprobs, np.nan),
-    )
