@@ -5,7 +5,6 @@ make agents
 
 from jaxreflect.lab import Sweep
 
-ACTIONS = 8000
 NAMES = ("grpo", "gigpo", "erl", "r3l", "lamer", "pivoarl")
 # These take at least twice GRPO's actions for a level. Fewer levels a step give them about as many updates.
 PROMPTS = {"erl": 4, "lamer": 3, "pivoarl": 3}
@@ -13,5 +12,5 @@ PROMPTS = {"erl": 4, "lamer": 3, "pivoarl": 3}
 
 def get_sweep() -> Sweep:
     arms = {name: {"method": name, "rollout.prompts": PROMPTS.get(name, 8)} for name in NAMES}
-    shared = {"steps": 200, "turn_budget": ACTIONS, "eval.every": 0, "checkpoint.every": 0}
+    shared = {"steps": 400, "turn_budget": 24_000, "eval.every": 0, "checkpoint.every": 0}
     return Sweep("lab_agents", arms, shared=shared)

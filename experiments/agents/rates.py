@@ -1,4 +1,4 @@
-"""Chooses the learning rates in on_doors.py: half its actions, the validation levels, and another seed.
+"""Chooses the learning rates in on_doors.py: the validation levels, and another seed.
 
 make agents-rates
 """
@@ -15,5 +15,5 @@ def get_sweep() -> Sweep:
         for name, arm in full.arms.items()
         for rate in (2e-4, 4e-4, 8e-4)
     }
-    shared = {"turn_budget": on_doors.ACTIONS // 2, "data.eval": "levels:validation", "eval.attempts": 2}
+    shared = {"data.eval": "levels:validation", "eval.attempts": 2}
     return Sweep("lab_agents", arms, seeds=[100], shared={**full.shared, **shared})
