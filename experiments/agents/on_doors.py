@@ -12,5 +12,5 @@ PROMPTS = {"erl": 4, "lamer": 3, "pivoarl": 3}
 
 def get_sweep() -> Sweep:
     arms = {name: {"method": name, "rollout.prompts": PROMPTS.get(name, 8)} for name in NAMES}
-    shared = {"steps": 400, "turn_budget": 24_000, "eval.every": 0, "checkpoint.every": 0}
+    shared = {"steps": 400, "turn_budget": 20_000, "eval.every": 0, "checkpoint.every": 0}
     return Sweep("lab_agents", arms, shared=shared)

@@ -13,7 +13,7 @@ def get_sweep() -> Sweep:
     arms = {
         f"{name} {rate:g}": {**arm, "optimizer.learning_rate": rate}
         for name, arm in full.arms.items()
-        for rate in (2e-4, 4e-4, 8e-4)
+        for rate in (4e-4, 8e-4)
     }
     shared = {"data.eval": "levels:validation", "eval.attempts": 2}
     return Sweep("lab_agents", arms, seeds=[100], shared={**full.shared, **shared})

@@ -1,4 +1,4 @@
-"""The lab for episodes: a model of a million parameters in small environments. Offline, in about a minute on a CPU.
+"""The lab for episodes: a model of a million parameters in small environments. Offline, in a few minutes on a CPU.
 
     jaxreflect train --config lab_agents:gigpo --workdir runs/doors-gigpo
     jaxreflect train --config lab_agents:grpo --workdir runs/doors-grpo
@@ -13,13 +13,14 @@ from jaxreflect.configs import _lab
 from jaxreflect.tasks.environments.doors import Doors
 from jaxreflect.tasks.lab import language, prompts
 
+_WORDS = 6  # With more, 80 steps are too few for GRPO to notice that the word matters.
 _OPTIONS = {
     "reflection_tokens": 16,
     "coach_tokens": 16,
     "reflection_pattern": r"(?P<perfect>Correct)|Step (?P<turn>\d) is wrong\.(?P<advice>.+)",
     "review_prompt": f"{{feedback}} {prompts.VERIFY}",
     "review_pattern": r"(?P<subtasks>(?: ?yes| ?no)+) (?:(?P<success>Correct)|Wrong)\.(?P<lesson>.+)",
-    "skills": tuple(f"Use {room} {Doors().door_of(room)}." for room in language.FAMILIAR[: Doors().words]),
+    "skills": tuple(f"Use {room} {Doors().door_of(room)}." for room in language.FAMILIAR[:_WORDS]),
 }
 
 
@@ -27,7 +28,6 @@ def get_config(method: str = "gigpo") -> ConfigDict:
     config = _lab.shared(method, _OPTIONS)
     config.model.name = "lab-agent"
     config.data.train = "levels"
-    config.env.name = "doors"
     config.rollout.update(max_turns=4, turn_tokens=4, max_new_tokens=64)
     config.engine.squeeze = False  # Episodes have shapes enough.
     config.eval.update(problems=256, attempts=3)
@@ -36,7 +36,9 @@ def get_config(method: str = "gigpo") -> ConfigDict:
         config.env.update(name="search_qa", rules="", options={"passages": 1})
         config.rollout.update(max_turns=2, turn_tokens=16, max_new_tokens=224 if method == "mr_search" else 80)
         config.eval.samples = 8
-    if method == "spiral":
+    elif method == "spiral":
         config.env.update(name="tictactoe", rules="")
         config.rollout.update(max_turns=5, history=0)
+    else:
+        config.env.update(name="doors", options={"words": _WORDS})
     return config
