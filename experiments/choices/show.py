@@ -107,7 +107,7 @@ def signs(arm: Arm) -> str:
     """Means over all steps and seeds."""
     keys = [key for key in arm.records[0].metrics if key.startswith(SIGNS)]
     return ", ".join(
-        f"{key} {statistics.fmean(p['value'] for own in arm.records for p in own.curve(key)):.2g}" for key in keys
+        f"{key} {statistics.fmean(p['value'] for own in arm.records for p in own.curve(key)):.3g}" for key in keys
     )
 
 
