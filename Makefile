@@ -100,7 +100,8 @@ without-labels budgets: $(VENV)/.installed-lab
 	$(BIN)/python experiments/choices/show.py $@ runs/$@
 
 agents: $(VENV)/.installed-lab
-	$(BIN)/jaxreflect sweep experiments/$@/on_doors.py --workdir runs/$@ --workers $(WORKERS)
+	$(BIN)/jaxreflect sweep experiments/$@/on_doors.py --workdir runs/$@ --workers $(WORKERS) >/dev/null
+	$(BIN)/python experiments/$@/show.py runs/$@
 	$(BIN)/python experiments/$@/random_policy.py lab_agents:grpo
 
 self-play: $(VENV)/.installed-games
