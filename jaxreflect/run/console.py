@@ -13,6 +13,7 @@ import rich.console
 import rich.progress
 
 from jaxreflect import hosts
+from jaxreflect.run.course import Course
 from jaxreflect.run.symptoms import Watch
 
 logger = logging.getLogger(__name__)
@@ -49,9 +50,9 @@ def messages() -> Iterator[None]:
 class Progress:
     """A bar with the reward and the time left on a terminal or in a notebook; elsewhere, a line a step."""
 
-    def __init__(self, step: int, steps: int, watch: Watch) -> None:
+    def __init__(self, step: int, course: Course, watch: Watch) -> None:
         console = rich.console.Console(stderr=True)
-        self._steps = steps
+        self._course, self._steps = course, course.settings.steps
         self._live = hosts.is_leader() and (console.is_terminal or console.is_jupyter)
         self._bar = rich.progress.Progress(
             rich.progress.MofNCompleteColumn(),
@@ -61,7 +62,7 @@ class Progress:
             redirect_stdout=False,
             refresh_per_second=2,
         )
-        self._task = self._bar.add_task("compiling", total=steps, completed=step)
+        self._task = self._bar.add_task("compiling", total=self._steps, completed=step)
         self._durations: collections.deque[float] = collections.deque(maxlen=10)
         self._watch = watch
 
@@ -84,7 +85,7 @@ class Progress:
         if "time/step" in metrics:
             self._durations.append(metrics["time/step"])
             # The median, because the steps that compile are slow.
-            left = datetime.timedelta(seconds=round(statistics.median(self._durations) * (self._steps - step)))
+            left = datetime.timedelta(seconds=round(statistics.median(self._durations) * self._course.steps_left(step)))
             shown = [f"{key} {metrics[key]:.3f}" for key in ("reward", "loss") if metrics[key] is not None]
             rate = [f"{metrics['time/tokens_per_second']:.0f} tokens/s"] if metrics["tokens/sampled"] else []
             text = "  ".join([*shown, f"{metrics['time/step']:.1f} s/step", *rate, f"{left} left"])

@@ -29,6 +29,12 @@ class Course:
     def is_over(self, step: int) -> bool:
         return self.ended_by(step) is not None
 
+    def steps_left(self, step: int) -> float:
+        """If the budgets are spent at the rate so far."""
+        budgets = ((getattr(self.settings, key), spent) for key, spent in self.spent.items())
+        ends = [step * budget / spent for budget, spent in budgets if budget and spent]
+        return max(min([self.settings.steps, *ends]) - step, 0)
+
     def evaluates(self, step: int) -> bool:
         return self.has_eval_sets and (step == 0 or self._is_due(step, self.settings.eval.every))
 

@@ -135,7 +135,7 @@ def _run_steps(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoi
     with (
         tracked(settings.wandb, run, resolved.record()) as track,
         hosts.stoppable(),
-        console.Progress(state.step, settings.steps, watch) as progress,
+        console.Progress(state.step, course, watch) as progress,
     ):
 
         def evaluate() -> dict[str, float]:

@@ -10,6 +10,7 @@ import jaxreflect
 from jaxreflect import UserError
 from jaxreflect.engine.mesh import MeshConfig
 from jaxreflect.run import method_state
+from jaxreflect.run.course import Course
 from jaxreflect.run.directory import RunDirectory
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.trainer import Trainer
@@ -203,6 +204,13 @@ def test_a_fault_in_a_users_method_is_named(rows, cause, tmp_path):
     (tmp_path / "m.py").write_text(source.format(rows))
     with pytest.raises(UserError, match=cause):
         jaxreflect.train(smoke(f"{tmp_path}/m.py:M", eval__problems=0), tmp_path / "run")
+
+
+@pytest.mark.parametrize(("budget", "left"), [(None, 18), (500, 3), (10**6, 18), (150, 0)])
+def test_the_time_left_follows_a_budget_that_ends_the_run_first(budget, left):
+    course = Course(resolve(smoke(token_budget=budget)).settings, has_eval_sets=False)
+    course.add({"tokens/sampled": 200})
+    assert course.steps_left(2) == left
 
 
 def test_a_token_budget_ends_a_run_and_raising_it_extends_the_run(smoke_run, tmp_path):
