@@ -105,7 +105,7 @@ agents: $(VENV)/.installed-lab
 	$(BIN)/python experiments/$@/random_policy.py lab_agents:grpo
 
 self-play: $(VENV)/.installed-games
-	$(BIN)/jaxreflect sweep --config lab --methods spiral --workdir runs/$@ --workers $(WORKERS) --config.eval.every=0
+	$(BIN)/jaxreflect sweep --config lab --methods spiral --seeds 1 --workdir runs/$@ --config.eval.every=0
 	$(BIN)/python experiments/agents/random_policy.py lab:spiral
 
 smollm-search: $(VENV)/.installed
