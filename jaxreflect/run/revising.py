@@ -92,7 +92,7 @@ def _sample_voters(actor: Actor, problems: Sequence[Problem], tokens: float) -> 
 
 
 def vote(voters: Sequence[Group], tokens: float) -> dict[str, float]:
-    costs, ballots = _lengths(voters).cumsum(1).mean(0), ballots_of(voters)
+    costs, ballots = _lengths(voters).cumsum(1).mean(0).tolist(), ballots_of(voters)
     correct = np.array([[verdict.correct for verdict in group.verdicts] for group in voters])
     counts = range(1, len(costs) + 1)
     majorities = [statistics.majority_accuracy([own[:k] for own in ballots], correct[:, :k]) for k in counts]
