@@ -26,8 +26,8 @@ from jaxreflect.tasks.lab import language, prompts
 from tests.helpers import assert_trees_close, converse_by_sampling
 from tests.run.runs import contents, untimed
 
-# Between them: a moving average, a state, a top K, scoring on the host, another model, and stages with gates.
-EVERYDAY = ("drift", "rlcsd", "failed_opd", "r3l")
+# Between them: a moving average, a state, a top K, scoring on the host, and another model.
+EVERYDAY = ("drift", "rlcsd", "failed_opd")
 # Their rewards hold more than the verifier's score, or they reinforce every success.
 UNEQUAL = ("r3l", "erl", "srpo")
 PLAYING = [f"lab_agents:{name}" for name in ("grpo", "erl", "r3l", "sdar", "seed")]

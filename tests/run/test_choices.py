@@ -48,6 +48,7 @@ def test_true_answers_rubbish_and_no_answers_give_the_same_weights(name, tmp_pat
     }
 
 
+@pytest.mark.contract
 @pytest.mark.parametrize(
     ("name", "keys", "sign"),
     [
@@ -56,14 +57,9 @@ def test_true_answers_rubbish_and_no_answers_give_the_same_weights(name, tmp_pat
             {"method__refills": 2, "method__replay": "successes", "optimizer__minibatches": 2},
             "budget/uneven",
         ),
-        pytest.param(
-            "knapsack_rl",
-            {"engine__micro_batch": 64, "engine__squeeze": True},
-            "budget/uneven",
-            marks=pytest.mark.contract,
-        ),
-        pytest.param("ahpo", {"engine__squeeze": True}, "expert/fired", marks=pytest.mark.contract),
-        pytest.param("replay_buffer", {"engine__squeeze": True}, "replay/age", marks=pytest.mark.contract),
+        ("knapsack_rl", {"engine__micro_batch": 64, "engine__squeeze": True}, "budget/uneven"),
+        ("ahpo", {"engine__squeeze": True}, "expert/fired"),
+        ("replay_buffer", {"engine__squeeze": True}, "replay/age"),
     ],
 )
 def test_uneven_groups_compile_nothing_after_the_first_step(name, keys, sign, tmp_path):
@@ -72,6 +68,7 @@ def test_uneven_groups_compile_nothing_after_the_first_step(name, keys, sign, tm
     assert [line["time/compile"] for line in metrics[1:]] == [0] * 7
 
 
+@pytest.mark.contract
 def test_without_fine_tuning_a_round_of_rloop_ends_where_it_began_and_its_rollouts_can_be_replayed(tmp_path):
     metrics, weights = train(lab("rloop", steps=3, method__explore_steps=3, method__tuning_steps=0), tmp_path / "first")
     assert metrics[0]["grad_norm"] > 0
