@@ -26,7 +26,8 @@ class Result:
 
     def __str__(self) -> str:
         first, last = self.metrics[0], self.metrics[-1]
-        lines = [f"Trained for {last['step']} steps. The run is in {self.workdir}"]
+        steps = "1 step" if last["step"] == 1 else f"{last['step']} steps"
+        lines = [f"Trained for {steps}. The run is in {self.workdir}"]
         for key in last:
             if key.startswith("eval/") and key.endswith("/accuracy"):
                 name = key.removeprefix("eval").removesuffix("/accuracy").replace("/", " on ", 1)
