@@ -1,5 +1,6 @@
 """TextArena's games (Guertler et al., 2025), with the boards and rewards that the agent papers use."""
 
+import abc
 import importlib
 import itertools
 import math
@@ -36,12 +37,13 @@ class _Walking(Environment):
 
     moves: int
 
+    @abc.abstractmethod
     def board(self) -> str:
-        raise NotImplementedError
+        """The position, as the player sees it."""
 
+    @abc.abstractmethod
     def walk(self, direction: str) -> tuple[float, bool, bool]:
         """The reward, whether the episode is over, and whether it is won."""
-        raise NotImplementedError
 
     def instructions(self, seat: int) -> str:
         form = "one move, as in [up]" if self.moves == 1 else f"up to {self.moves} moves, as in [up left]"
