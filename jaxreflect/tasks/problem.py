@@ -105,6 +105,7 @@ class Problem:
       raw_answer: the value in the answer column, where `answer` may not do it justice, as with a list or a number.
       opening: in an environment, its first position. The prompt then shows that.
       opening_of: the problem as it was before.
+      started: the first words of the reply, which the model continues.
     """
 
     id: str
@@ -119,6 +120,7 @@ class Problem:
     raw_answer: Any = dataclasses.field(default=None, compare=False)
     opening: Position | None = None
     opening_of: "Problem | None" = None
+    started: str = ""
 
     @property
     def aliased_columns(self) -> dict[str, Any]:
@@ -150,6 +152,7 @@ class Response:
     problem: Problem
     text: str
     token_ids: Sequence[int] = ()
+    begins_in_thought: bool = False  # The chat template has opened a `<think>`, which the text must close.
 
 
 class Mark(NamedTuple):
@@ -171,6 +174,7 @@ class Verdict:
       error: why there is no score, if the verifier hung or crashed.
       success: the lowest score that counts as right.
       marks: the parts that made it right or wrong, the most important first, for `annotator=verifier`.
+      rewards: the unweighted value of each reward that went into the score, and their further keys, by name.
     """
 
     score: float | None
@@ -179,6 +183,7 @@ class Verdict:
     error: str | None = None
     success: float = 1.0
     marks: Sequence[Mark] = ()
+    rewards: Mapping[str, float] = dataclasses.field(default_factory=dict, compare=False)
 
     @property
     def correct(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from jaxreflect.tasks.data import benchmarks, chats
+from jaxreflect.tasks.data import benchmarks, chats, code_tasks
 from jaxreflect.tasks.data.bfcl import Bfcl
 from jaxreflect.tasks.data.records import ANSWERS, PROMPTS, Columns, Record, listing, no_prompt
 from jaxreflect.tasks.graders import GRADERS
@@ -28,8 +28,7 @@ class Layouts:
         self._warned = False
         # Each is known by its columns. The first that fits is used.
         self._published: list[tuple[set[str], Layout]] = [
-            ({"entry_point", "test"}, benchmarks.humaneval),
-            ({"test_list"}, benchmarks.mbpp),
+            *code_tasks.LAYOUTS,
             ({"body", "question", "equation"}, benchmarks.svamp),
             ({"function"}, Bfcl(spec)),
             ({"nums", "target"}, benchmarks.countdown),

@@ -18,7 +18,7 @@ def _set_up(name: str, sandbox: SandboxConfig) -> Callable[[tuple[str, Problem]]
 
 
 def _rows(responses: Sequence[Response]) -> list[tuple[str, Problem]]:
-    return [(response.text, response.problem) for response in responses]
+    return [("<think>" * response.begins_in_thought + response.text, response.problem) for response in responses]
 
 
 class BuiltIn:
