@@ -193,7 +193,7 @@ send() {
 install() {
     local upgrade reply
     for upgrade in '' 1; do
-        reply=$(call install "$python" "$package" "tpu${extras:+,$extras}" "$upgrade" "${requirements[@]}") ||
+        reply=$(call install "$python" "$package" "tpu,gym${extras:+,$extras}" "$upgrade" "${requirements[@]}") ||
             fail "The installation failed. See the messages above; the same command tries again."
         [[ $(count '^packages ' "$(sort -u <<<"$reply")") -gt 1 ]] || return 0
         say "The workers have different versions of some packages."

@@ -31,7 +31,8 @@ def locate(name: str | os.PathLike[str]) -> Location:
     if not _BUCKET_PATH.fullmatch(name):
         raise UserError(f"Cannot use {name}. Give a folder, or gs://bucket/path without any of * ? # [ ].")
     # gcsfs would remember listings for ever, and miss what TensorStore and other hosts write. Orbax uses it too.
-    fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
+    # In a zonal bucket it would leave each object unfinalised, and so without a checksum.
+    fsspec.config.conf.setdefault("gcs", {}).update(use_listings_cache=False, finalize_on_close=True)
     try:
         fsspec.get_filesystem_class("gcs")
     except ImportError:
@@ -144,8 +145,8 @@ def remove(path: Location) -> None:
 def move(folder: Location, target: Location) -> None:
     """Where folders cannot be renamed, this copies and then deletes."""
     if in_bucket(folder):
-        for name in checksums(folder):
-            _bucket("cp_file", folder / name, target / name)
+        for name in checksums(folder):  # Through this host, since a zonal bucket cannot copy.
+            write(target / name, _bucket("cat_file", folder / name))
         remove(folder)
     else:
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -106,6 +106,8 @@ install() {
 supervise() {
     local entry status=0
     identity $$ >"$root/supervisor.pid"
+    # At a shutdown systemd follows SIGTERM with SIGHUP. The run inherits this, and so lives to save.
+    trap '' HUP
     while IFS= read -r -d '' entry; do export "${entry?}"; done <"$inbox/variables"
     PATH=$root/venv/bin:$PATH PYTHONUNBUFFERED=1 "$@" 9>&- &
     identity $! >"$root/train.pid" || true

@@ -80,6 +80,17 @@ def test_an_unknown_model_and_a_missing_network_are_told_apart(offline, causes, 
     assert all(cause in result.stderr for cause in causes)
 
 
+def test_a_command_that_stays_on_the_cpu_leaves_the_accelerator_to_later_ones(tmp_path):
+    script = f"""
+import os
+from jaxreflect.cli import main
+status = main(["export", "{tmp_path}", "{tmp_path}/out"])
+import jax
+print(status, os.environ.get("JAX_PLATFORMS"), jax.config.jax_platforms)"""
+    environment = {name: value for name, value in os.environ.items() if name != "JAX_PLATFORMS"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "2 None None\n"
+
+
 def test_generate_prints_only_the_reply_of_the_trained_model(smoke_run, capsys):
     expected = read_jsonl(smoke_run.workdir / "rollouts" / "eval-000020.jsonl")[0]
     command = ["generate", "--model", str(smoke_run.workdir), "--prompt", expected["prompt"], "--max-new-tokens", "8"]

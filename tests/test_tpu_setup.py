@@ -54,7 +54,7 @@ def test_a_run_starts_once_stops_and_starts_again(cloud):
     for worker in cloud.workers:
         installs = "\n".join(lines(worker / "installs"))
         assert len(re.findall("^(pip|uv venv.*3.11)", installs, re.MULTILINE)) == 2  # Each only the first time.
-        assert f"{worker}/.jaxreflect/source[tpu]" in installs
+        assert f"{worker}/.jaxreflect/source[tpu,gym]" in installs
         assert (worker / ".jaxreflect/source/jaxreflect/configs/smoke.py").exists()
 
 
@@ -156,11 +156,11 @@ def test_on_the_vm_itself_it_needs_no_gcloud(cloud):
 def test_a_wheel_or_a_git_url_is_installed(cloud):
     worker, wheel = cloud.one_vm(), "jaxreflect-0.1.0-py3-none-any.whl"
     (cloud.laptop / wheel).touch()
-    cloud("setup", *TPU, "--source", wheel, "--extras=gym", "--with", "jax<1", "--python=3.12")
+    cloud("setup", *TPU, "--source", wheel, "--extras=tfds", "--with", "jax<1", "--python=3.12")
     cloud("setup", *TPU, "--source", "git+file:///jaxreflect@main")
     installs = (worker / "installs").read_text()
-    assert f"{wheel}[tpu,gym] jax<1" in installs and "--python 3.12" in installs
-    assert "jaxreflect[tpu] @ git+file:///jaxreflect@main" in installs
+    assert f"{wheel}[tpu,gym,tfds] jax<1" in installs and "--python 3.12" in installs
+    assert "jaxreflect[tpu,gym] @ git+file:///jaxreflect@main" in installs
     assert (worker / ".jaxreflect/inbox" / wheel).exists()
 
 

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from jaxreflect.cli import actions, lab
 from jaxreflect.cli.arguments import parse
@@ -17,7 +17,10 @@ __all__ = ["main"]
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command in this process, as in a notebook, and returns its exit status."""
     try:
-        _run(parse(sys.argv[1:] if argv is None else argv))
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        # On one worker of a pod, the TPU would wait for the others.
+        with _on_cpu() if arguments.run in (actions.export, lab.report) else contextlib.nullcontext():
+            _run(arguments)
         sys.stdout.flush()
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -32,9 +35,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+@contextlib.contextmanager
+def _on_cpu() -> Iterator[None]:
+    """Keeps JAX off the accelerator if it has not been loaded yet, and leaves it free to take one afterwards."""
+    if "jax" in sys.modules or "JAX_PLATFORMS" in os.environ:
+        yield
+        return
+    import jax.extend.backend
+
+    jax.config.update("jax_platforms", "cpu")
+    try:
+        yield
+    finally:
+        jax.config.update("jax_platforms", None)
+        jax.extend.backend.clear_backends()
+
+
 def _run(arguments: Namespace) -> None:
-    if arguments.run in (actions.export, lab.report):  # On one worker of a pod, the TPU would wait for the others.
-        os.environ.setdefault("JAX_PLATFORMS", "cpu")
     from jaxreflect import hosts
     from jaxreflect.run.console import messages
 

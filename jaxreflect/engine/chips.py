@@ -34,6 +34,7 @@ TPUS = {
     "v5e": Chip(("TPU v5 lite", "TPU v5e"), 15.75 * GIB, 819e9, 197e12),
     "v5p": Chip(("TPU v5", "TPU v5p"), 95 * GIB, 2765e9, 459e12),
     "v6e": Chip(("TPU v6 lite", "TPU v6e"), 31.24 * GIB, 1640e9, 918e12),
+    "tpu7x": Chip(("TPU7x",), 94 * GIB, 3690e9, 1153e12),  # For one of a chip's two halves, which JAX sees as devices.
 }
 # Kinds are matched whole: the PCIe, NVL and MIG variants have other rates.
 CARDS = {

@@ -70,7 +70,21 @@ def make_mesh(config: MeshConfig, arch: Architecture, devices: Sequence[Any] | N
         if jax.process_count() > 1:
             raise UserError(f"The mesh ({wanted}) must use all {len(devices)} devices of the hosts. Set one to -1.")
         return Mesh(np.reshape(devices[: math.prod(shape)], shape), tuple(sizes))
-    return Mesh(mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True), tuple(sizes))
+    return Mesh(device_grid(shape, devices), tuple(sizes))
+
+
+def device_grid(shape: tuple[int, ...], devices: Sequence[Any]) -> np.ndarray:
+    """TPU slices are joined by a slower network, which `data` crosses first, then `fsdp`, and `tensor` never."""
+    is_tpu = devices[0].platform == "tpu"
+    slices = len({getattr(device, "slice_index", 0) for device in devices}) if is_tpu else 1
+    if slices == 1:
+        return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    data, fsdp, tensor = shape
+    if data * fsdp % slices:
+        raise UserError(f"mesh.tensor={tensor} must divide the {len(devices) // slices} devices of one TPU slice.")
+    between = math.gcd(data, slices), slices // math.gcd(data, slices), 1
+    within = [size // part for size, part in zip(shape, between, strict=True)]
+    return mesh_utils.create_hybrid_device_mesh(within, between, devices, allow_split_physical_axes=True)
 
 
 def _tensor_sizes(arch: Architecture, devices: int) -> list[int]:

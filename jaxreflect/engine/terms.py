@@ -61,7 +61,7 @@ class Term:
     max_length: int | None = dataclasses.field(default=None, compare=False)
 
     def loss(self, values: TokenValues) -> jax.Array:
-        """Token losses `[N, T]`."""
+        """Token losses `[N, T]`. A row's must not depend on other rows, since any may be in another micro-batch."""
         raise TypeError(f"{type(self).__name__} must define loss()")
 
     def reduce(self, logits: jax.Array, teacher_logits: jax.Array | None) -> Mapping[str, jax.Array]:

@@ -2,7 +2,7 @@
 
 from jaxreflect.hosts.group import Joint, count, gather, index, is_alone, is_leader, on_leader, require_same, watch
 from jaxreflect.hosts.joining import together
-from jaxreflect.hosts.stopping import Stop, interruptibly, pause, stoppable
+from jaxreflect.hosts.stopping import Stop, interruptibly, pause, stop_signals, stoppable
 
 __all__ = [
     "Joint",
@@ -16,6 +16,7 @@ __all__ = [
     "on_leader",
     "pause",
     "require_same",
+    "stop_signals",
     "stoppable",
     "together",
     "watch",

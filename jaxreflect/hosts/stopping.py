@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C become a request, which all hosts follow at the same point."""
+"""SIGTERM, SIGHUP and Ctrl-C become a request, which all hosts follow at the same point."""
 
 import contextlib
 import ctypes
@@ -15,10 +15,14 @@ from jaxreflect.hosts.group import Stop
 
 T = TypeVar("T")
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 _set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(("PyOS_setsig", ctypes.pythonapi))
 _thread = threading.local()
+
+
+def stop_signals() -> list[signal.Signals]:
+    """At a shutdown, systemd follows SIGTERM with SIGHUP. Under `nohup` that one stays ignored."""
+    return [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)]
 
 
 class _Requests:
@@ -47,7 +51,7 @@ class _Requests:
         """Python runs a handler only once the main thread is back from a compile or a collective. This never waits."""
         interrupts = 0
         while received := signals.recv(1):
-            if received[0] not in _SIGNALS:
+            if received[0] not in stop_signals():
                 continue
             self.first = self.first or (received[0], group.index())
             if group.link and not group.is_leader():
@@ -67,14 +71,14 @@ class _Requests:
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         # jax.distributed may have set a handler from C++, which the signal module does not know of.
-        before = {own: (signal.getsignal(own), _get_handler(own)) for own in _SIGNALS}
+        before = {own: (signal.getsignal(own), _get_handler(own)) for own in stop_signals()}
         reader, writer = socket.socketpair()
         writer.setblocking(False)
         hearing = threading.Thread(target=self._hear, args=(reader,), daemon=True)
         hearing.start()
         wakeup = signal.set_wakeup_fd(writer.fileno())
         try:
-            for own in _SIGNALS:
+            for own in before:
                 signal.signal(own, self._handle)
             self._listening = True
             yield

@@ -39,9 +39,13 @@ def paired(values: Mapping[int, float], baseline: Mapping[int, float]) -> Estima
 
 
 def mean_curve(records: Sequence[Record], metric: str) -> dict[str, list[float | None]]:
-    """The mean `AXES`, and the `mean` and `margin` of the metric, at each step that every seed has."""
+    """At each step that every seed has: the mean `AXES`, the metric's `mean` and `margin`, and each `seed N`'s value."""
     curves = [{point["step"]: point for point in record.curve(metric)} for record in records]
     shared = [[own[step] for own in curves] for step in (curves or [{}])[0] if all(step in own for own in curves)]
     found = [own for points in shared if (own := estimate([point["value"] for point in points]))]
-    axes = {axis: [statistics.fmean(point[axis] for point in points) for points in shared] for axis in AXES}
-    return {**axes, "mean": [own.mean for own in found], "margin": [own.margin for own in found]}  # type: ignore[dict-item]
+    columns: dict[str, list[float | None]] = {
+        axis: [statistics.fmean(point[axis] for point in points) for points in shared] for axis in AXES
+    }
+    for index, record in enumerate(records if len(records) > 1 else ()):
+        columns[f"seed {record.seed}"] = [points[index]["value"] for points in shared]
+    return {**columns, "mean": [own.mean for own in found], "margin": [own.margin for own in found]}

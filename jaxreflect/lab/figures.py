@@ -17,7 +17,7 @@ COLOURS = ("#332288", "#cc6677", "#117733", "#e69f00", "#56b4e9", "#882255", "#4
 
 
 def figure(*folders: Folder, metric: str | None = None, axes: Sequence[str] = AXES, arms: Sequence[str] = ()) -> Any:
-    """A matplotlib Figure of each arm's mean and 95% interval over seeds, with a panel for each of `axes`.
+    """A matplotlib Figure of each arm's mean, its seeds and their 95% interval, with a panel for each of `axes`.
 
     `arms` picks some by name. `folders` and `metric` are as for `compare`.
     """
@@ -35,21 +35,28 @@ def figure(*folders: Folder, metric: str | None = None, axes: Sequence[str] = AX
     scale = 100 if is_share(metric) else 1
     drawn = Figure(figsize=(3.6 * len(axes) + 2.6, 3.6), dpi=130, layout="constrained")
     panels = drawn.subplots(1, len(axes), sharey=True, squeeze=False)[0]
+    bands, seeds = list[Any](), list[Any]()
     for panel, axis in zip(panels, axes, strict=True):
+        means = []
         for index, arm in enumerate(chosen):
             curve = {key: np.array(own, float) for key, own in mean_curve(arm.records, metric).items()}
             colour, dashes = COLOURS[index % len(COLOURS)], ("-", "--", ":")[index // len(COLOURS) % 3]
             low, high = (scale * (curve["mean"] + side * curve["margin"]) for side in (-1, 1))
-            panel.plot(curve[axis], scale * curve["mean"], dashes, color=colour, linewidth=1.6)
-            panel.fill_between(curve[axis], low, high, color=colour, alpha=0.13, linewidth=0)
+            means += panel.plot(curve[axis], scale * curve["mean"], dashes, color=colour, linewidth=1.6)
+            bands.append((panel, curve[axis], low, high, colour))
+            seeds += [(panel, curve[axis], scale * curve[key], colour) for key in curve if key.startswith("seed")]
         panel.set_xlabel(AXIS_NAMES[axis])
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)
-    if scale == 100:
-        panels[0].set_ylim(np.clip(panels[0].get_ylim(), -1, 101))
+    for panel, places, values, colour in seeds:
+        panel.plot(places, values, color=colour, linewidth=0.5, alpha=0.4)
+    # What was measured sets the axis. The interval of a few seeds may lie far outside what the metric can be.
+    panels[0].set_ylim(np.clip(panels[0].get_ylim(), -1, 101) if scale == 100 else panels[0].get_ylim())
+    for panel, places, low, high, colour in bands:
+        panel.fill_between(places, low, high, color=colour, alpha=0.13, linewidth=0)
     panels[0].set_ylabel(metric + " (%)" * (scale == 100), parse_math=False)
-    legend = drawn.legend(panels[0].lines, [arm.name for arm in chosen], loc="outside right center", frameon=False)
+    legend = drawn.legend(means, [arm.name for arm in chosen], loc="outside right center", frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
     return drawn

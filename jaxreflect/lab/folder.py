@@ -11,6 +11,7 @@ from jaxreflect import files
 from jaxreflect.errors import UserError
 from jaxreflect.lab.design import Job, Sweep
 from jaxreflect.lab.records import FORMAT, Record, read_json, read_record
+from jaxreflect.run.resuming import changed_code
 from jaxreflect.run.settings import Resolved
 
 _INDEX = "sweep.json"
@@ -51,6 +52,8 @@ class SweepFolder:
         if (record := self.result(job)) is None:
             return False
         changes = record.changes(config.record(), config.defaults())
+        if not (changes or config.settings.checkpoint.accept_changed_code):
+            changes = [f"the code of {key} has changed" for key in changed_code(config, record.config)]
         if (taken := record.config["steps"]) > config.settings.steps:
             changes.append(f"steps was {taken} and is now {config.settings.steps}")
         if changes:

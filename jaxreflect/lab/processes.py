@@ -16,11 +16,11 @@ from typing import Any
 import cloudpickle
 
 from jaxreflect.errors import UserError
+from jaxreflect.hosts import stop_signals
 
 # Called with a function that it tells each job before it starts and None after, and with the jobs to leave out.
 Work = Callable[[Callable[[Any], None], Sequence[Any]], None]
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # The cores are chosen first, since libraries size their thread pools as they load.
 _START = f"""import os, pickle, sys
 sys.path[:], cores = pickle.load(sys.stdin.buffer)
@@ -39,7 +39,7 @@ def supervise(work: Work, on_crash: Callable[[Any, str], None], count: int) -> N
             status, last = _run(work, crashed, cores[index % len(cores) :: count], count > 1, live)
             if status == 0 or received:
                 return
-            if status - 128 in _SIGNALS or -status in _SIGNALS:  # As when a shutdown reaches the worker first.
+            if {status - 128, -status} & {*stop_signals()}:  # As when a shutdown reaches the worker first.
                 stop(status - 128 if status > 0 else -status, None)
             elif isinstance(last, UserError):
                 raise last
@@ -63,7 +63,7 @@ def supervise(work: Work, on_crash: Callable[[Any, str], None], count: int) -> N
 
 @contextlib.contextmanager
 def _handling(handler: Callable[[int, Any], None]) -> Iterator[None]:
-    numbers = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    numbers = stop_signals() if threading.current_thread() is threading.main_thread() else ()
     with contextlib.ExitStack() as stack:
         for number in numbers:
             stack.callback(signal.signal, number, signal.signal(number, handler))

@@ -47,14 +47,16 @@ class Record:
 
     def changes(self, config: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
         """What would make a run of `config` answer another question. A resume allows a little more."""
-        new = flatten(config)
+        # A run of the first release has no fingerprint of its code, and is given the benefit of the doubt.
+        knows_code = "code_changes" in self.config
+        new = {key: value for key, value in flatten(config).items() if knows_code or not key.startswith("code")}
         stricter = (
             key
             for key in ("engine.dtype", "eval.every", "token_budget", "turn_budget")
             if new[key] != self.config.get(key)
         )
         own = [f"{key} was {self.config.get(key)!r} and is now {new[key]!r}" for key in stricter]
-        return config_changes(self.config, config, defaults) + own
+        return config_changes(self.config, new, defaults) + own
 
     def total(self, axis: str) -> float:
         return (self.training.get(axis) or [0])[-1]

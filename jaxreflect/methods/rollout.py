@@ -4,7 +4,10 @@ import dataclasses
 from typing import Literal
 
 from jaxreflect.engine.sampler import Sampling
+from jaxreflect.errors import UserError
 from jaxreflect.options import option
+
+_MOST_REPLIES = 2**22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +35,14 @@ class Rollout(Sampling):
         "Empty slots begin the replies of up to this many later steps, which newer weights finish; 0 is on-policy.",
         low=0,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (replies := self.prompts * self.group_size) > _MOST_REPLIES:
+            raise UserError(
+                f"rollout.prompts x rollout.group_size is {replies:,} replies in one step, and a host can hold at most "
+                f"{_MOST_REPLIES:,}. Lower them, and raise steps instead."
+            )
 
     @property
     def grades_cut_off(self) -> bool:

@@ -28,7 +28,8 @@ class Slice(NamedTuple):
 
     @property
     def chips(self) -> int:
-        return math.prod(self.sides)
+        """The devices that JAX sees. A TPU7x chip is two."""
+        return math.prod(self.sides) * (2 if self.generation == "tpu7x" else 1)
 
     @property
     def chip(self) -> Chip:
@@ -37,8 +38,8 @@ class Slice(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The names of v4 and v5p count cores, of which a chip has two."""
-        return f"{self.generation}-{self.chips * (2 if len(self.sides) == 3 else 1)}"
+        """The names of v4, v5p and TPU7x count cores, of which a chip has two."""
+        return f"{self.generation}-{math.prod(self.sides) * (2 if len(self.sides) == 3 else 1)}"
 
 
 SLICES = [
@@ -51,7 +52,8 @@ SLICES = [
 def find_slice(name: str, platform: str | None = None) -> Slice:
     """A TPU slice such as v5e-16, or GPUs such as h100-8. `platform` admits only "tpu" or "gpu"."""
     name = re.sub(r"^v5lite(pod)?-", "v5e-", name.lower())  # gcloud's spelling.
-    named = "tpu" if re.match(r"v\d[a-z]?(-|$)", name) else "gpu" if name.partition("-")[0] in CARDS else None
+    name = re.sub(r"^v7x?-", "tpu7x-", name)
+    named = "tpu" if re.match(r"(v|tpu)\d[a-z]?(-|$)", name) else "gpu" if name.partition("-")[0] in CARDS else None
     if platform and named and named != platform:
         raise UserError(f"{name} is not a {platform.upper()}. Use --{named} {name}.")
     if not (platform or named):
@@ -102,7 +104,7 @@ def _tpu_devices(tpu: Slice) -> list[Any]:
     topology = topologies.get_topology_desc(
         platform="tpu",
         topology_name=f"{tpu.generation.removesuffix('p')}:{'x'.join(map(str, tpu.sides))}",
-        chip_config_name="megacore" if cubic else "default",
+        chip_config_name="megacore" if tpu.generation in ("v4", "v5p") else "default",
         chips_per_host_bounds=(2, 2, 1) if tpu.chips > 1 else (1, 1, 1),
         num_slices=1,
         wrap=tuple(wrap),

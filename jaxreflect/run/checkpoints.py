@@ -10,7 +10,7 @@ import json
 import logging
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import TracebackType
 from typing import Any
 
@@ -24,10 +24,11 @@ from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import Params, param_shapes
-from jaxreflect.run import method_state
+from jaxreflect.run import method_state, resuming
 from jaxreflect.run.directory import RunDirectory
 from jaxreflect.run.settings import CheckpointConfig
 from jaxreflect.run.state import TrainState
+from jaxreflect.tasks.problem import Problem
 
 _ARRAYS, _INDEX = "arrays", "index.json"
 _IN_PLACE = ocp.options.AtomicityOptions(mode=ocp.options.AtomicityMode.COMMIT_FILE)  # No folder is renamed.
@@ -54,9 +55,13 @@ class Checkpoints:
       latest: the step of the newest checkpoint that is known to be complete and intact.
     """
 
-    def __init__(self, run: RunDirectory, config: CheckpointConfig | None = None) -> None:
-        """With a config, the run must be locked. Without, the checkpoints are only read."""
-        self._run, self._shelf, self._config = run, run.shelf, config
+    def __init__(self, run: RunDirectory, config: CheckpointConfig | None = None, problems: Sequence[Problem] = ()) -> None:
+        """With a config, the run must be locked. Without, the checkpoints are only read.
+
+        A method may remember `problems` by their ids, which name a file and a line. A checkpoint therefore notes where in
+        the training set each of those stands, and a restored state has the ids that they have now.
+        """
+        self._run, self._shelf, self._config, self._problems = run, run.shelf, config, problems
         self._saving: tuple[int, concurrent.futures.Future[None]] | None = None
         self._background = concurrent.futures.ThreadPoolExecutor(1, "checkpoint")
         self._saver = ocp.AsyncCheckpointer(ocp.PyTreeCheckpointHandler(), _SAVE_SECONDS, atomicity_options=_IN_PLACE)
@@ -87,7 +92,9 @@ class Checkpoints:
         if step in (0, self.latest):
             return
         host = {"method": method_state.encode(state.method), "carried": method_state.encode(state.carried)}
-        index = json.dumps({"weights": list(state.weights), **host}).encode()
+        texts = set(method_state.texts(host["method"]))
+        places = {problem.id: place for place, problem in enumerate(self._problems) if problem.id in texts}
+        index = json.dumps({"weights": list(state.weights), **host, "problems": places}).encode()
         weights = {name: lora.trainable(own) for name, own in state.weights.items()}
         arrays = {"weights": weights, "optimizer": state.optimizer._asdict()}
         self._run.change(self._run.flush_here)
@@ -181,9 +188,17 @@ class Checkpoints:
             step=self.latest or 0,
             weights={name: lora.combine(frozen or {}, restored["weights"][name]) for name in index["weights"]},
             optimizer=optax.ScaleByAdamState(**restored["optimizer"]),
-            method=method_state.decode(index["method"]),
+            method=self._method_state(index),
             carried=method_state.decode(index.get("carried", [])),
         )
+
+    def _method_state(self, index: dict[str, Any]) -> Any:
+        if not self._problems:
+            return method_state.decode(index["method"])
+        if "problems" not in index and any(", line " in text for text in method_state.texts(index["method"])):
+            resuming.check_ids(self._run.read_rollouts("train", self.latest or 0), self._problems)
+        ids = {former: self._problems[place].id for former, place in index.get("problems", {}).items()}
+        return method_state.decode(method_state.renamed(index["method"], ids))
 
     def restore_policy(self, shapes: Params, shardings: Params) -> Params:
         """The policy's trained parameters, or any part of their tree."""

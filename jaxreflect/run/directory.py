@@ -21,6 +21,7 @@ from jaxreflect.errors import UserError
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.decoder import Params
 from jaxreflect.model.weights import lossless_dtype, tensor_files
+from jaxreflect.run import manifests
 from jaxreflect.run.lease import Lease
 from jaxreflect.run.logs import MetricsLog, json_lines, plain, read_lines
 from jaxreflect.run.shelf import Shelf
@@ -36,6 +37,8 @@ _FREE_KEYS = (
     "rollout.max_prompt_tokens",
     *(f"grading.judge.{key}" for key in ("url", "key_variable", "timeout", "retries")),
 )
+# A run that was stored without one of these keys had this value, and keeps it.
+FORMER_DEFAULTS = {"data.columns.whole": False, "method.turns": "last"}
 _OWN_NAMES = {"config.json", "checkpoints", "model", "metrics.jsonl", "rollouts", "tensorboard"}
 _ROLLOUTS_NAME = re.compile(r"\w+-(\d+)\.jsonl")
 _SHARING_SECONDS = 10  # How long a network drive may take to show a new file.
@@ -51,7 +54,11 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def config_changes(stored: Mapping[str, Any], config: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
     """The differences that make `config` another run than `stored`."""
     # A key that has been added since the run began counts as having had its default.
-    old, new = flatten(plain(defaults)) | flatten(stored), flatten(plain(config))
+    usual, new = flatten(plain(defaults)), flatten(plain(config))
+    old = usual | flatten(stored)
+    for key in (key for key, former in FORMER_DEFAULTS.items() if flatten(stored).get(key, former) == former):
+        if key in usual and new.get(key) in (usual[key], FORMER_DEFAULTS[key]):
+            old[key] = new[key]
     old_options = {key: None for key in old if key.startswith(("model.template_options.", "env.options."))}
     changes = [
         f"{key} was {old.get(key)!r} and is now {value!r}"
@@ -98,6 +105,14 @@ class RunDirectory:
 
     def has_checkpoint(self) -> bool:
         return bool(self.read(self.shelf.steps))
+
+    def check_model(self) -> None:
+        """Refuses a copy of the model's files that has changed. The first release kept no checksums of them."""
+        if "code" in (self.stored() or {}) and (damage := self.read(lambda: manifests.damage(self.model))):
+            raise UserError(
+                f"The run's copy of its model, in {self.model}, is damaged: {damage}. Nothing was changed. "
+                "Put back a good copy, such as the file of that name in the model that the run began from."
+            )
 
     def check_usable(self, config: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> None:
         """Refuses to write over anything but the same run, or a run that never took a step."""
@@ -155,14 +170,17 @@ class RunDirectory:
     def _begin(self, config: Mapping[str, Any], model_files: Mapping[str, bytes], step: int | None) -> None:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
         record = {"format_version": FORMAT, **config, "versions": {"python": platform.python_version(), **versions}}
+        if step is not None and manifests.NAME not in files.names(self.model):
+            manifests.seal(self.model)
         files.write(self.path / "config.json", json.dumps(plain(record), indent=2).encode() + b"\n")
         if step is None:
             self.shelf.note(used=False)
             files.remove(self.model)
             for name, content in model_files.items():
                 files.write(self.model / name, content)
+            manifests.seal(self.model)
         last = -1 if step is None else step
-        self._restart_log([line for line in read_lines(self._metrics) if line["step"] <= last])
+        self._restart_log([line for line in self._logged() if line["step"] <= last])
         for name in files.names(self._rollouts):
             match = _ROLLOUTS_NAME.fullmatch(name)
             if name.endswith(".partial") or (match and int(match[1]) > last):
@@ -184,9 +202,13 @@ class RunDirectory:
         """Checkpoints hold only adapters, so the weights that they belong to are stored once."""
         for name, content in tensor_files(base, arch, lossless_dtype(base)):
             self.change(functools.partial(files.write, self.model / name, content))
+        self.change(lambda: manifests.seal(self.model))
+
+    def _logged(self) -> list[dict[str, Any]]:
+        return [line for line in read_lines(self._metrics) if isinstance(line.get("step"), int)]
 
     def metrics(self) -> list[dict[str, Any]]:
-        return self.read(lambda: read_lines(self._metrics))
+        return self.read(self._logged)
 
     def log(self, metrics: Mapping[str, Any]) -> None:
         """Adds a step to `metrics.jsonl` and to TensorBoard. `begin` comes first."""
@@ -202,7 +224,7 @@ class RunDirectory:
 
         def rewrite() -> None:
             self.flush_here()
-            *earlier, last = read_lines(self._metrics)
+            *earlier, last = self._logged()
             self._restart_log([*earlier, last | plain(metrics)])
 
         self.change(rewrite)

@@ -41,7 +41,7 @@ def read_lines(file: files.Location) -> list[dict[str, Any]]:
     for line in (files.read(file) or b"").split(b"\n")[:-1]:
         with contextlib.suppress(ValueError):
             records.append(json.loads(line))
-    return records
+    return [record for record in records if isinstance(record, dict)]
 
 
 class _Growing:

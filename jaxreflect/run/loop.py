@@ -16,7 +16,7 @@ from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model import lora
 from jaxreflect.model.source import open_model
-from jaxreflect.run import console, determinism, mappings, models
+from jaxreflect.run import checks, console, determinism, mappings, models, resuming
 from jaxreflect.run.checkpoints import Checkpoints
 from jaxreflect.run.config import load_config
 from jaxreflect.run.course import Course
@@ -43,7 +43,7 @@ def train(config: Any, workdir: str | os.PathLike[str]) -> Result:
     Raises:
       UserError: for a mistake in the config, the data or the model.
       KeyboardInterrupt: after Ctrl-C, once the last finished step is saved.
-      SystemExit: likewise after SIGTERM.
+      SystemExit: likewise after SIGTERM or SIGHUP.
     """
     with console.messages(), hosts.together():
         resolved = resolve(load_config(os.fspath(config)) if isinstance(config, str | os.PathLike) else config)
@@ -51,17 +51,22 @@ def train(config: Any, workdir: str | os.PathLike[str]) -> Result:
         run = RunDirectory(workdir)
         _require_same_command(resolved, run)
         run.check_usable(resolved.record(), resolved.defaults())
+        if resumes := run.has_checkpoint():
+            run.check_model()
+            resolved = resuming.as_begun(resolved, run.stored() or {})
+        checks.require_options_to_act(resolved, resumes)
         models.enable_compilation_cache()
         mappings.release_programs_above(mappings.BETWEEN_RUNS)
         # A run that has a checkpoint no longer needs the model it started from, nor a network.
-        trainer = Trainer(resolved, open_model(str(run.model)) if run.has_checkpoint() else None)
+        trainer = Trainer(resolved, open_model(str(run.model)) if resumes else None)
+        checks.require_separate_rows(trainer.terms, resumes)
         mesh = trainer.model.programs.mesh
         logger.info("Backend: %s, using %d of %d device(s)", jax.default_backend(), mesh.size, jax.device_count())
         logger.info("Sizes for each data shard: %s", trainer.sizes)
         with (
             contextlib.closing(trainer),
             run.locked(),
-            Checkpoints(run, resolved.settings.checkpoint) as checkpoints,
+            Checkpoints(run, resolved.settings.checkpoint, trainer.problems) as checkpoints,
             hosts.watch(),
         ):
             stop = (
@@ -82,15 +87,16 @@ def _require_same_command(resolved: Resolved, run: RunDirectory) -> None:
 
 def _begin(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) -> bool:
     """Prepares the directory. False if there is nothing left to do."""
-    run.check_usable(
-        resolved.record(), resolved.defaults()
-    )  # Again, since another run may have held the lock meanwhile.
+    # Again, since another run may have held the lock meanwhile.
+    run.check_usable(resolved.record(), resolved.defaults())
     saved, stored, steps = checkpoints.latest, run.stored() or {}, resolved.settings.steps
-    if saved is not None and stored["data_fingerprint"] != trainer.data_fingerprint:
+    if saved is not None and stored.get("data_fingerprint") != trainer.data_fingerprint:
         raise UserError(
             f"The data has changed since the run in {run.path} began. Restore it to resume, or train "
             f"further in another workdir with model.name={run.path}."
         )
+    code = hosts.on_leader(lambda: resuming.code_record(resolved, stored, saved))
+    resuming.check_metrics(run, resolved.settings, saved or 0)
     course = _course(trainer, run, saved or 0)
     if saved is not None and saved >= steps and not saved == steps == stored.get("steps"):
         raise UserError(f"The run in {run.path} is at step {saved}. Set steps above that.")
@@ -99,7 +105,7 @@ def _begin(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoints:
         return False
     if stored and saved is None:
         logger.info("The run in %s has no checkpoint, so it starts again", run.path)
-    run.begin(resolved.record() | {"data_fingerprint": trainer.data_fingerprint}, trainer.source.files, saved)
+    run.begin(resolved.record() | {"data_fingerprint": trainer.data_fingerprint, **code}, trainer.source.files, saved)
     return True
 
 
@@ -192,9 +198,10 @@ def _run_steps(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoi
 
 
 def _leave(stop: hosts.Stop, saved: int | None, run: RunDirectory) -> NoReturn:
-    cause = "Ctrl-C" if stop.signal == signal.SIGINT else "SIGTERM"
+    cause = "Ctrl-C" if stop.signal == signal.SIGINT else signal.Signals(stop.signal).name
     where = f" on host {stop.host}" if hosts.count() > 1 else ""
     outcome = f"Step {saved} is saved in {run.path}" if saved else "No step had finished, so nothing was saved"
     message = f"Stopped by {cause}{where}. {outcome}. Run the same command again to resume."
-    print(message, file=sys.stderr, flush=True)  # On every host, since the user may be watching any.
+    with contextlib.suppress(OSError):  # After SIGHUP the terminal may be gone.
+        print(message, file=sys.stderr, flush=True)  # On every host, since the user may be watching any.
     raise KeyboardInterrupt(message) if stop.signal == signal.SIGINT else SystemExit(128 + stop.signal)

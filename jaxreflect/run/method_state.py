@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,3 +42,21 @@ def decode(value: Any) -> Any:
         return dict(decode(content))
     array = np.load(io.BytesIO(base64.b64decode(content)), allow_pickle=False)
     return array if kind == "array" else array[()]
+
+
+def texts(encoded: Any) -> Iterator[str]:
+    """Every text in an encoded state, the keys of its dicts included."""
+    if isinstance(encoded, str):
+        yield encoded
+    elif isinstance(encoded, list | dict):
+        for item in encoded.values() if isinstance(encoded, dict) else encoded:
+            yield from texts(item)
+
+
+def renamed(encoded: Any, names: Mapping[str, str]) -> Any:
+    """An encoded state in which these texts are replaced."""
+    if isinstance(encoded, list):
+        return [renamed(item, names) for item in encoded]
+    if isinstance(encoded, dict):
+        return {kind: renamed(content, names) for kind, content in encoded.items()}
+    return names.get(encoded, encoded) if isinstance(encoded, str) else encoded

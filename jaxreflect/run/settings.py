@@ -62,6 +62,7 @@ class CheckpointConfig:
     every: int = option(50, "Steps between checkpoints; 0 for only the last step.", low=0)
     keep: int = option(2, "How many of the newest checkpoints are kept.", low=1)
     keep_every: int = option(0, "Checkpoints at multiples of this step are kept for good; 0 for none.", low=0)
+    accept_changed_code: bool = option(False, "Resume although your reward, method or environment has been changed.")
 
 
 @dataclasses.dataclass(frozen=True)

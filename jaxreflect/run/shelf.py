@@ -4,16 +4,16 @@ Buckets cannot rename folders, so a checkpoint is written in place. The file `ST
 is written or deleted. A folder without that mark was once complete: if it differs from its manifest, it is damaged.
 """
 
-import json
 import logging
 import time
 
 from jaxreflect import files
 from jaxreflect.errors import UserError
+from jaxreflect.run import manifests
 
 logger = logging.getLogger(__name__)
 
-_MARK, _MANIFEST, _HISTORY = ".unfinished", "manifest.json", ".keep"
+_MARK, _HISTORY = ".unfinished", ".keep"
 
 
 class Shelf:
@@ -43,8 +43,7 @@ class Shelf:
         files.remove(self.folder(step))
 
     def finish(self, step: int) -> None:
-        manifest = files.checksums(self.folder(step), durable=True)
-        files.write(self.folder(step) / _MANIFEST, json.dumps(manifest, indent=2).encode())
+        manifests.seal(self.folder(step))
         files.remove(self._mark(step))
 
     def abandon(self, step: int) -> None:
@@ -64,27 +63,13 @@ class Shelf:
                 self.start(step)
                 files.remove(self._mark(step))
 
-    def _damage(self, step: int) -> str | None:
-        """Only bytes that were read and are wrong count. A read that fails raises, and proves nothing."""
-        try:
-            expected = json.loads(files.read(self.folder(step) / _MANIFEST) or b"")
-        except ValueError:
-            expected = None
-        if not expected or not isinstance(expected, dict):
-            return f"{_MANIFEST} is missing or has changed"
-        found = files.checksums(self.folder(step))
-        for name, checksum in expected.items():
-            if found.get(name) != checksum:
-                return f"{name} {'has changed' if name in found else 'is missing'}"
-        return None
-
     def newest_intact(self) -> int | None:
         """None only if no save was ever completed."""
         damaged: dict[int, str] = {}
         # Listed afresh each time, because a live run may replace a checkpoint while a reader checks it.
         while untried := [step for step in self.steps() if step not in damaged]:
             step = untried[-1]
-            if (damage := self._damage(step)) is None:
+            if (damage := manifests.damage(self.folder(step))) is None:
                 for newer, cause in damaged.items():
                     logger.warning("The checkpoint %s is damaged: %s. Using step %d", self.folder(newer), cause, step)
                 return step

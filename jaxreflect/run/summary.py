@@ -25,15 +25,17 @@ class Result:
     examples: list[tuple[dict[str, Any], dict[str, Any]]] = dataclasses.field(repr=False)
 
     def __str__(self) -> str:
+        if not self.metrics:
+            return f"The run is in {self.workdir}. Its metrics are lost."
         first, last = self.metrics[0], self.metrics[-1]
         steps = "1 step" if last["step"] == 1 else f"{last['step']} steps"
         lines = [f"Trained for {steps}. The run is in {self.workdir}"]
         for key in last:
-            if key.startswith("eval/") and key.endswith("/accuracy"):
+            if key.startswith("eval/") and key.endswith("/accuracy") and key in first and not first["step"]:
                 name = key.removeprefix("eval").removesuffix("/accuracy").replace("/", " on ", 1)
                 lines.append(f"Held-out accuracy{name}: {first[key]:.1%} before, {last[key]:.1%} after")
         for mode, how in {"alone": "without the verifier", "told": "told the verdict"}.items():
-            if (key := f"eval/{mode}/second_accuracy") in first.keys() & last:
+            if (key := f"eval/{mode}/second_accuracy") in first.keys() & last and not first["step"]:
                 lines.append(f"With a second attempt, {how}: {first[key]:.1%} before, {last[key]:.1%} after")
         rewards = [line["reward"] for line in self.metrics if line.get("reward") is not None]
         if rewards:
@@ -55,6 +57,7 @@ def _reply(record: dict[str, Any]) -> str:
 
 def read_result(run: RunDirectory) -> Result:
     metrics = run.metrics()
-    pairs = list(zip(run.read_rollouts("eval", 0), run.read_rollouts("eval", metrics[-1]["step"]), strict=False))
+    latest = run.read_rollouts("eval", metrics[-1]["step"]) if metrics else []
+    pairs = list(zip(run.read_rollouts("eval", 0), latest, strict=False))
     # Evenly spaced, not picked by outcome.
     return Result(run.path, metrics, pairs[:: max(len(pairs) // _EXAMPLES, 1)][:_EXAMPLES])

@@ -53,6 +53,23 @@ def test_stops_in_steps_and_evaluations_leave_the_run_as_it_would_have_been(smok
     assert [signal.getsignal(own) for own in (signal.SIGINT, signal.SIGTERM)] == handlers
 
 
+def test_a_shutdowns_sigterm_and_sighup_leave_time_to_save(tmp_path, monkeypatch, capsys):
+    for number in (signal.SIGHUP, signal.SIGTERM):  # The last patch acts first.
+        signal_in(monkeypatch, GRPO, "collect", number, lambda _, actor, *rest: actor.step == 2)
+    with pytest.raises(SystemExit, match="143"):
+        jaxreflect.train(smoke(), tmp_path)
+    assert final_state(tmp_path).step == 2
+
+
+def test_under_nohup_a_hangup_stays_ignored(tmp_path, monkeypatch):
+    signal_in(monkeypatch, GRPO, "collect", signal.SIGHUP, lambda *arguments: True)
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        assert jaxreflect.train(smoke(steps=2), tmp_path).metrics[-1]["step"] == 2
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
 def test_ctrl_c_in_the_update_saves_and_says_how_to_resume(tmp_path, monkeypatch, capsys):
     signal_in(monkeypatch, learner, "update", signal.SIGINT, lambda *arguments: arguments[6] == 2)
     assert main(["train", "--config=smoke", f"--workdir={tmp_path}", "--config.mesh.fsdp=1"]) == 130

@@ -85,6 +85,6 @@ def test_the_curves_follow_the_axis_and_the_legend(report, page):
     page.set_content(report.html)
     chart = page.locator("#charts svg").first
     page.select_option("#axis", "tokens")
-    assert "400Sampled tokens" in chart.text_content() and chart.locator("path").count() == 4
+    assert "400Sampled tokens" in chart.text_content() and chart.locator("path:not(.seed)").count() == 4
     page.locator("#legend button").last.click()
-    assert chart.locator("path").count() == 2
+    assert chart.locator("path:not(.seed)").count() == 2

@@ -109,6 +109,12 @@ def test_the_figure_draws_each_arm_against_steps_tokens_and_seconds(folder):
     ]
 
 
+def test_seeds_have_their_own_lines_and_set_the_axis(tmp_path):
+    [panel] = lab.figure(write_sweep(tmp_path, {"arm": [0.4, 0.6]}), axes=["step"]).axes
+    assert [line.get_ydata()[-1] for line in panel.lines] == pytest.approx([50, 40, 60])
+    assert 60 < panel.get_ylim()[1] < 65  # The interval of two seeds reaches 177.
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

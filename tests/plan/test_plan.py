@@ -92,6 +92,8 @@ def test_bytes_are_those_of_one_device(tiny):
 
 def test_slices_are_named_as_google_names_them():
     assert [slices.find_slice(name).chips for name in ("v4-8", "v5p-32", "v5e-16", "v6e-1")] == [4, 16, 16, 1]
+    assert slices.find_slice("TPU7x-16") == slices.find_slice("v7x-16") == slices.Slice("tpu7x", (2, 2, 2))
+    assert slices.find_slice("tpu7x-16").chips == 16
     with pytest.raises(UserError, match="v5e-1, v5e-128"):
         slices.find_slice("v5e-12")
 

@@ -38,11 +38,14 @@ function extent(values) {
   return [low - pad, high + pad];
 }
 
+const seedsOf = (curve) => Object.keys(curve).filter((key) => key.startsWith("seed"));
+
 function chart(metric, axis) {
   const [left, right, top, bottom] = [46, 366, 26, 204], isShare = data.shares.includes(metric);
   const limit = (value) => (isShare ? 100 * Math.min(Math.max(value, 0), 1) : value);
   const point = (curve, i) => ({
     x: curve[axis][i],
+    seeds: seedsOf(curve).map((key) => limit(curve[key][i])),
     ...Object.fromEntries([["low", -1], ["y", 0], ["high", 1]].map(([key, side]) => [key, limit(curve.mean[i] + side * curve.margin[i])])),
   });
   const lines = data.curves[metric].map((curve, arm) => (hidden.has(arm) ? [] : curve.mean.map((_, i) => point(curve, i))));
@@ -50,9 +53,10 @@ function chart(metric, axis) {
   const svg = make("svg", { viewBox: "0 0 380 240", role: "img", "aria-label": title }, make("text", { x: left, y: 14, class: "title" }, title));
   const all = lines.flat();
   if (!all.length) return svg;
-  const [x0, x1] = extent([0, ...all.map((p) => p.x)]), [y0, y1] = extent(all.flatMap((p) => [p.low, p.high]));
+  // What was measured sets the axis. The interval of a few seeds may lie far outside what the metric can be.
+  const [x0, x1] = extent([0, ...all.map((p) => p.x)]), [y0, y1] = extent(all.flatMap((p) => [p.y, ...p.seeds]));
   const x = (value) => left + ((value - x0) / (x1 - x0)) * (right - left);
-  const y = (value) => bottom - ((value - y0) / (y1 - y0)) * (bottom - top);
+  const y = (value) => bottom - ((Math.min(Math.max(value, y0), y1) - y0) / (y1 - y0)) * (bottom - top);
   const label = (value) => (Math.abs(value) >= 1e6 ? `${number(value / 1e6)}M` : Math.abs(value) >= 1e4 ? `${number(value / 1e3)}k` : number(value));
   for (const tick of ticks(y0, y1)) {
     svg.append(make("line", { x1: left, x2: right, y1: y(tick), y2: y(tick) }));
@@ -65,6 +69,11 @@ function chart(metric, axis) {
     const path = (key) => points.map((p) => `${x(p.x).toFixed(1)},${y(p[key]).toFixed(1)}`), colour = colourOf(arm);
     const band = [...path("high"), ...path("low").reverse()];
     svg.append(make("path", { d: `M${band.join("L")}Z`, fill: colour, opacity: 0.12, "pointer-events": "none" }));
+    seedsOf(data.curves[metric][arm]).forEach((name, seed) => {
+      const d = `M${points.map((p) => `${x(p.x).toFixed(1)},${y(p.seeds[seed]).toFixed(1)}`).join("L")}`;
+      const thin = { class: "seed", fill: "none", stroke: colour, "stroke-width": 0.6, opacity: 0.45 };
+      svg.append(make("path", { d, ...thin }, make("title", {}, `${data.arms[arm]}, ${name}`)));
+    });
     const stroke = { fill: "none", stroke: colour, "stroke-width": 1.6, "stroke-dasharray": isDashed(arm) ? "5 3" : "none" };
     svg.append(make("path", { d: `M${path("y").join("L")}`, ...stroke }, make("title", {}, data.arms[arm])));
     for (const p of points.length <= 12 ? points : []) {

@@ -1,0 +1,28 @@
+"""A folder's checksums, by which damage to it is found."""
+
+import json
+
+from jaxreflect import files
+
+NAME = "manifest.json"
+
+
+def seal(folder: files.Location) -> None:
+    checksums = files.checksums(folder, durable=True)
+    checksums.pop(NAME, None)
+    files.write(folder / NAME, json.dumps(checksums, indent=2).encode())
+
+
+def damage(folder: files.Location) -> str | None:
+    """Only bytes that were read and are wrong count. A read that fails raises, and proves nothing."""
+    try:
+        expected = json.loads(files.read(folder / NAME) or b"")
+    except ValueError:
+        expected = None
+    if not expected or not isinstance(expected, dict):
+        return f"{NAME} is missing or has changed"
+    found = files.checksums(folder)
+    for name, checksum in expected.items():
+        if found.get(name) != checksum:
+            return f"{name} {'has changed' if name in found else 'is missing'}"
+    return None

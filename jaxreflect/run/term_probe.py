@@ -1,0 +1,35 @@
+"""Finds a term whose loss at one row reads another row. Its gradient would depend on which rows share a micro-batch."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreflect.engine.terms import Term, TokenValues
+
+_TRIALS, _ROWS, _TOKENS, _VOCABULARY = 16, 4, 8, 256
+
+
+def reads_across_rows(term: Term) -> bool:
+    """Tries it on made-up rows: with the first row kept, other company must not change that row's loss."""
+
+    def first_loss(floats: jax.Array, extras: jax.Array, logits: jax.Array) -> jax.Array:
+        mask = jnp.ones((_ROWS, _TOKENS), bool)
+        reduced = term.reduce(logits[0], logits[1] if term.teacher else None)
+        logprobs, old, sampler, teacher = -1 + floats[:4] / 10
+        named = dict(zip(term.extras, extras, strict=True))
+        values = TokenValues(logprobs, old, sampler, teacher, floats[4], mask, reduced, mask, named)
+        return jnp.broadcast_to(term.loss(values), mask.shape)[0]
+
+    rng, shape = np.random.default_rng(0), (_ROWS, _TOKENS)
+    floats = rng.normal(size=(2, _TRIALS, 5, *shape))
+    # Small whole numbers, one for each row, are what marks a pair or its better half.
+    extras = rng.integers(-1, 3, (2, _TRIALS, len(term.extras), _ROWS, 1)) + np.zeros(shape)
+    logits = rng.normal(size=(2, _TRIALS, 2, *shape, _VOCABULARY))
+    for array in (floats, extras, logits):
+        array[1, :, :, 0] = array[0, :, :, 0]
+    inputs = (array.astype(np.float32) for array in (floats, extras, logits))
+    try:
+        first, second = jax.jit(jax.vmap(jax.vmap(first_loss)))(*inputs)
+    except (TypeError, ValueError, IndexError):  # It may need the real vocabulary. Training reports any true fault.
+        return False
+    return not np.allclose(first, second, rtol=1e-4, atol=1e-6, equal_nan=True)
