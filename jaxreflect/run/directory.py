@@ -38,7 +38,7 @@ _FREE_KEYS = (
     *(f"grading.judge.{key}" for key in ("url", "key_variable", "timeout", "retries")),
 )
 # A run that was stored without one of these keys had this value, and keeps it.
-FORMER_DEFAULTS = {"data.columns.whole": False, "method.turns": "last"}
+FORMER_DEFAULTS = {"data.columns.whole": False, "method.trained_turns": "last"}
 _OWN_NAMES = {"config.json", "checkpoints", "model", "metrics.jsonl", "rollouts", "tensorboard"}
 _ROLLOUTS_NAME = re.compile(r"\w+-(\d+)\.jsonl")
 _SHARING_SECONDS = 10  # How long a network drive may take to show a new file.
