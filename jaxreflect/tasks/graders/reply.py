@@ -3,14 +3,24 @@
 import ast
 import re
 import warnings
+from typing import NamedTuple
 
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{|\s+([^\s${]+))")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 
 
+class Box(NamedTuple):
+    """What stands in a box, and where the command begins and ends."""
+
+    inside: str
+    start: int
+    end: int
+
+
 def after_thinking(text: str) -> str:
     """What follows the reasoning. A template may have written the opening tag; unfinished reasoning has no answer."""
-    return text.rpartition("</think>")[2].partition("<think>")[0]
+    final = text.rpartition("</think>")[2]
+    return "" if "<think>" in final else final
 
 
 def tagged(text: str, tag: str = "answer") -> list[str]:
@@ -21,22 +31,26 @@ def tagged(text: str, tag: str = "answer") -> list[str]:
 
 def boxed(text: str) -> list[str]:
     r"""What stands in each `\boxed{...}`, unless it is blank."""
+    return [box.inside for box in find_boxes(text)]
+
+
+def find_boxes(text: str) -> list[Box]:
     boxes, position = [], 0
     while match := _BOX.search(text, position):
         if match[1]:
-            boxes.append(match[1])
+            boxes.append(Box(match[1], *match.span()))
             position = match.end()
             continue
         depth = 1
         for brace in _BRACE.finditer(text, match.end()):
             depth += {"{": 1, "}": -1}.get(brace[0], 0)
             if not depth:
-                boxes.append(text[match.end() : brace.start()].strip())
+                boxes.append(Box(text[match.end() : brace.start()].strip(), match.start(), brace.end()))
                 position = brace.end()
                 break
         else:
             break
-    return [box for box in boxes if box]
+    return [box for box in boxes if box.inside]
 
 
 def parse_python(source: str, *, whole: bool = False) -> ast.Module:

@@ -83,6 +83,7 @@ WRONG = [
     ("The answer is", "0"),
     (r"<think>\boxed{72}", "72"),
     (r"<think>\boxed{72}</think>", "72"),
+    (r"\boxed{72}<think>Then again", "72"),
     (r"\boxed{172}", "72"),
     (r"\boxed{-72}", "72"),
     (r"\boxed{72.5}", "72"),

@@ -18,6 +18,7 @@ from jaxreflect.tasks.problem import Problem
         ("exact", "<think>41?</think>\n42", 1),
         ("exact", "41?</think>42", 1),
         ("exact", "<think>42", 0),
+        ("exact", "42<think>or is it", 0),
         ("verbatim", "42", 1),
         ("verbatim", "42\n", 0),
         ("verbatim", "</think>42", 0),

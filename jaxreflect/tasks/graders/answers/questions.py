@@ -1,0 +1,99 @@
+"""What a problem's question says about how its answer is to be read."""
+
+import functools
+import re
+from typing import NamedTuple
+
+from jaxreflect.tasks.graders.answers import words
+from jaxreflect.tasks.graders.answers.notation import compact, plain
+
+_LINE_LABEL = re.compile(r"^[ \t]*\(?([A-Za-z])[.):][ \t]+", re.MULTILINE)
+_INLINE_LABEL = re.compile(r"(?:\\(?:text|math)[a-z]*\s*\{\s*|(?<![\w)]))\(([A-Za-z])\)(?:[\s\\]*\})?|(?<!\S)([A-Z])[.)] ")
+_ASKED_SCALE = re.compile(rf"\b(?:[Hh]ow many|in|number of) ({words.SCALE})")
+_ORDER = re.compile(
+    r"\b(?:(?:ascending|descending|increasing|decreasing|alphabetical|that|this|correct) order|in order(?! (?:to|for))"
+    r"|(?:least|smallest|lowest|greatest|largest|highest) to|sort|arrange|rank|respectively)\b|(?:^|\. )order\b",
+    re.IGNORECASE,
+)
+_SEVERAL = re.compile(
+    r"\b(?:solve|all (?:the )?\w*(?:s|possible|real)|roots|solutions|zeros|values|list|which|commas?|pairs?|set)\b|=",
+    re.IGNORECASE,
+)
+_TASK = re.compile(
+    r"(?i:what is|compute|evaluate|calculate|simplify|expand|factor(?:i[sz]e)?)(?: the (?:value of|expression))?:? "
+    r"(.+?) ?(?:\?|\.(?!\d)|$)"
+)
+
+
+class Question(NamedTuple):
+    text: str = ""
+
+    @property
+    def options(self) -> dict[str, str]:
+        """The text of each choice by its capital letter. It is empty unless there are at least two."""
+        return _options(self.text)
+
+    @property
+    def wants_ratio(self) -> bool:
+        return re.search(r"\b(?:ratio|odds|proportion|scale)s?\b|比例|比值|[之的]比", self.text, re.IGNORECASE) is not None
+
+    @property
+    def wants_order(self) -> bool:
+        return _ORDER.search(self.text) is not None
+
+    @property
+    def wants_one_value(self) -> bool:
+        return re.search(words.LETTER, self.text) is not None and _SEVERAL.search(self.text) is None
+
+    @property
+    def is_about_heat(self) -> bool:
+        return re.search(r"(?i:temperature|kelvin)|\bK\b", self.text) is not None
+
+    def is_repeated_by(self, answer: str) -> bool:
+        """Whether the plain answer is only the expression that was to be worked out."""
+        return re.search(r".[-+*/^!(\\{]", answer) is not None and compact(answer) in _tasks(self.text)
+
+    def asks_for(self, expression: str) -> bool:
+        """Whether it mentions the expression other than as a side of an equation, as in "Find $a + b$"."""
+        alone = rf"(?<![-+*/^=\d]){re.escape(compact(expression))}(?![-+*/^<>\d]|=(?![?_]|$))"
+        return re.search(alone, compact(plain(self.text))) is not None
+
+    def without_its_words(self, answer: str) -> str:
+        """The plain answer without what only repeats the question: "7 dozen" is 7 if it asks how many dozens."""
+        if answer.isdigit():
+            return answer
+        for scale in _ASKED_SCALE.findall(self.text):
+            answer = re.sub(rf" {scale.removesuffix('s')}s?\b", "", answer, flags=re.IGNORECASE)
+        if re.search(r"least|fewest|minimum|smallest|\bneed", self.text):
+            answer = answer.removeprefix("at least ")
+        if re.search(r"most|maximum|greatest|largest", self.text):
+            answer = answer.removeprefix("at most ")
+        if (base := re.search(r"(?<=\d)_\{?(\d+)\}?$", answer)) and re.search(rf"in base\W+{base[1]}\b", self.text):
+            answer = answer[: base.start()]
+        return answer
+
+
+@functools.lru_cache(maxsize=1024)
+def _tasks(text: str) -> set[str]:
+    return {compact(task) for task in _TASK.findall(plain(text))}
+
+
+@functools.lru_cache(maxsize=1024)
+def _options(text: str) -> dict[str, str]:
+    for pattern in (_LINE_LABEL, _INLINE_LABEL):
+        # The last run of letters from A on, since worked examples and their options may come first.
+        run: list[re.Match[str]] = []
+        for label in pattern.finditer(text):
+            index = ord((label[1] or label[2]).upper()) - ord("A")
+            if index in (0, len(run)):
+                run = [*run[:index], label]
+        if len(run) > 1:
+            ends = [label.start() for label in run[1:]] + [len(text)]
+            lines = [text[label.end() : end].strip().partition("\n")[0] for label, end in zip(run, ends, strict=True)]
+            return {chr(ord("A") + index): plain(_balanced(line)).rstrip(",; ") for index, line in enumerate(lines)}
+    return {}
+
+
+def _balanced(option: str) -> str:
+    """All options may share one pair of dollar signs. One before a number is a currency."""
+    return re.sub(r"^\$(?!\d)|\$$", "", option) if len(re.findall(r"(?<!\\)\$", option)) % 2 else option
