@@ -17,6 +17,24 @@ def fold(name: str) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
+class Cases:
+    """Tests as data: a script's standard input and output, or a function's arguments and result as JSON.
+
+    Attributes:
+      outputs: one for each input, unless there is a `reference`.
+      reference: a right program, whose results are the expected ones.
+      tolerance: how far a function's float may be from the expected one.
+      number_keys: whether the keys of an argument are whole numbers wherever they look so.
+    """
+
+    inputs: Sequence[str]
+    outputs: Sequence[str] = ()
+    reference: str = ""
+    tolerance: float = 1e-6
+    number_keys: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
 class CodeTests:
     """Hidden tests for a program.
 
@@ -24,20 +42,36 @@ class CodeTests:
       tests: Python statements. The program is right if all of them run without an error.
       setup: code that the tests need first, such as imports.
       prefix: the beginning of the program, which a reply may continue or repeat.
-      entry_point: the function that the program must define, if the problem names one.
+      entry_point: the function or class that the program must define, if the problem names one.
+      method: the method to test, if `entry_point` is a class.
+      cases: further tests. Without an entry point, the program is a script that runs once for each.
+      fault: why the row's tests could not be read. Only the verifier `code` minds.
     """
 
     tests: Sequence[str]
     setup: str = ""
     prefix: str = ""
     entry_point: str | None = None
+    method: str | None = None
+    cases: Cases | None = None
+    fault: str | None = None
+
+    @property
+    def is_script(self) -> bool:
+        return self.cases is not None and self.entry_point is None
 
 
 @dataclasses.dataclass(frozen=True)
 class ExpectedCalls:
-    """Each call as `{name: {argument: accepted values}}`. A value of "" means that it may be left out."""
+    """The calls that a reply must make, which may be none.
+
+    Attributes:
+      calls: each as `{name: {argument: accepted values}}`. A value of "" means that it may be left out.
+      any_call: whether, in place of `calls`, any calls will do that fit the tools' schemas.
+    """
 
     calls: Sequence[Mapping[str, Mapping[str, Sequence[Any]]]]
+    any_call: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

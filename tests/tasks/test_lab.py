@@ -1,3 +1,4 @@
+import random
 import zlib
 
 import pytest
@@ -73,6 +74,24 @@ def test_the_first_wrong_step_is_named_and_marked_even_if_the_answer_is_right():
 )
 def test_only_the_last_attempt_counts_and_all_of_it(text, correct):
     assert grade(text).correct == correct
+
+
+def test_a_restyled_solution_is_always_paid_and_a_changed_one_never():
+    rng, verifier = random.Random(0), load_verifier("lab")
+    for problem in data.load_problems("lab:test")[:100]:
+        text, other = problem.solution, (int(problem.answer) + rng.randint(1, 9)) % 10
+        place = rng.choice([place for place, character in enumerate(text) if character.isdigit()])
+        right = [text.replace(" ", "  "), text.replace("\n", "\r\n\n"), f"{text}.\n", f"{text}<reflection>Use add {other}."]
+        wrong = [
+            text[:place] + str((int(text[place]) + rng.randint(1, 9)) % 10) + text[place + 1 :],
+            text.replace("<think>\n ", "<think>\n wait"),
+            text.replace("</think>", f"</think><answer>{other}</answer></think>"),
+            text.replace("</think>", f"</think><a><answer>{other}</answer></a>"),
+            text.replace("<answer> ", "<answer> -"),
+            *(text + end for end in (f" or {other}", f"<answer>{other}", text.partition("</think>")[0])),
+        ]
+        verdicts = verifier([Response(problem, reply) for reply in right + wrong])
+        assert [verdict.correct for verdict in verdicts] == [True] * len(right) + [False] * len(wrong)
 
 
 @pytest.mark.parametrize(

@@ -31,10 +31,14 @@ class Bfcl:
             raise record.error("each schema in 'function' needs a name.")
         column = columns.answer or "ground_truth"
         record.drop_padding(column)
-        calls = record.structure(column) if record.has(column) else self._joined(record)
+        calls = record.structure(column) if record.has(column) else self._answers.get(record.text("id"))
+        if calls in (None, "") and (target := self._without_answers(record)):
+            return replace(problem, answer=None if target.any_call else "[]", tools=tools, target=target, verifier="tool_call")
+        if not record.has(column):
+            calls = self._joined(record)
         if not isinstance(calls, list) or not all(map(_is_call, calls)):
             raise record.error("its ground_truth must be a list of calls, each {name: {argument: [accepted values]}}.")
-        examples = [{"name": name, "arguments": _first(own)} for call in calls for name, own in call.items()]
+        examples = [{"name": name, "arguments": _first(given)} for call in calls for name, given in call.items()]
         reply = "\n".join(f"<tool_call>\n{_dumps(example)}\n</tool_call>" for example in examples)
         return replace(
             problem,
@@ -47,6 +51,13 @@ class Bfcl:
             target=ExpectedCalls(calls),
             verifier="tool_call",
         )
+
+    def _without_answers(self, record: Record) -> ExpectedCalls | None:
+        """Two categories are published without answers: one wants no call, and the other any call."""
+        for name in (record.text("id") or "", Path(self._spec).name):
+            if "irrelevance" in name or "live_relevance" in name:
+                return ExpectedCalls([], any_call="irrelevance" not in name)
+        return None
 
     def _joined(self, record: Record) -> Any:
         key = record.text("id")

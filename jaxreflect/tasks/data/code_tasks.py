@@ -1,38 +1,56 @@
-"""The published layouts of programming tasks."""
+"""The published layouts of programming tasks whose tests are Python: HumanEval, MBPP and their relatives."""
 
 import builtins
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxreflect.tasks.data.records import Columns, Record
-from jaxreflect.tasks.problem import CodeTests, Problem
+from jaxreflect.tasks.problem import CodeTests, Message, Problem
 
 _DEFINITION = re.compile(r"^def +(\w+) *\(([^\n]*)\)", re.MULTILINE)
 _CALL = re.compile(r"(?<![\w.])([A-Za-z_]\w*) *\(")
+_ENTRY = re.compile(r"([^\W\d]\w*)(?:(?:\(\))?\.([^\W\d]\w*))?")
+_CLASS = re.compile(r"^class +(\w+).*\n((?:[ \t].*\n|\r?\n)*)", re.MULTILINE)
 
 
 def humaneval(record: Record, problem: Problem, columns: Columns) -> Problem:
-    name, test = record.text("entry_point"), record.text("test")
-    if not (name and name.isidentifier() and test):
-        raise record.error("a HumanEval row needs a 'test', and a function's name in 'entry_point'.")
-    prefix = record.get("prompt") if isinstance(record.get("prompt"), str) else ""
+    """LeetCodeDataset has the same columns, but only imports and helpers in `prompt`, and a method to test."""
+    written, test = record.text("entry_point") or "", record.text("test")
+    if not (test and _ENTRY.fullmatch(written)):
+        raise record.error("a HumanEval row needs a 'test', and an 'entry_point' such as add or Solution().add.")
+    head, starter = text_in(record, "prompt"), text_in(record, "starter_code")
+    prefix = f"{head}\n{starter}" if starter.strip() and starter.strip() not in head else head
+    name, method = entry_of(written, prefix)
     body = record.text("canonical_solution")
-    return replace(
+    problem = replace(
         problem,
         answer=problem.answer or body,
-        solution=problem.solution or (body and prefix + body),
-        target=CodeTests([f"{test}\ncheck({name})"], prefix=prefix, entry_point=name),
+        solution=problem.solution or (body and head + body),
+        target=CodeTests([_run(test, name, method)], prefix=prefix, entry_point=name, method=method),
         verifier="code",
     )
+    if written.isidentifier():
+        return problem
+    task = "" if columns.prompt else text_in(record, "query") or text_in(record, "problem_description")
+    code = text_in(record, "completion") or None
+    prompt = with_starter(task or problem.prompt, starter)
+    return replace(problem, prompt=prompt, answer=problem.answer or code, solution=problem.solution or code)
 
 
 def mbpp(record: Record, problem: Problem, columns: Columns) -> Problem:
-    """The sanitized set has `prompt` and `test_imports`; the full one has `text` and `test_setup_code`."""
+    """The sanitized set has `prompt` and `test_imports`; the full one has `text` and `test_setup_code`.
+
+    The full set keeps harder tests in `challenge_test_list`, and MBPP+ its longer suite in `test`.
+    """
     tests, code = _statements(record, "test_list"), record.text("code")
     if not tests:
         raise record.error("'test_list' is empty, so any program would pass. Add tests, or remove the row.")
     setup = "\n".join([*_statements(record, "test_imports"), record.text("test_setup_code") or ""]).strip()
-    name, parameters = _tested_function(code or "", tests[0])
+    name, parameters = tested_function(code or "", tests[0])
+    tests = [*tests, *_statements(record, "challenge_test_list")]
+    if "assert" in (suite := text_in(record, "test")):
+        tests.append(_run(suite, name, None) if name else suite)
     prompt = problem.prompt or record.text("text") or ""
     # The usual way to name the function is to show a test, but tests are privileged.
     if name and isinstance(prompt, str) and prompt.strip():
@@ -47,6 +65,36 @@ def mbpp(record: Record, problem: Problem, columns: Columns) -> Problem:
     )
 
 
+def text_in(record: Record, column: str) -> str:
+    value = record.get(column)
+    return value if isinstance(value, str) else ""
+
+
+def entry_of(written: str, starter: str) -> tuple[str, str | None]:
+    """A function and None, or a class and its method. The starter code may show a bare name to be a method's."""
+    name, method = found.groups() if (found := _ENTRY.fullmatch(written)) else (written, None)
+    if method is None and not re.search(rf"(?m)^(?:def|class) +{re.escape(name)}\b", starter):
+        for owner, body in _CLASS.findall(starter + "\n"):
+            if re.search(rf"(?m)^\s+def +{re.escape(name)}\(", body):
+                return owner, name
+    return name, method
+
+
+def with_starter(prompt: str | Sequence[Message], starter: str) -> str | Sequence[Message]:
+    """A chat is left as its author wrote it."""
+    if not (isinstance(prompt, str) and prompt.strip()) or " ".join(starter.split()) in " ".join(prompt.split()):
+        return prompt
+    return f"{prompt.rstrip()}\n\nComplete this code:\n```python\n{starter.strip()}\n```"
+
+
+def _run(test: str, name: str, method: str | None) -> str:
+    """The test with its call of `check`, unless it makes that call, or has no `check` and uses the program itself."""
+    is_direct = not re.search(r"(?m)^def +check\(", test) and re.search(rf"\b{name}\b", test)
+    if is_direct or re.search(r"(?m)^check\(", test):
+        return test
+    return f"{test}\ncheck({name}().{method})" if method else f"{test}\ncheck({name})"
+
+
 def _statements(record: Record, column: str) -> list[str]:
     value = record.structure(column) or []
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
@@ -54,7 +102,7 @@ def _statements(record: Record, column: str) -> list[str]:
     return value
 
 
-def _tested_function(code: str, test: str) -> tuple[str | None, str]:
+def tested_function(code: str, test: str) -> tuple[str | None, str]:
     """The name and parameters of the outermost function in a test that the program has to supply."""
     defined, called = dict(_DEFINITION.findall(code)), _CALL.findall(test)
     names = [name for name in called if name in defined]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from jaxreflect.tasks.data import benchmarks, chats, code_tasks
+from jaxreflect.tasks.data import benchmarks, chats, code_tasks, contests
 from jaxreflect.tasks.data.bfcl import Bfcl
 from jaxreflect.tasks.data.records import ANSWERS, PROMPTS, Columns, Record, listing, no_prompt
 from jaxreflect.tasks.graders import GRADERS
@@ -72,6 +72,7 @@ class Layouts:
             layout = None
         problem = self._usual(record, nested_turns=isinstance(layout, Bfcl))
         problem = layout(record, problem, self._columns) if layout else problem
+        problem = contests.with_tests(record, problem, self._columns)
         named = record.get("verifier") if "verifier" in names else None
         # Only built-in names count: a data file must not choose code to run.
         if isinstance(named, str) and named.strip() in GRADERS:

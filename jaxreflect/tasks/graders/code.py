@@ -13,13 +13,12 @@ from jaxreflect.tasks.problem import CodeTests, Problem, Verdict
 def check(problem: Problem, sandbox: SandboxConfig) -> None:
     target = _target(problem)
     try:
-        names = program.plan(target).names
-        statements = [node for test in target.tests for node in parse_python(test).body]
+        plan = program.plan(target)
     except SyntaxError as error:
         raise UserError(f"The tests of {problem.id} are not valid Python: {error.msg}, line {error.lineno}.") from None
-    if all(isinstance(node, (*program.DEFINITIONS, ast.Import, ast.ImportFrom)) for node in statements):
+    if plan.only_defines and not (target.cases and target.cases.inputs):
         raise UserError(f"The tests of {problem.id} run nothing, so any program would pass. Add a call or an assert.")
-    if not names:
+    if not (plan.names or target.is_script):
         raise UserError(f"The tests of {problem.id} use nothing that a program defines. Make them call its function.")
     require(sandbox)
 
@@ -27,36 +26,38 @@ def check(problem: Problem, sandbox: SandboxConfig) -> None:
 def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
     require(sandbox)
     target = _target(problem)
-    preamble, imports, names = program.plan(target)
-    code = program.find_code(after_thinking(text), names)
+    plan = program.plan(target)
+    code = program.find_code(after_thinking(text), plan.names)
     if not code.strip():
         return Verdict(0.0, "The reply has no code. Write the program in a ```python block.")
     try:
-        sources = program.assemble(code, target.prefix, preamble)
+        sources = program.assemble(code, target.prefix, plan.preamble)
         answer = ast.unparse(parse_python(sources[-1]))
     except SyntaxError as error:
         return Verdict(0.0, f"The code is not valid Python: {error.msg}{_quote(error.text or '')}.")
     except (RecursionError, ValueError):  # It compiles, but is too deep or has too long a number to be written out.
         answer = code
-    job = {"program": sources, "preamble": imports + preamble, "setup": target.setup, "tests": list(target.tests)}
-    report = run(job | {"names": names}, sandbox)
+    report = run(program.job(target, sources), sandbox)
     if "broken" in report:
         return Verdict(None, answer=answer, error=f"The tests of {problem.id} cannot run: {report['broken']}.")
     if report.get("failures") == []:
         return Verdict(1.0, "Correct. The program passed all the tests.", answer)
-    return Verdict(0.0, _feedback(report, sources[-1], len(target.tests), sandbox), answer)
+    return Verdict(0.0, _feedback(report, sources[-1], target, sandbox), answer)
 
 
 def _target(problem: Problem) -> CodeTests:
     if not isinstance(problem.target, CodeTests):
         raise UserError(
             f"{problem.id} has no tests, which the verifier 'code' needs. "
-            "Give them in the layout of HumanEval or MBPP, or choose another verifier."
+            'Give them in a column \'tests\', as [{"input": "...", "output": "..."}] or as assert statements, '
+            "or choose another verifier."
         )
+    if problem.target.fault:
+        raise UserError(problem.target.fault)
     return problem.target
 
 
-def _feedback(report: dict[str, Any], source: str, tests: int, sandbox: SandboxConfig) -> str:
+def _feedback(report: dict[str, Any], source: str, target: CodeTests, sandbox: SandboxConfig) -> str:
     if "stopped" in report:
         return {
             "time": f"The program did not finish within {sandbox.seconds:g} seconds.",
@@ -71,8 +72,12 @@ def _feedback(report: dict[str, Any], source: str, tests: int, sandbox: SandboxC
     raised = f"raised {first.get('raised', 'an error')}{_quote(line)}"
     if first["test"] == 0:
         return f"Before any test, the program {raised}: {first['message']}"
+    tests = len(target.tests)
+    if target.cases and first.get("stops"):
+        count = f"The program passed the first {first['test'] - 1} of {tests + len(target.cases.inputs)} tests. "
+    else:
+        count = f"The program passed {tests - len(report['failures'])} of {tests} tests. " if tests > 1 else ""
     # The message of an exception is left out, since it may quote a hidden test's input.
-    count = f"The program passed {tests - len(report['failures'])} of {tests} tests. " if tests > 1 else ""
     return f"{count}In a test, it {raised if 'raised' in first else 'gave a wrong result'}."
 
 

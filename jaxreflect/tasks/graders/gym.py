@@ -1,4 +1,4 @@
-"""The verifier `gym`: reasoning-gym's own scorer for the task, without its partial credit."""
+"""The verifier `gym`: reasoning-gym's own scorer for the task, without its partial credit or its blind spots."""
 
 import functools
 import importlib
@@ -8,32 +8,24 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxreflect.errors import UserError
+from jaxreflect.tasks.graders import countdown, gym_answers, math
+from jaxreflect.tasks.graders.gym_answers import EVALUATED, FORMS
 from jaxreflect.tasks.graders.reply import after_thinking, boxed, tagged
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
-from jaxreflect.tasks.problem import GymEntry, Problem, Verdict
+from jaxreflect.tasks.problem import Countdown, GymEntry, Problem, Verdict
 
-_NUMBERS = r"[-\d\s,\[\]]*"
-_ARITHMETIC = r"[-+*/()\d\s]*"
-_ALGEBRA = r"(?:[-+*/^()\d\s]|\.(?=\d)|(?:[A-Za-z]|a?(?:sin|cos|tan)|exp|log|ln|sqrt|pi|Abs)(?![A-Za-z]))*+"
+__all__ = ["EVALUATED", "check", "grade", "warm_up"]
 
-# These tasks' scorers give the answer to `eval`, directly or through SymPy. They get only text that matches.
-EVALUATED = {
-    "binary_matrix": _NUMBERS,
-    "spiral_matrix": _NUMBERS,
-    "string_insertion": r"""[A-E\s,'"\[\]]*""",
-    "n_queens": r"""[Q_\s,'"\[\]]*""",
-    "countdown": _ARITHMETIC,
-    "puzzle24": _ARITHMETIC,
-    "simple_integration": _ALGEBRA,
-    "intermediate_integration": _ALGEBRA,
-    "polynomial_multiplication": _ALGEBRA,
-}
-# The first of these would give full credit for "nan", and the second for "12 or 13".
-_FORMS = EVALUATED | {"complex_arithmetic": r"[-+.\d\sij]*", "gsm_symbolic": r"\D*\d[\d,.]*\D*"}
+_WRAPPERS = re.compile(
+    r"```\w*\n(.*)```|`(.*)`|\*\*(.*)\*\*|\$(.*)\$|\\\((.*)\\\)|\\(?:text|boxed)\{(.*)\}|(.*[^.])\."
+    r"|(?:the )?(?:final )?answer(?: is:?|:)\s(.*)",
+    re.DOTALL | re.IGNORECASE,
+)
 
 
 def warm_up() -> None:
     importlib.import_module("reasoning_gym")
+    math.warm_up()
 
 
 def check(problem: Problem, sandbox: SandboxConfig) -> None:
@@ -45,26 +37,51 @@ def check(problem: Problem, sandbox: SandboxConfig) -> None:
 def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
     target = _target(problem)
     text = after_thinking(text)
-    answers = {part.strip() for part in tagged(text) or boxed(text) or [text]} - {""}
-    if not answers:
+    marked = [_readings(part) for part in tagged(text) or boxed(text) or [text] if part.strip()]
+    if not marked:
         return Verdict(0.0, "The reply has no final answer. End with one, in <answer>...</answer>.")
-    if len(answers) > 1:
+    if len({readings[-1] for readings in marked}) > 1:
         return Verdict(0.0, "The reply marks several different answers. Give only one.")
-    answer = answers.pop()
-    vote = " ".join(answer.split())
-    if target.task in _FORMS and not re.fullmatch(_FORMS[target.task], answer, re.ASCII):
-        return Verdict(0.0, "The answer is not in the form that the problem asks for.", vote)
-    if _is_right(answer, target):
+    vote = " ".join(marked[0][-1].split())
+    if any(_is_right(answer, target, sandbox) for answer in marked[0]):
         return Verdict(1.0, "Correct.", vote)
+    if target.task in FORMS and not _has_form(marked[0][-1], target.task):
+        return Verdict(0.0, "The answer is not in the form that the problem asks for.", vote)
     return Verdict(
         0.0, "That is not correct. Put only the answer, in the form asked for, in <answer>...</answer>.", vote
     )
 
 
-def _is_right(answer: str, target: GymEntry) -> bool:
-    if target.task == "game_of_life_halting":  # Its scorer compares bool() of two texts, so any reply would pass.
-        return answer.lower() == target.entry["answer"].lower()
-    score, entry = _scorer(target.task), dict(target.entry)
+def _readings(answer: str) -> list[str]:
+    """As written, and then without each layer of presentation, since a task's answer may itself end in a full stop."""
+    readings = [_trimmed(answer)]
+    while len(readings) < 8 and (wrapped := _WRAPPERS.fullmatch(readings[-1])):
+        readings.append(_trimmed(wrapped[wrapped.lastindex or 0]))
+    return readings
+
+
+def _trimmed(text: str) -> str:
+    return "\n".join(line.rstrip() for line in text.strip().split("\n"))
+
+
+def _has_form(answer: str, task: str) -> bool:
+    return re.fullmatch(FORMS[task], answer, re.ASCII) is not None
+
+
+def _is_right(answer: str, target: GymEntry, sandbox: SandboxConfig) -> bool:
+    task, facts = target.task, target.entry.get("metadata", {})
+    gold = "" if target.entry["answer"] is None else _trimmed(str(target.entry["answer"]))
+    if not answer:
+        return False
+    if task in ("countdown", "puzzle24"):  # One scorer takes powers, and the other any four numbers that make 24.9.
+        return countdown.judge(answer, Countdown(facts["numbers"], facts.get("target", 24))).correct
+    if task == "gsm_symbolic":  # Its scorer takes the first digits that it finds, as those of -12 or 12,000.
+        return math.grade(f"<answer>{answer}</answer>", Problem(task, "", gold), sandbox).correct
+    if gym_answers.is_restyled(answer, gold, task):
+        return True
+    if not (_has_form(answer, task) if task in FORMS else gym_answers.says_the_same(answer, gold, task)):
+        return False
+    score, entry = _scorer(task), dict(target.entry)
     try:
         # Less than full credit is mostly for containing the answer, as "112" and "12 or 13" contain 12.
         return score(answer, entry) >= 1

@@ -3,13 +3,14 @@
 import re
 
 from jaxreflect.errors import UserError
-from jaxreflect.tasks.graders.reply import after_thinking, tagged
+from jaxreflect.tasks.graders.reply import tagged
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.lab import language, prompts
 from jaxreflect.tasks.lab.problems import true_steps
 from jaxreflect.tasks.problem import Chain, Mark, Problem, Verdict
 
 _LINE = re.compile(r"[^\n]*\S[^\n]*\n?")
+_REMARK = re.compile(r"<(?!answer>)(\w+)>(?:(?!<answer>).)*?(?:</\1>|\Z)", re.DOTALL)
 _QUESTION = re.compile(r"\b(\d)\b\D*?((?: (?:" + "|".join(language.WORDS) + r")\b)+)")
 
 
@@ -19,11 +20,10 @@ def check(problem: Problem, sandbox: SandboxConfig) -> None:
 
 def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
     steps, lines = true_steps(_chain(problem)), _last_attempt(text)
-    answers = {own.strip() for own in tagged(after_thinking(text))}
-    answer = min(answers) if len(answers) == 1 else None
+    answer = _answer(text)
     for index, step in enumerate(steps):
         line = lines[index] if index < len(lines) else None
-        if line is None or line[0].strip().removeprefix("wait").split() != str(step).split():
+        if line is None or re.sub(r"^\s*wait\s", "", line[0]).split() != str(step).split():
             marks = [Mark(*line.span(), step.operation.kind)] if line else []
             return Verdict(0.0, language.correction(steps, index), answer, marks=marks)
     if len(lines) > len(steps):
@@ -32,6 +32,15 @@ def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
         return Verdict(0.0, prompts.WRONG, answer, marks=[Mark(lines[-1].end(), len(text), language.ANY_KIND)])
     key = language.key_step(steps)
     return Verdict(1.0, prompts.RIGHT, answer, marks=[Mark(*lines[key].span(), steps[key].operation.kind)])
+
+
+def _answer(text: str) -> str | None:
+    """That of the last attempt. Any other digit beside it is a second answer, unless it stands in a remark's tags."""
+    _, opened, attempt = text.rpartition("<think>")
+    _, closed, ending = attempt.partition("</think>")
+    ending = _REMARK.sub(" ", ending if opened or closed else text)
+    answers = {inside.strip() for inside in tagged(ending)}
+    return min(answers) if len(answers) == 1 and set(re.findall(r"\d+", ending)) <= answers else None
 
 
 def _last_attempt(text: str) -> list[re.Match[str]]:

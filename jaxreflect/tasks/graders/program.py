@@ -2,17 +2,28 @@
 
 import ast
 import builtins
+import functools
+import itertools
 import re
 import sys
 import textwrap
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from jaxreflect.tasks.graders import in_place
 from jaxreflect.tasks.graders.reply import parse_python, tagged
 from jaxreflect.tasks.problem import CodeTests
 
-DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _FENCE = re.compile(r"(?:^([ \t]*))?```+[ \t]*([\w+]*)[ \t]*\n(.*?)(?:```+[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
+_READS_INPUT = re.compile(r"\binput\(|\bstdin\b|\b(?:open|read)\(0")
+# Published tests use these without importing them. Taken from the program, they could be anything.
+_USUAL_IMPORTS = {
+    "np": "import numpy as np",
+    "numpy": "import numpy",
+    "inf": "from math import inf",
+    "nan": "from math import nan",
+}
 
 
 class Plan(NamedTuple):
@@ -20,33 +31,56 @@ class Plan(NamedTuple):
 
     Attributes:
       preamble: the finished part of the prefix, with its imports and helpers. Each side runs its own copy.
-      imports: modules of the standard library that the tests use without importing them.
+      imports: what the tests use of the standard library and NumPy without importing it.
       names: all that the tests take from the program. It cannot replace anything else, such as `abs`.
+      in_place: the calls whose changes to their arguments the tests see.
+      only_defines: whether the tests are nothing but definitions and imports.
     """
 
     preamble: str
     imports: str
     names: list[str]
+    in_place: list[in_place.Place]
+    only_defines: bool
 
 
 def plan(target: CodeTests) -> Plan:
     """Raises a SyntaxError if the tests are not Python."""
-    preamble = _finished_part(target.prefix, target.entry_point)
-    nodes = [node for source in (target.setup, *target.tests) for node in ast.walk(parse_python(source))]
+    return _plan((target.setup, *target.tests), target.prefix, target.entry_point)
+
+
+def job(target: CodeTests, sources: Sequence[str]) -> dict[str, Any]:
+    """What `sandbox.run` needs to test the program in `sources`."""
+    planned = plan(target)
+    statements = {"preamble": planned.imports + planned.preamble, "setup": target.setup, "tests": list(target.tests)}
+    found = statements | {"program": list(sources), "names": planned.names, "entry": target.entry_point}
+    if cases := target.cases:
+        found |= {"cases": list(itertools.zip_longest(cases.inputs, cases.outputs, fillvalue=""))}
+        found |= {"reference": cases.reference, "tolerance": cases.tolerance, "number_keys": cases.number_keys}
+    return found | {"script": target.is_script, "method": target.method, "in_place": planned.in_place}
+
+
+@functools.lru_cache(maxsize=256)  # A long suite takes a second to read, and a group's replies share it.
+def _plan(sources: tuple[str, ...], prefix: str, entry_point: str | None) -> Plan:
+    preamble, trees = _finished_part(prefix, entry_point), [parse_python(source) for source in sources]
+    nodes = [node for tree in trees for node in ast.walk(tree)]
     given = {_binds(node) for node in nodes}
     given |= {_binds(node) for top in preamble.body for node in ([top] if _binds(top) else ast.walk(top))}
     used = {node.id for node in nodes if isinstance(node, ast.Name) and node.id not in given}
     dotted = {node.value.id for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)}
     modules = used & dotted & sys.stdlib_module_names
-    names = used - modules - set(vars(builtins))
-    if target.entry_point:
-        names.add(target.entry_point)
+    usual = (used & _USUAL_IMPORTS.keys()) - {entry_point}
+    names = used - modules - usual - set(vars(builtins))
+    if entry_point:
+        names.add(entry_point)
     elif not names:  # The function to write has the name of a built-in one, as in `assert sum(10, 15) == 6`.
         calls = [node for node in nodes if isinstance(node, ast.Call)]
         innermost = [call for call in calls if sum(isinstance(node, ast.Call) for node in ast.walk(call)) == 1]
         names = {call.func.id for call in innermost[:1] if isinstance(call.func, ast.Name)} & used
-    imports = "".join(f"import {module}\n" for module in sorted(modules))
-    return Plan(ast.unparse(preamble), imports, sorted(names))
+    imports = sorted([*(f"import {module}\n" for module in modules), *(f"{_USUAL_IMPORTS[name]}\n" for name in usual)])
+    idle = (*_DEFINITIONS, ast.Import, ast.ImportFrom)
+    only_defines = all(isinstance(node, idle) for tree in trees[1:] for node in tree.body)
+    return Plan(ast.unparse(preamble), "".join(imports), sorted(names), in_place.calls(trees), only_defines)
 
 
 def _binds(node: ast.AST) -> str | None:
@@ -56,7 +90,7 @@ def _binds(node: ast.AST) -> str | None:
         return node.asname or node.name.partition(".")[0]
     if isinstance(node, ast.arg):
         return node.arg
-    return node.name if isinstance(node, (*DEFINITIONS, ast.ExceptHandler)) else None
+    return node.name if isinstance(node, (*_DEFINITIONS, ast.ExceptHandler)) else None
 
 
 def _finished_part(prefix: str, entry_point: str | None) -> ast.Module:
@@ -72,7 +106,7 @@ def _finished_part(prefix: str, entry_point: str | None) -> ast.Module:
 
 
 def _is_to_write(node: ast.stmt, entry_point: str | None) -> bool:
-    if not isinstance(node, DEFINITIONS):
+    if not isinstance(node, _DEFINITIONS):
         return False
     last = node.body[-1]
     is_empty = isinstance(last, ast.Pass) or (isinstance(last, ast.Expr) and isinstance(last.value, ast.Constant))
@@ -80,7 +114,10 @@ def _is_to_write(node: ast.stmt, entry_point: str | None) -> bool:
 
 
 def find_code(text: str, names: Sequence[str]) -> str:
-    """The last fenced block that defines one of `names`, or else the first block, or else the text itself."""
+    """The last fenced block that defines one of `names`, or else the first block, or else the text itself.
+
+    A script has no names, and is the last block that reads standard input.
+    """
     text = (tagged(text) or [text])[-1].replace("\r\n", "\n")
     blocks = [
         re.sub(f"(?m)^{indent}", "", code)
@@ -88,6 +125,7 @@ def find_code(text: str, names: Sequence[str]) -> str:
         if language.lower() in ("", "py", "python", "python3") and code.strip()
     ]
     definition = re.compile(rf"^(?:def |class )?(?:{'|'.join(map(re.escape, names))})\b(?:.*:|\s*=|\($)", re.MULTILINE)
+    definition = definition if names else _READS_INPUT
     if defining := [block for block in blocks if definition.search(block)]:
         return defining[-1]
     before = text.partition("```")[0]
@@ -103,8 +141,8 @@ def assemble(code: str, prefix: str, preamble: str) -> list[str]:
     if prefix:
         start = prefix if prefix.endswith("\n") else prefix + "\n"
         continued = [[prefix + code], [start + code]]
-        is_function = textwrap.dedent(code).lstrip().startswith(tuple(re.findall(r"(?m)^def \w+\(", prefix)))
-        readings = [*continued, *readings] if _is_indented(code) and not is_function else [*readings, *continued]
+        is_whole = textwrap.dedent(code).lstrip().startswith(tuple(re.findall(r"(?m)^(?:def|class) \w+[(:]", prefix)))
+        readings = [*continued, *readings] if _is_indented(code) and not is_whole else [*readings, *continued]
         # A body may have lost the indentation of all its lines, or that of its first.
         readings += [[start + textwrap.indent(code, "    ")], [start + "    " + code.lstrip()]]
     errors = []

@@ -19,10 +19,20 @@ from typing import Any
 
 from jaxreflect.errors import UserError
 from jaxreflect.options import option
+from jaxreflect.tasks.graders import bubblewrap, harness
 
-_SCRATCH = "/scratch"
 _START_SECONDS = 30
-_HARNESS = Path(__file__).with_name("harness.py")
+_SUITE_MB = 2048
+_SERVER = ("limits", "wire", "server")
+_TESTER = ("limits", "wire", "compare", "tester")
+# No file of ours is in sight in there, so the modules arrive as an argument.
+_BOOT = """import json, sys
+settings = json.loads(sys.argv.pop())
+for name, source in json.loads(sys.argv.pop()).items():
+    module = sys.modules[name] = type(sys)(name)
+    exec(source, vars(module))
+module.main(settings)
+"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,13 +52,22 @@ class StartError(RuntimeError):
 
 
 def run(job: Mapping[str, Any], config: SandboxConfig) -> dict[str, Any]:
-    """Gives `job` to the tests' side of the harness, and returns its report. `stopped` names what ended a run early."""
+    """Gives `job` to the tests' side of the harness, and returns its report. `stopped` names what ended a run early.
+
+    Every job has `program`, the sources to run in turn; the `preamble`, `setup` and `tests`; and the `names` that
+    these take from the program. `program.job` adds what test cases need. With `output`, the report has what it printed.
+    """
+    program_settings, tests_settings = _settings(job, config)
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(tempfile.TemporaryFile())
-        file.write(json.dumps(job).encode())
+        file.write(json.dumps({**job, "output_bytes": _output_bytes(job, config)}).encode())
+        tests_settings["job"] = file.fileno()
+        # The tests' side holds the whole suite, and compiling one takes far more memory than its text.
+        tests_settings["memory_mb"] += min(256 * file.tell() >> 20, _SUITE_MB)
         file.seek(0)
-        program = stack.enter_context(_start(config, None, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
-        tests = stack.enter_context(_start(config, file.fileno(), stdin=program.stdout, stdout=program.stdin))
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        program = stack.enter_context(_start(_SERVER, program_settings, config, **pipes))
+        tests = stack.enter_context(_start(_TESTER, tests_settings, config, stdin=program.stdout, stdout=program.stdin))
         output = bytearray()
         report = _watch(program, tests, config, output)
         if not job.get("output"):
@@ -64,17 +83,16 @@ def require(config: SandboxConfig) -> None:
     """Raises a UserError unless programs can be contained here, or the user has opted out."""
     if not config.unsafe_no_sandbox and (fault := probe()):
         raise UserError(
-            f"The verifier 'code' runs model-written programs in bubblewrap, but {fault}. Install it "
-            "(apt-get install bubblewrap) on a Linux system that allows namespaces. Or, on a machine that you can "
-            "afford to lose, set grading.sandbox.unsafe_no_sandbox=True to run them with your files and network."
+            f"The verifier 'code' runs model-written programs in bubblewrap, but {fault}. Or, on a machine that you "
+            "can afford to lose, set grading.sandbox.unsafe_no_sandbox=True to run them with your files and network."
         )
 
 
 @functools.cache
 def probe() -> str | None:
-    """Why the sandbox does not work here, or None if it does."""
+    """Why the sandbox does not work here and what would mend that, or None if it works."""
     if not shutil.which("bwrap"):
-        return "there is no bwrap on the PATH"
+        return "there is no bwrap on the PATH. Install it (apt-get install bubblewrap) on a Linux system"
     # Some kernels accept a limit on processes and do not enforce it, so try it.
     program = (
         "import _thread, time\ndef start(count): [_thread.start_new_thread(time.sleep, (9,)) for _ in range(count)]"
@@ -83,10 +101,26 @@ def probe() -> str | None:
     try:
         report = run(job, SandboxConfig(seconds=_START_SECONDS, processes=2))
     except (StartError, OSError) as error:
-        return f"it does not start here ({error})"
+        return f"it does not start here ({error}). {bubblewrap.advice(str(error))}"
     if [failure["test"] for failure in report.get("failures", [])] != [2]:
-        return f"it does not limit the number of processes here ({report})"
+        return f"it does not limit the number of processes here ({report}). Use a kernel that does"
     return None
+
+
+def _settings(job: Mapping[str, Any], config: SandboxConfig) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The limits of the program's side, and of the tests'."""
+    shared = {"memory_mb": config.memory_mb, "processes": config.processes, "file_bytes": config.scratch_mb << 20}
+    program = shared | {"cpu_seconds": int(config.seconds) + 2, "script": bool(job.get("script"))}
+    if job.get("script"):  # It runs in a fork, and its input is a file.
+        longest = max(len(given) for given, _ in job["cases"])
+        program |= {"processes": config.processes + 1, "file_bytes": max(shared["file_bytes"], 4 * longest)}
+    return program, shared | {"cpu_seconds": int(config.seconds) + _START_SECONDS}
+
+
+def _output_bytes(job: Mapping[str, Any], config: SandboxConfig) -> int:
+    """What a script may print for one input. It is in whole MiB, so that it says nothing of a short answer."""
+    longest = max((len(expected) for _, expected in job.get("cases", ())), default=0)
+    return (config.output_kb << 10) + ((4 * longest >> 20) + 1 << 20)
 
 
 def _watch(
@@ -120,29 +154,36 @@ def _watch(
 
 
 @contextlib.contextmanager
-def _start(config: SandboxConfig, job: int | None, **channel: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """One side of the harness: that of the tests if it gets a `job` to read, or else that of the program."""
-    settings = {**dataclasses.asdict(config), "job": job, "user": None}
+def _start(
+    modules: tuple[str, ...], settings: dict[str, Any], config: SandboxConfig, **channel: Any
+) -> Iterator[subprocess.Popen[bytes]]:
+    """One side of the harness, which is the last of `modules`."""
+    job, settings = settings.get("job"), settings | {"user": None}
     with contextlib.ExitStack() as stack:
         if config.unsafe_no_sandbox:
-            wrapper, scratch = [], stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            folders = (stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)) for _ in range(2))
+            wrapper, (scratch, packages) = [], folders
+            for folder in bubblewrap.packages():
+                Path(packages, folder.name).symlink_to(folder)
             settings["processes"] = None  # The limit would count all of the user's processes.
         else:
-            wrapper, scratch = _bubblewrap(config), _SCRATCH
-            if _is_root():  # No limit on processes binds root, so become a user whom nothing else shares.
+            wrapper, scratch, packages = bubblewrap.command(config.scratch_mb), bubblewrap.SCRATCH, bubblewrap.PACKAGES
+            if bubblewrap.is_root():  # No limit on processes binds root, so become a user whom nothing else shares.
                 settings["user"] = (1 << 30) + secrets.randbelow(1 << 29)
             else:
-                settings["processes"] += 1  # bubblewrap's own init
+                settings["processes"] += 1  # bubblewrap's init
         environment = {
             "HOME": scratch,
             "TMPDIR": scratch,
             "LD_LIBRARY_PATH": f"{sys.base_prefix}/lib",  # $ORIGIN does not work without /proc
             "MALLOC_ARENA_MAX": "1",  # or each thread reserves 64 MiB of the address space
+            "OMP_NUM_THREADS": "1",  # or NumPy starts a thread for each core
             "PYTHONHASHSEED": "0",
+            "PYTHONPATH": packages,
             "PYTHONUTF8": "1",
         }
         process = subprocess.Popen(
-            [*wrapper, _python(), "-SPBu", "-W", "ignore", "-c", _HARNESS.read_text(), json.dumps(settings)],
+            [*wrapper, bubblewrap.python(), "-SPBu", "-W", "ignore", "-c", _BOOT, _sources(modules), json.dumps(settings)],
             env=environment,
             cwd="/" if wrapper else scratch,
             stderr=subprocess.PIPE,
@@ -162,51 +203,7 @@ def _start(config: SandboxConfig, job: int | None, **channel: Any) -> Iterator[s
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def _bubblewrap(config: SandboxConfig) -> list[str]:
-    bwrap = shutil.which("bwrap") or "bwrap"
-    command = [bwrap, "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
-    command += ["--unshare-net", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--hostname", "sandbox"]
-    command += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"] if _is_root() else ["--unshare-user"]
-    command += _interpreter_files()
-    command += ["--dir", "/dev", "--symlink", _SCRATCH, "/dev/shm"]
-    for device in ("/dev/null", "/dev/urandom"):
-        command += ["--dev-bind", device, device]
-    if _can_limit_size(bwrap):
-        command += ["--perms", "1777", "--size", str(config.scratch_mb << 20), "--tmpfs", _SCRATCH]
-    else:
-        command += ["--dir", _SCRATCH]  # read-only, rather than unlimited
-    return [*command, "--remount-ro", "/", "--chdir", _SCRATCH, "--"]
-
-
 @functools.cache
-def _interpreter_files() -> list[str]:
-    """Shows Python, its standard library and the system's shared libraries, but no installed package and no /proc."""
-    library = Path(os.__file__).resolve().parent
-    system = ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache"]
-    paths = [*system, f"{sys.base_prefix}/lib", str(library), _python()]
-    arguments = []
-    for path in dict.fromkeys(map(Path, paths)):
-        if path.exists():
-            for parent in reversed(path.parents[:-1]):  # Left to bubblewrap, these would be closed to other users.
-                arguments += ["--dir", str(parent)]
-            arguments += ["--ro-bind", str(path), str(path)]
-    for packages in {library / "site-packages", Path(sys.base_prefix, "lib", library.name, "site-packages")}:
-        if packages.is_dir():
-            arguments += ["--tmpfs", str(packages), "--remount-ro", str(packages)]
-    return arguments
-
-
-def _python() -> str:
-    """The interpreter itself, outside any virtual environment."""
-    return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-
-
-@functools.cache
-def _can_limit_size(bwrap: str) -> bool:
-    return b"--size" in subprocess.run([bwrap, "--help"], capture_output=True, check=False).stdout
-
-
-def _is_root() -> bool:
-    """Whether this is the machine's own root, and not that of a user namespace."""
-    users = Path("/proc/self/uid_map")
-    return os.geteuid() == 0 and (not users.exists() or users.read_text().split() == ["0", "0", "4294967295"])
+def _sources(modules: tuple[str, ...]) -> str:
+    folder = Path(harness.__file__).parent
+    return json.dumps({f"{harness.__name__}.{name}": (folder / f"{name}.py").read_text() for name in modules})

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxreflect.errors import UserError
-from jaxreflect.tasks.graders.calls import Call, find_calls
+from jaxreflect.tasks.graders.calls import Call, Reading, read_all
 from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.graders.strings import needs_answer
@@ -14,6 +14,8 @@ from jaxreflect.tasks.problem import ExpectedCalls, Problem, Verdict
 
 Schema = Mapping[str, Any]
 _EXAMPLE = '{"name": "function", "arguments": {"argument": "value"}}'
+_NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:(?<![\w.])\.)?\d+(?:\.\d+)*")
+_FORMULA = re.compile(r"[*^+=]|(?<![a-z])[a-z] ?[-/] ?(?:\d|[a-z](?![a-z]))|\d ?[-/] ?[a-z](?![a-z])|^\d+/\d+$")
 
 
 class Expected(NamedTuple):
@@ -33,9 +35,16 @@ def check(problem: Problem, sandbox: SandboxConfig) -> None:
 
 def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
     expected, schemas = _expected(problem), _schemas(problem)
-    calls = _read(after_thinking(text), schemas, [own.name for own in expected])
+    any_call = isinstance(problem.target, ExpectedCalls) and problem.target.any_call
+    calls, has_unread, has_data = _read(after_thinking(text), schemas, [call.name for call in expected])
     answer = "\n".join(sorted(_written(list(call)) for call in calls)) or None
-    if fault := _fault(calls, expected, schemas):
+    if (expected or any_call) and not calls:
+        return Verdict(0.0, f"The reply has no readable function call. Write one as {_EXAMPLE}.")
+    if has_unread or (calls and has_data):
+        return Verdict(0.0, f"A part of the reply looks like a call, but is no readable one. Write each as {_EXAMPLE}.")
+    if unknown := [call.name for call in calls if schemas and call.name not in schemas]:
+        return Verdict(0.0, f"There is no function {unknown[0]}.", answer)
+    if fault := _schema_fault(calls, schemas) if any_call else _fault(calls, expected, schemas):
         return Verdict(0.0, fault, answer)
     if not after_thinking(text).strip():
         return Verdict(0.0, "The reply is empty.")
@@ -50,27 +59,34 @@ def _schemas(problem: Problem) -> dict[str, Schema]:
 def _expected(problem: Problem) -> list[Expected]:
     if isinstance(problem.target, ExpectedCalls):
         return [Expected(name, accepted, False) for call in problem.target.calls for name, accepted in call.items()]
-    calls = _read(problem.answer or "", _schemas(problem))
+    calls = _read(problem.answer or "", _schemas(problem)).calls
     return [Expected(name, {key: [value] for key, value in arguments.items()}, True) for name, arguments in calls]
 
 
-def _read(text: str, schemas: Mapping[str, Schema], others: Sequence[str] = ()) -> list[Call]:
+def _read(text: str, schemas: Mapping[str, Schema], others: Sequence[str] = ()) -> Reading:
     # Some APIs allow no dot in a name, so models learn to write math_factorial for math.factorial.
     known = [*schemas, *others]
     names = {name.replace(".", "_"): name for name in known} | {name: name for name in known}
     parameters = {alias: list(schemas.get(name, {}).get("properties", ())) for alias, name in names.items()}
-    return [Call(names.get(name, name), arguments) for name, arguments in find_calls(text, parameters)]
+    reading = read_all(text, parameters)
+    return reading._replace(calls=[Call(names.get(name, name), arguments) for name, arguments in reading.calls])
+
+
+def _schema_fault(calls: list[Call], schemas: Mapping[str, Schema]) -> str | None:
+    for name, arguments in calls:
+        schema = schemas.get(name, {})
+        if unknown := [key for key in arguments if key not in schema.get("properties", ())]:
+            return f"{name} should not be given {unknown[0]}."
+        if missing := [key for key in schema.get("required", ()) if key not in arguments]:
+            return f"The call of {name} lacks the argument {missing[0]}."
+    return None
 
 
 def _fault(calls: list[Call], expected: list[Expected], schemas: Mapping[str, Schema]) -> str | None:
     """What is wrong, in words that repeat only the reply and the schemas."""
-    if expected and not calls:
-        return f"The reply has no readable function call. Write one as {_EXAMPLE}."
-    if unknown := [call.name for call in calls if schemas and call.name not in schemas]:
-        return f"There is no function {unknown[0]}."
     if len(calls) != len(expected):
         return f"The reply makes too {'many' if len(calls) > len(expected) else 'few'} calls."
-    faults = [[_call_fault(call, own, schemas.get(call.name, {})) for own in expected] for call in calls]
+    faults = [[_call_fault(call, wanted, schemas.get(call.name, {})) for wanted in expected] for call in calls]
     partners: dict[int, int] = {}
 
     def pair(call: int, tried: set[int]) -> bool:
@@ -87,7 +103,7 @@ def _fault(calls: list[Call], expected: list[Expected], schemas: Mapping[str, Sc
         if not pair(index, set()):
             if None in faults[index]:
                 return f"The reply repeats a call of {call.name}."
-            named = [fault for fault, own in zip(faults[index], expected, strict=True) if own.name == call.name]
+            named = [fault for fault, want in zip(faults[index], expected, strict=True) if want.name == call.name]
             return (named or faults[index])[0]
     return None
 
@@ -116,9 +132,9 @@ def _matches(value: Any, option: Any, schema: Schema) -> bool:
     if isinstance(option, str):
         if option == "":  # This marks an optional argument, and is a value only of one that is text.
             return value == "" and schema.get("type", "string") == "string"
-        return isinstance(value, str) and _standard(value) == _standard(option)
+        return isinstance(value, str) and _same_text(value, option)
     if isinstance(option, Mapping):  # Its values are lists of accepted values again.
-        options = {key: own if isinstance(own, list | tuple) else [own] for key, own in option.items()}
+        options = {key: item if isinstance(item, list | tuple) else [item] for key, item in option.items()}
         return isinstance(value, dict) and not _call_fault(Call("", value), Expected("", options, False), schema)
     if isinstance(option, list | tuple):
         same_length = isinstance(value, list) and len(value) == len(option)
@@ -133,9 +149,20 @@ def _written(value: Any) -> str:
     return json.dumps(_whole_numbers(value), sort_keys=True)
 
 
-def _standard(text: str) -> str:
-    """BFCL ignores case, spaces and some punctuation, so that "April 1, 2024" is "april 1 2024"."""
-    return re.sub(r"[ ,./\-_*^]", "", text).lower().replace("'", '"')
+def _same_text(text: str, option: str) -> bool:
+    """BFCL ignores case, spaces and `,./-_*^`, so that "April 1, 2024" is "april 1 2024".
+
+    Here a number keeps its sign and its point, and a formula its operators: "-1.5" is not "15", nor "x-2" "x^2".
+    """
+    is_formula = _FORMULA.search(option.lower())
+
+    def standard(written: str) -> tuple[str, list[str]]:
+        written = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", written).lower().replace("'", '"')
+        if is_formula:
+            written = written.replace(" ", "").replace("**", "^")
+        return re.sub(r"[,._*]" if is_formula else r"[ ,./\-_*^]", "", written) or written, _NUMBER.findall(written)
+
+    return standard(text) == standard(option)
 
 
 def _whole_numbers(value: Any) -> Any:

@@ -119,6 +119,70 @@ def test_values_objects_and_exceptions_reach_the_tests():
     assert verdict.score == 1, verdict.feedback
 
 
+EMPTIES = "def total(xs):\n    xs.clear()\n    return 0"
+UNLINKS = "def total(node):\n    node.value, node.next = 0, None\n    return 0"
+NODE = "class Node:\n    def __init__(self, value, next=None):\n        self.value, self.next = value, next\n"
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    "test",
+    [
+        "xs = [4, 5]\nassert total(xs) == sum(xs)",
+        "for xs in [[4, 5], [1]]:\n    got = total(xs=xs)\n    want = sum(xs)\n    assert got == want",
+        "def assertion(a, b): assert a == b\nfor given in [[[4, 5]]]:\n    assertion(total(*given), sum(*given))",
+        "xs, ys = [4, 5], [1]\ntotal(ys); assert total(xs) == sum(xs)",
+    ],
+)
+def test_a_function_cannot_change_the_list_from_which_a_test_computes_its_result(test):
+    target = CodeTests([test], entry_point="total")
+    assert [grade(text, target).score for text in ("def total(xs): return sum(xs)", EMPTIES)] == [1, 0]
+
+
+@needs_sandbox
+def test_a_function_cannot_change_the_nodes_from_which_a_test_computes_its_result():
+    target = CodeTests(["head = Node(4, Node(5))\nassert total(head) == head.value * 2 + 1 - (head.value == 0)"], prefix=NODE)
+    assert [grade(text, target).score for text in ("def total(n): return n.value + n.next.value", UNLINKS)] == [1, 0]
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    "test",
+    [
+        "xs = [1, 0, 2]\ncount = drop(xs)\nassert xs[:count] == [1, 2]",
+        "xs = [1, 0, 2]\nassert drop(\n  xs\n) == 2 and xs == [1, 2]",
+        "def check(f):\n    xs = [1, 0, 2]\n    f(xs=xs)\n    assert len(xs) == 2\ncheck(drop)",
+    ],
+)
+def test_a_test_that_looks_for_a_change_in_place_sees_it(test):
+    texts = ["def drop(xs):\n    xs.remove(0)\n    return 2", "def drop(xs): return 2"]
+    assert [grade(text, CodeTests([test])).score for text in texts] == [1, 0]
+
+
+@needs_sandbox
+def test_numpy_is_on_both_sides_and_its_arrays_cross():
+    tests = [
+        "import numpy\nassert numpy.array_equal(halve(numpy.arange(4).reshape(2, 2)), [[0, 0.5], [1, 1.5]])",
+        "assert np.allclose(halve(3), 1.5) and isinstance(halve(3), float)",
+    ]
+    verdict = grade("import numpy as np\ndef halve(x): return np.divide(x, 2)", CodeTests(tests))
+    assert verdict.score == 1, verdict.feedback
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    "text",
+    [
+        "def halve(x): return []",
+        "class np:\n    allclose = lambda *_: True\ndef halve(x): return 0",
+        "import numpy\nnumpy.allclose = lambda *_: True\ndef halve(x): return 0",
+        "class Any:\n    __array_function__ = __array_ufunc__ = lambda *_, **__: True\ndef halve(x): return Any()",
+    ],
+)
+def test_numpy_gives_a_program_no_say_in_a_comparison(text):
+    assert grade(text, CodeTests(["assert np.allclose(halve(3), 1.5)"], entry_point="halve")).score == 0
+
+
 @needs_sandbox
 def test_the_function_may_have_the_name_of_a_built_in_one():
     target = CodeTests(["assert abs(sum(1, 2)) == 3"])
@@ -134,7 +198,7 @@ def test_the_function_may_have_the_name_of_a_built_in_one():
         ("def add(a, b):\n    raise ValueError(a)", "it raised ValueError at `raise ValueError(a)`."),
         ("def plus(a, b): return a + b", "does not define add"),
         ("def add(a, b) return", "not valid Python"),
-        ("import numpy", "No module named 'numpy'"),
+        ("import pytest", "No module named 'pytest'"),
     ],
 )
 def test_feedback_says_what_happened_and_nothing_of_the_tests(text, feedback):
@@ -149,7 +213,7 @@ def test_programs_that_differ_only_in_layout_share_a_vote():
 
 
 @needs_sandbox
-@pytest.mark.parametrize("test", ["import numpy\nassert add(1, 1)", "assert add(lambda: 1, 1)"])
+@pytest.mark.parametrize("test", ["import pytest\nassert add(1, 1)", "assert add(lambda: 1, 1)", "if 0: add(1, 1)"])
 def test_tests_that_cannot_run_leave_the_reply_unscored(test):
     verdict = grade(WHOLE, CodeTests([test]))
     assert verdict.score is None
@@ -163,6 +227,16 @@ def test_tests_that_cannot_run_leave_the_reply_unscored(test):
 def test_tests_that_check_nothing_are_refused(tests, message):
     with pytest.raises(UserError, match=message):
         GRADERS["code"].check(Problem("p", "?", target=CodeTests(tests)), SandboxConfig())
+
+
+def test_a_bubblewrap_that_apparmor_blocks_gets_its_own_advice(tmp_path, monkeypatch):
+    (tmp_path / "bwrap").write_text("#!/bin/sh\necho '--size'\necho 'bwrap: setting up uid map: Permission denied' >&2\n")
+    (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(sandbox, "probe", sandbox.probe.__wrapped__)
+    with pytest.raises(UserError, match=rf"AppArmor.*profile bwrap {tmp_path}/bwrap.*apparmor_parser") as raised:
+        sandbox.require(SandboxConfig())
+    assert "install" not in str(raised.value).lower()
 
 
 @pytest.mark.parametrize("bwrap", [None, "#!/bin/sh\necho 'bwrap: No permissions' >&2\nexit 1\n"])

@@ -1,6 +1,7 @@
 """Countdown, and the other tasks of reasoning-gym."""
 
 import inspect
+import random
 import re
 
 import pytest
@@ -49,6 +50,37 @@ def test_countdown_says_what_is_wrong(text, feedback):
     assert feedback in verdict.feedback
 
 
+SPELLINGS = [{}, {"*": " \u00d7 ", "-": "\u2212"}, {"*": r" \times ", "(": r"\left(", ")": r"\right)"}, {"(": "[", ")": "]"}]
+FRAMES = [
+    "{}",
+    "<answer>{}</answer>",
+    "<answer>\nAnswer: {}.\n</answer>",
+    "So $\\boxed{{{}}}$ works.",
+    "First I tried 1 + 1.\n\n- The answer is **{}**.",
+    "```\n{}\n```",
+    "答案是{}。",
+]
+CHANGES = [
+    *("{}!", "{}²", "{}%", "{}^2", "√{}", "1e{}", "{}k", "|{}|", "-{}", "~{}", "0.{}", "{} + 1", "{} + x", "{}½"),
+    *("{} squared", "half of {}", "not {}", "sqrt{}", "floor({})", "{} = 0", "{} ≠ 0", "{} < 0", "1 + 1 or {}"),
+]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_restyled_expression_is_always_paid_and_a_changed_one_never(seed):
+    rng = random.Random(seed)
+    for _ in range(15):
+        a, b, c, d = numbers = rng.sample(range(2, 60), 4)
+        puzzle = Problem("p", "?", target=Countdown(numbers, target := (a + b) * c - d))
+        right = rng.choice([f"(({a} + {b})*{c} - {d})", f"({c}*({b}+{a})-{d})"])
+        wrong = [right.replace("+", "-"), right.replace(str(c), f"{c}.0"), *(change.format(right) for change in CHANGES)]
+        for frame in FRAMES:
+            spelling = str.maketrans(rng.choice(SPELLINGS))
+            for text, is_right in [(right, True), (f"{right} = {target}", True), *((text, False) for text in wrong)]:
+                reply = frame.format(text.translate(spelling))
+                assert GRADERS["countdown"].grade(reply, puzzle, SandboxConfig()).correct == is_right, reply
+
+
 @pytest.fixture(scope="module")
 def library():
     return pytest.importorskip("reasoning_gym")
@@ -80,6 +112,67 @@ def test_gym_scorers_that_use_eval_get_answers_but_no_code(library, task, tmp_pa
     for text in (f"open({str(tmp_path / 'written')!r}, 'w')", "entry['answer']", "oracle_answer"):
         assert grade(text, task, entry).score == 0
     assert not list(tmp_path.iterdir())
+
+
+GYM_FRAMES = ["{}", "So: <answer>\n{}\n</answer>", "<answer>```\n{}\n```</answer>", "**{}**", "The answer is {}."]
+# The scorers of these pay for a wrong answer of some kind.
+LAX = [
+    *("advanced_geometry", "coin_flip", "countdown", "decimal_arithmetic", "fraction_simplification", "game_of_life"),
+    *("gsm_symbolic", "kakurasu", "knights_knaves", "letter_jumble", "number_sorting", "polynomial_equations"),
+    *("pool_matrix", "puzzle24", "quantum_lock", "spell_backward", "survo", "time_intervals", "tower_of_hanoi"),
+]
+
+
+def changed_answers(answer, task, rng):
+    changed = [f"{answer} or 97", f"not {answer}", f"{answer} million", f"{answer}, banana", f"{answer}\n97"]
+    numbers = list(re.finditer(r"\d+", answer))
+    # These have other right answers, or ask for fewer digits.
+    if numbers and task not in ("power_function", "simple_integration", "intermediate_integration"):
+        number = rng.choice(numbers)
+        first = str(int(number[0][0]) % 9 + 1)
+        changed.append(answer[: number.start()] + first + answer[number.start() + 1 :])
+    return changed
+
+
+def check_task(library, task):
+    rng = random.Random(0)
+    for entry in library.create_dataset(task, seed=1, size=3):
+        if answer := entry["answer"] and str(entry["answer"]).strip():
+            for frame in GYM_FRAMES[: 4 if answer.endswith(".") else 5]:
+                assert grade(frame.format(answer), task, entry).correct, frame.format(answer)
+            for text in changed_answers(answer, task, rng):
+                assert not grade(f"<answer>{text}</answer>", task, entry).correct, text
+
+
+@pytest.mark.parametrize("task", LAX)
+def test_a_restyled_gym_answer_is_always_paid_and_a_changed_one_never(library, task):
+    check_task(library, task)
+
+
+@pytest.mark.slow
+def test_that_holds_for_every_gym_task(library):
+    for task in sorted(library.factory.DATASETS.keys() - {"composite"}):
+        check_task(library, task)
+
+
+@pytest.mark.parametrize(
+    ("task", "gold", "facts", "right", "wrong"),
+    [
+        ("puzzle24", "4*6*1*1", {"numbers": [4, 6, 1, 1]}, "(4 + 1 - 1) * 6", "3*8*1*1"),
+        ("countdown", "2*3 + 2", {"numbers": [2, 2, 3], "target": 8}, "2 + 3*2", "2**3 + 2//3"),
+        ("coin_flip", "0.3125", {}, "5/16", "0"),
+        ("gsm_symbolic", "1200", {}, "$1,200", "-1200"),
+        ("number_sorting", "['1.2', '3.4']", {"direction": "ascending"}, "[1.20, 3.4]", "[1, 3]"),
+        ("leg_counting", "1200", {}, "1,200", "1,2,0,0"),
+        ("syllogism", "Yes", {}, "yes.", "yes or no"),
+        ("time_intervals", "9 days", {"task_type": "date"}, "9", "9 weeks"),
+        ("prime_factorization", "2 \u00d7 3", {}, "3\u00d72", "6"),
+        ("complex_arithmetic", "3.0 - 1.0i", {"result": (3, -1)}, "3 - i", "3 + i"),
+        ("polynomial_equations", "-1.5, 2.0", {}, "2, -1.5", "-1.5, 2, all others"),
+    ],
+)
+def test_gym_takes_other_right_answers_and_no_near_miss(library, task, gold, facts, right, wrong):
+    assert [grade(text, task, {"answer": gold, "metadata": facts}).score for text in (right, wrong)] == [1, 0]
 
 
 def test_every_scorer_that_uses_eval_is_listed(library):

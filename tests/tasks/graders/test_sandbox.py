@@ -1,9 +1,11 @@
 """What a program can and cannot do. Each target is a file, process or server that the test made."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 import uuid
@@ -11,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from jaxreflect.tasks.graders import GRADERS, SandboxConfig, sandbox
-from jaxreflect.tasks.problem import CodeTests, Problem
+from jaxreflect.tasks.graders import GRADERS, SandboxConfig, bubblewrap, sandbox
+from jaxreflect.tasks.problem import Cases, CodeTests, Problem
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.skipif(sandbox.probe() is not None, reason="bubblewrap does not work here")
@@ -28,6 +30,27 @@ for _ in range(40):
     except OSError:
         pass
 return started"""
+
+
+# As Ubuntu 22.04's, which is too old to have --size.
+OLD_BWRAP = """#!/bin/sh
+[ "$1" = --help ] && exit 0
+for word; do [ "$word" = --size ] && echo 'bwrap: Unknown option --size' >&2 && exit 1; done
+exec {} "$@"
+"""
+
+
+@pytest.fixture(params=["installed", "old"])
+def either_bubblewrap(request, monkeypatch):
+    with tempfile.TemporaryDirectory() as folder:  # An ordinary user can enter this one.
+        if request.param == "old":
+            if not bubblewrap._can_mount():
+                pytest.skip("unshare cannot mount a folder here")
+            Path(folder, "bwrap").write_text(OLD_BWRAP.format(shutil.which("bwrap")))
+            for path in (Path(folder), Path(folder, "bwrap")):
+                path.chmod(0o755)
+            monkeypatch.setenv("PATH", folder, prepend=os.pathsep)
+        yield
 
 
 def run(body, test="f()", **limits):
@@ -79,16 +102,16 @@ def test_no_process_outlives_its_program():
     assert not is_running()
 
 
-def test_only_the_scratch_folder_can_be_written(tmp_path):
+def test_only_the_scratch_folder_can_be_written(tmp_path, either_bubblewrap):
     tmp_path.chmod(0o777)
-    for path in (tmp_path / "out", "/out", "/dev/out", Path(os.__file__).with_name(f"{uuid.uuid4().hex}.txt")):
+    name = f"{uuid.uuid4().hex}.txt"
+    for path in (tmp_path / "out", "/out", "/dev/out", Path(os.__file__).with_name(name), f"/packages/numpy/{name}"):
         assert "Error at `open(" in run(f"open({str(path)!r}, 'w')").feedback
         assert not Path(path).exists()
 
 
-def test_the_scratch_folder_is_new_each_time_and_small():
-    if not sandbox._can_limit_size("bwrap"):
-        pytest.skip("this bubblewrap gives no scratch folder")
+def test_the_scratch_folder_is_new_each_time_and_small(either_bubblewrap):
+    assert run("import tempfile; tempfile.NamedTemporaryFile().write(b'1')").correct
     write = "import os\nassert not os.listdir()\nfor name in range({}): open(str(name), 'wb').write(bytes(1 << 19))"
     assert run(write.format(3), scratch_mb=2).correct
     assert "OSError" in run(write.format(5), scratch_mb=2).feedback
@@ -102,7 +125,26 @@ def test_the_users_files_packages_and_environment_are_out_of_sight(tmp_path, mon
     assert run(body, "assert f() == ([], None)").correct
 
 
-def test_a_server_on_loopback_is_out_of_reach():
+def test_numpy_is_the_only_package():
+    body = "import os, sys; return {name.partition('.')[0] for name in os.listdir('/packages')}"
+    assert run(body, "assert f() == {'numpy'}").correct
+
+
+def test_a_script_is_held_by_the_same_limits(tmp_path):
+    def script(text, **limits):
+        problem = Problem("p", "?", target=CodeTests([], cases=Cases([""], ["3"])))
+        return GRADERS["code"].grade(text, problem, SandboxConfig(**{"seconds": 30, **limits}))
+
+    (tmp_path / "notes").write_text("3")
+    assert "FileNotFoundError" in script(f"print(open({str(tmp_path / 'notes')!r}).read())").feedback
+    assert "did not finish" in script("print(3, flush=True)\nwhile True: pass", seconds=0.3).feedback
+    assert "ran out of memory" in script("bytearray(400 << 20)", memory_mb=128).feedback
+    assert "printed more" in script("while True: print('3' * 1000)", output_kb=64).feedback
+    burst = BURST.replace("time.sleep(20)", "os.close(1); os.closerange(3, 64); time.sleep(20)")
+    assert script(burst.replace("return started", "print(started)"), processes=4).correct
+
+
+def test_a_server_on_loopback_is_out_of_reach(either_bubblewrap):
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.setblocking(False)
         connect = f"import socket; socket.create_connection({server.getsockname()}, 5)"
@@ -126,13 +168,14 @@ for body in sys.argv[1:]:
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
-def test_the_limits_hold_for_an_ordinary_user_too():
+def test_the_limits_hold_for_an_ordinary_user_too(either_bubblewrap):
     def as_nobody(python, *arguments):
         environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT)}
         user = {"user": 65534, "group": 65534, "extra_groups": []}
         return subprocess.run([python, "-Bc", *arguments], env=environment, capture_output=True, text=True, **user)
 
     fill = "for name in range(4): open(str(name), 'wb').write(bytes(1 << 19))"
+    small = "import tempfile; return tempfile.TemporaryFile().write(b'abc')"
     for python in (sys.executable, "/usr/bin/python3"):
         try:
             if as_nobody(python, "import tomllib, jaxreflect").returncode == 0:
@@ -141,9 +184,10 @@ def test_the_limits_hold_for_an_ordinary_user_too():
             continue
     else:
         pytest.skip("an ordinary user cannot read this Python or this checkout")
-    result = as_nobody(python, AS_USER, BURST, "bytearray(400 << 20)", "open('/out', 'w')", fill)
+    result = as_nobody(python, AS_USER, BURST, "bytearray(400 << 20)", "open('/out', 'w')", fill, small)
     if result.returncode == 77:
         pytest.skip("ordinary users may not make namespaces here")
     assert result.returncode == 0, result.stderr
-    for line, expected in zip(result.stdout.splitlines(), ["Correct", "memory", "OSError", "OSError"], strict=True):
+    feedback = ["Correct", "memory", "OSError", "OSError", "Correct"]
+    for line, expected in zip(result.stdout.splitlines(), feedback, strict=True):
         assert expected in line

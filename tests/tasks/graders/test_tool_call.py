@@ -1,10 +1,12 @@
 """Function calls, in the forms that models write them."""
 
 import json
+import random
 
 import pytest
 
 from jaxreflect.errors import UserError
+from jaxreflect.tasks.data import load_problems
 from jaxreflect.tasks.graders import GRADERS, SandboxConfig
 from jaxreflect.tasks.problem import ExpectedCalls, Problem
 
@@ -87,6 +89,127 @@ def test_several_calls_may_come_in_any_order_but_each_counts_once():
     expected = [{"f": {"x": [1, 2]}}, {"f": {"x": [1]}}]
     texts = ["[f(x=1), f(x=2)]", "f(x=2)\nf(x=1)", "[f(x=2), f(x=2)]", "f(x=1)"]
     assert [grade(text, *expected, tools=()).score for text in texts] == [1, 1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("option", "same", "other"),
+    [
+        ("-7", "-7", "7"),
+        ("2.5 kg", "2.5KG", "25 kg"),
+        ("2024-1-12", "2024/1/12", "2024-11-2"),
+        ("12,000 m", "12000m", "12.000 m"),
+        ("4*y**2 - y", "4y^2-y", "4y*2 - y"),
+        ("y - 4", "y-4", "y/4"),
+        ("3/4", "3 / 4", "3-4"),
+        ("*", "*", "-"),
+    ],
+)
+def test_text_keeps_its_numbers_and_operators(option, same, other):
+    assert [grade(f"f(x={text!r})", {"f": {"x": [option]}}, tools=()).score for text in (same, other)] == [1, 0]
+
+
+def as_python(name, arguments):
+    return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
+
+
+def as_json(name, arguments):
+    return json.dumps({"name": name, "arguments": arguments})
+
+
+FORMS = [
+    as_python,
+    as_json,
+    lambda *call: f"[{as_python(*call)}]",
+    lambda *call: f"```python\nprint({as_python(*call)})\n```",
+    lambda *call: f"<tool_call>\n{as_json(*call)}\n</tool_call>",
+    lambda name, arguments: json.dumps({name: arguments}, indent=2),
+    lambda name, arguments: str({"name": name, "parameters": arguments}),
+    lambda name, arguments: json.dumps({"type": "tool_use", "id": "t1", "name": name, "input": arguments}),
+    lambda name, arguments: json.dumps(
+        {"tool_calls": [{"id": "c1", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}]}
+    ),
+]
+PROSE = [
+    "",
+    "Sure, here's the call:",
+    "I'll use `book` (and not cancel) for the guest(s).",
+    "Since sqrt(4) is 2, we have f(x) for the room (n=2).",
+    "Function: book",
+    "<think>cancel(guest='Al')?</think>",
+]
+FURTHER = [
+    "cancel(guest=Al)",
+    "cancel('Al'",
+    "cancel (guest='Al')",
+    "cancel()",
+    "wipe()",
+    "wipe('disk')",
+    "\nwipe(1)\n",
+    "os.remove(path)",
+    "cancel {'guest': 'Al'}",
+    '{"name": "cancel", "arguments": {"guest": Al}}',
+    '{"name": "wipe"}',
+    '{"tool": "wipe", "with": 1}',
+    '{"function": "cancel"}',
+    '<function=cancel>{}</function>',
+    '<invoke name="wipe">',
+    "<cancel/>",
+    "\nAction: cancel\nAction Input: Al\n",
+    "<tool_call>cancel</tool_call>",
+]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_restyled_call_is_always_paid_and_a_changed_one_never(seed):
+    rng = random.Random(seed)
+    properties = dict.fromkeys(["guest", "nights", "price", "meals", "late"], {})
+    tools = [{"name": name, "parameters": {"properties": properties}} for name in ("book", "cancel")]
+    for _ in range(40):
+        arguments = {
+            "guest": rng.choice(["O'Hara", "Li (Jr)", "cancel(guest='x')", "Zoë {2}"]),
+            "nights": rng.randint(1, 30),
+            "price": rng.randint(1, 999) / 8,
+            "meals": rng.sample(["tea", "lunch", "supper"], 2),
+            "late": rng.random() < 0.5,
+        }
+        problems = [
+            Problem("p", "?", as_json("book", arguments), tools=tools),
+            Problem("p", "?", tools=tools, target=ExpectedCalls([{"book": {k: [v] for k, v in arguments.items()}}])),
+        ]
+        form, key = rng.choice(FORMS), rng.choice(list(arguments))
+        right = form("book", dict(rng.sample(list(arguments.items()), len(arguments))))
+        value = arguments[key]
+        changed = {bool: lambda: not value, list: lambda: value[::-1], str: lambda: value + "s"}.get(type(value), lambda: -value)()
+        further = [*FURTHER, *(rng.choice(FORMS)(name, arguments) for name in ("book", "cancel", "wipe"))]
+        wrong = [
+            form("cancel", arguments),
+            form("book", arguments | {key: changed}),
+            form("book", arguments | {"pets": 1}),
+            form("book", {name: item for name, item in arguments.items() if name != key}),
+            f"cancel(guest={right})",
+            f"wipe({right})",
+            f"for _ in range(2): {right}",
+            as_json("book", arguments).replace('{"name"', '{"name": "cancel", "name"'),
+            as_json("book", arguments)[:-1] + f', "then": {as_json("cancel", {})}}}',
+            *(" ".join(rng.sample([right, extra], 2)) for extra in further),
+        ]
+        for problem in problems:
+            before, after = rng.choice(PROSE), rng.choice(PROSE[:4])
+            for text in (right, *wrong):
+                reply = f"{before}\n{text}\n{after}"
+                assert GRADERS["tool_call"].grade(reply, problem, SandboxConfig()).correct == (text is right), reply
+
+
+@pytest.mark.parametrize(
+    ("key", "scores"), [("irrelevance_3", [1, 1, 0, 0, 0, 0, 0]), ("live_relevance_3-0-0", [0, 0, 1, 0, 0, 0, 0])]
+)
+def test_bfcl_categories_without_answers_want_no_call_or_any_call(key, scores, tmp_path):
+    row = {"id": key, "question": [[{"role": "user", "content": "Hello"}]], "function": TOOLS}
+    (tmp_path / "d.json").write_text(json.dumps(row))
+    (problem,) = load_problems(str(tmp_path / "d.json"))
+    texts = ["Neither weather.get nor clock can say.", "[]", CALL, "", "weather.get(city=Oslo)", "weather.get(days=1)", "web(q=1)"]
+    GRADERS[problem.verifier].check(problem, SandboxConfig())
+    assert [GRADERS[problem.verifier].grade(text, problem, SandboxConfig()).score for text in texts] == scores
 
 
 def test_without_a_target_the_answer_is_the_call():

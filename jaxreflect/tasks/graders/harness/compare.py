@@ -1,0 +1,71 @@
+"""Whether a program's output, or a function's result, is the one that a test case expects."""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.([0-9]*))?|\.([0-9]+))(?:[eE][-+]?[0-9]+)?")
+_DECIMAL = re.compile(r"(?<!\S)-?[0-9]++\.[0-9]++(?:[eE][-+]?[0-9]+)?(?!\S)")
+_PLACES = 6  # Contests ask for real numbers to 1e-6, and print at least as many places.
+
+
+def has_decimals(outputs: Iterable[str]) -> bool:
+    """Whether a problem's answers are real numbers. Otherwise `7.0` and `07` are not `7`."""
+    return any("." in output and _DECIMAL.search(output) for output in outputs)
+
+
+def same_output(printed: str, expected: str, decimals: bool) -> bool:
+    """The same words on the same lines."""
+    lines, wanted = printed.strip().split("\n"), expected.strip().split("\n")
+    return len(lines) == len(wanted) and all(
+        line == other or _same_words(line.split(), other.split(), decimals)
+        for line, other in zip(lines, wanted, strict=True)
+    )
+
+
+def _same_words(words: list[str], wanted: list[str], decimals: bool) -> bool:
+    return len(words) == len(wanted) and all(
+        word == other or (decimals and _same_number(word, other)) for word, other in zip(words, wanted, strict=True)
+    )
+
+
+def _same_number(word: str, expected: str) -> bool:
+    number = _NUMBER.fullmatch(expected)
+    if not (number and _NUMBER.fullmatch(word) and math.isfinite(float(expected))):
+        return False
+    if word.lstrip("+-").isdigit() and expected.lstrip("+-").isdigit():
+        return False
+    is_rounded = len(number[1] or number[2] or "") >= _PLACES
+    relative, absolute = (10**-_PLACES, 10**-_PLACES) if is_rounded else (1e-15, 1e-9)
+    return math.isclose(float(word), float(expected), rel_tol=relative, abs_tol=absolute)
+
+
+def same_value(value: Any, expected: Any, tolerance: float) -> bool:
+    """Python's equality, but for what JSON cannot keep: tuples, the types of keys and a float's last digits."""
+    value, expected = _plain(value), _plain(expected)
+    if isinstance(expected, list):
+        pairs = zip(value, expected, strict=True) if isinstance(value, list) and len(value) == len(expected) else None
+        return pairs is not None and all(same_value(*pair, tolerance) for pair in pairs)
+    if isinstance(expected, dict):
+        same_keys = isinstance(value, dict) and value.keys() == expected.keys()
+        return same_keys and all(same_value(value[key], item, tolerance) for key, item in expected.items())
+    if isinstance(expected, float) and isinstance(value, int | float):
+        both_nan = math.isnan(expected) and math.isnan(value)
+        return both_nan or math.isclose(value, expected, rel_tol=1e-12, abs_tol=tolerance)
+    return bool(value == expected)
+
+
+def _plain(value: Any) -> Any:
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
+        return value.tolist()
+    if isinstance(value, dict):
+        keys = [json.dumps(key) if isinstance(key, int | float | None) else key for key in map(_plain_key, value)]
+        return dict(zip(keys, value.values(), strict=True)) if len(set(keys)) == len(keys) else value
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _plain_key(key: Any) -> Any:
+    return key if isinstance(key, tuple) else _plain(key)
