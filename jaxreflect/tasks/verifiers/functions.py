@@ -50,18 +50,26 @@ class UserFunction:
         return {name: value for name, value in arguments.items() if self.takes_any or name in self.listed}
 
 
-def from_file(spec: str) -> UserFunction:
-    path, _, name = (f"{spec}:{VERL_NAME}" if spec.endswith(".py") else spec).rpartition(":")
+def find(spec: str) -> Function:
+    """The function that `file.py:function` names. A file alone stands for its `compute_score`."""
+    path, name = _split(spec)
     try:
         with _output_to_stderr():
-            module = plugins.load_module(path)
+            function = vars(plugins.load_module(path)).get(name)
     except SystemExit:
         raise UserError(f"{path} exits when it is imported. Put that code under if __name__ == '__main__':") from None
-    function = vars(module).get(name)
-    if not callable(function):
-        function = plugins.load_object(spec)  # Says what there is to choose from.
+    return function if callable(function) else plugins.load_object(spec)  # Says what there is to choose from.
+
+
+def _split(spec: str) -> tuple[str, str]:
+    path, _, name = (f"{spec}:{VERL_NAME}" if spec.endswith(".py") else spec).rpartition(":")
+    return path, name
+
+
+def from_file(spec: str) -> UserFunction:
+    function, (path, name) = find(spec), _split(spec)
     # The source travels, so that a worker that starts after the file was edited still runs the same reward.
-    file = Path(str(module.__file__))
+    file = Path(path).expanduser().resolve()
     return _inspect(f"{path}:{name}", function, functools.partial(_run_source, file, file.read_bytes(), name))
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
@@ -40,6 +41,12 @@ def load_verifier(spec: Spec, config: GradingConfig = _DEFAULTS, *, ask: Ask | N
 def describe_verifier(spec: Spec) -> str:
     """Text that is the same in every run with this verifier."""
     return ",".join(entry if isinstance(entry, str) else functions.qualified_name(entry) for entry in _entries(spec))
+
+
+def user_functions(spec: Spec) -> list[Any]:
+    """The user's own callables among its entries, loaded."""
+    entries = [entry for entry in _entries(spec) if callable(entry) or plugins.is_plugin(entry)]
+    return [functions.find(entry) if isinstance(entry, str) else entry for entry in entries]
 
 
 def needs_local_judge(spec: Spec, config: GradingConfig) -> bool:
