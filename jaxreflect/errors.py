@@ -1,11 +1,22 @@
 """The error that a user can fix, and help with wording it."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, since a terminal would obey them. Lines and tabs stay."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 class UserError(ValueError):
     """A mistake in a config, a file or a command. The message names the cause and the fix."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # It may quote data, a reply or a user's exception.
 
 
 def unknown(kind: str, name: str, known: Iterable[str], hint: str = "") -> UserError:

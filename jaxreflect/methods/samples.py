@@ -71,6 +71,7 @@ class Graded(NamedTuple):
         notes: dict[str, Any] = {"problem": self.problem.id, "score": verdict.score}
         notes |= {"correct": None if verdict.score is None else verdict.correct}
         notes |= {"feedback": verdict.feedback, "error": verdict.error}
+        notes |= {f"reward/{name}": value for name, value in verdict.rewards.items()}
         return self.sample.row(
             role=role, group=group, notes=notes, **{"mask": False, "reward": verdict.score, **fields}
         )

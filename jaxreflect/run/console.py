@@ -13,6 +13,7 @@ import rich.console
 import rich.progress
 
 from jaxreflect import hosts
+from jaxreflect.errors import printable
 from jaxreflect.run.course import Course
 from jaxreflect.run.symptoms import Watch
 
@@ -25,7 +26,7 @@ class _Handler(logging.Handler):
             return
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         # Looked up each time: while the bar is drawn, rich stands in for the stream.
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager

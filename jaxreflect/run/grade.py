@@ -34,13 +34,16 @@ def _grade(spec: str, response: str, settings: Settings) -> Iterator[dict[str, A
     responses = data.load_responses(spec, settings.data.columns, response)
     right = unscored = 0
     with contextlib.closing(Verifiers(settings)) as verifiers:
-        problems = [own.problem for own in responses]
+        problems = [reply.problem for reply in responses]
         verifier, name = verifiers.for_problems(problems), describe_verifier(verifiers.spec(problems))
-        for own in responses:
-            verifier.check(own.problem)
+        for problem in problems:
+            verifier.check(problem)
         for some in chunks(responses, _ROWS_AT_ONCE):
-            for own, verdict in zip(some, verifier(some), strict=True):
+            for reply, verdict in zip(some, verifier(some), strict=True):
                 right, unscored = right + verdict.correct, unscored + (verdict.score is None)
-                details = {"feedback": verdict.feedback, "extracted": verdict.answer, "error": verdict.error}
-                yield {"id": own.problem.id, "correct": verdict.correct, "score": verdict.score, **details}
+                details: dict[str, Any] = {"feedback": verdict.feedback, "extracted": verdict.answer}
+                details["error"] = verdict.error
+                if list(verdict.rewards.values()) != [verdict.score]:  # A lone reward would only repeat the score.
+                    details |= {f"reward/{key}": value for key, value in verdict.rewards.items()}
+                yield {"id": reply.problem.id, "correct": verdict.correct, "score": verdict.score, **details}
     logger.info("%d of %d right by %s, %d without a score", right, len(responses), name, unscored)

@@ -10,15 +10,18 @@ from jax.sharding import Mesh
 from jaxreflect import hosts
 from jaxreflect.engine.inference import Workspace
 from jaxreflect.engine.programs import Programs
+from jaxreflect.engine.replies import Completion
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.methods.models import Model
 from jaxreflect.model.config import Architecture
+from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.run import models
 from jaxreflect.run.settings import ModelConfig, Settings
 from jaxreflect.tasks.problem import Message, Problem, Response, Verdict, Verifier, start_grading
 from jaxreflect.tasks.verifiers import describe_verifier, load_verifier, needs_local_judge
+from jaxreflect.tasks.verifiers.failures import OUT_OF_TOKENS, Failure
 from jaxreflect.tasks.verifiers.pool import wait_if_crashed
 
 ProgramsFor = Callable[[Architecture, Mesh], Programs]
@@ -31,7 +34,9 @@ class _LocalJudge:
         judge = settings.grading.judge
         self._sampling = Sampling(judge.max_tokens, temperature=0.0)
         self._source = models.open_source(judge.model or "")
-        placed = models.place(self._source, ModelConfig(), settings.mesh, settings.engine)
+        # A thought seldom fits into the tokens of a short verdict.
+        config = ModelConfig(template_options={"enable_thinking": False, **judge.template_options})
+        placed = models.place(self._source, config, settings.mesh, settings.engine)
         self._placed = dataclasses.replace(placed, workspace=workspace)
 
     def fit(self, programs_for: ProgramsFor) -> None:
@@ -42,11 +47,17 @@ class _LocalJudge:
     def _model(self) -> Model:
         return models.with_weights(self._placed, self._source)
 
-    def __call__(self, conversations: Sequence[Sequence[Message]]) -> list[str | None]:
+    def __call__(self, conversations: Sequence[Sequence[Message]]) -> list[str | Failure | None]:
         tokenizer, room = self._placed.tokenizer, self._source.arch.max_positions - self._sampling.max_new_tokens
         contexts = [tokenizer.chat(conversation) for conversation in conversations]
         replies = iter(self._model.sample(POLICY, [c for c in contexts if len(c) <= room], 1, self._sampling, (0,)))
-        return [tokenizer.decode(next(replies)[0].tokens) if len(c) <= room else None for c in contexts]
+        return [self._text(c, next(replies)[0]) if len(c) <= room else None for c in contexts]
+
+    def _text(self, context: Tokens, reply: Completion) -> str | Failure:
+        if not reply.stopped:
+            return OUT_OF_TOKENS
+        decode = functools.partial(self._placed.tokenizer.decode, special=True)  # A think tag may be special.
+        return "<think>" * decode(context[-16:]).rstrip().endswith("<think>") + decode(reply.tokens[:-1])
 
 
 class _OnOneHost:

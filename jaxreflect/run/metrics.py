@@ -17,6 +17,13 @@ def _mean(values: Sequence[Any]) -> float | None:
     return float(np.mean(values)) if len(values) else None
 
 
+def _each_reward(attempts: Sequence[Row]) -> dict[str, float | None]:
+    """The mean of each reward where it applied. An episode counts once, however many rows it has."""
+    notes = [row.notes for row in attempts if row.notes.get("turn", 1) == 1]
+    names = sorted({name for note in notes for name in note if name.startswith("reward/")})
+    return {name: _mean([note[name] for note in notes if name in note]) for name in names}
+
+
 def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None]:
     """`reward` is that of a problem's first completions, so that it means the same for every method."""
     attempts = [row for row in rows if row.role == "attempt"]
@@ -25,8 +32,10 @@ def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None
     ended = [verdict.score for verdict in actor.verdicts if verdict.score is not None]  # Before any charge.
     return {
         "reward": _mean([row.reward for row in attempts if row.reward is not None]),
+        **_each_reward(attempts),
         "first_accuracy": _mean([row.notes["correct"] for row in attempts if row.notes.get("correct") is not None]),
         "trained_reward": _mean([row.reward for row in rows if row.reward is not None and np.any(row.mask)]),
+        "largest_reward": max((abs(float(row.reward)) for row in rows if row.reward is not None), default=None),
         "length": _mean([len(row.tokens) for row in attempts]),
         "cut_off": _mean([not row.notes["stopped"] for row in sampled]),
         "flat_groups": flat_share(rows),

@@ -10,6 +10,7 @@ Lines = Sequence[Mapping[str, Any]]
 
 _PATIENCE = 5  # Steps over which a symptom is averaged.
 _TREND = 10  # The first and the latest steps, of this number, are compared.
+_HUGE = 1e18  # The square of a larger reward is close to the end of float32.
 _NO_TEACHERS = {"loss/policy", "loss/reference_kl", "loss/entropy", "loss/mirror_kl", "loss/self_score"}
 
 
@@ -21,6 +22,9 @@ def _mean(lines: Lines, key: str) -> float:
 def _at_once(line: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if line.get("updates/non_finite"):
         yield "overflow", "The gradient was not finite, so the update was skipped. Lower optimizer.learning_rate."
+    if (largest := line.get("largest_reward") or 0) > _HUGE:
+        text = f"Rewards reach a size of {largest:.3g}, so advantages or gradients may overflow and train nothing"
+        yield "huge", f"{text}. Scale the rewards down, as with grading.weights."
     if line.get("below_cut_off") and line.get("cut_off"):
         text = "Finished replies score below cut-off ones, which rewards never stopping. Lower rollout.cut_off_score."
         yield "stopping", text
@@ -157,8 +161,9 @@ class _SelfReward:
 
 
 def _is_solved(lines: Lines, share: float = 0.9) -> bool:
-    """The model's reward of itself is no sign of that."""
-    return share <= _mean(lines, "first_accuracy" if "self_reward" in lines[-1] else "reward") <= 1
+    """The model's reward of itself is no sign of that, nor is a sum of several rewards."""
+    is_indirect = "self_reward" in lines[-1] or sum(key.startswith("reward/") for key in lines[-1]) > 1
+    return share <= _mean(lines, "first_accuracy" if is_indirect else "reward") <= 1
 
 
 class Watch:

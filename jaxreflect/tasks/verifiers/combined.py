@@ -6,6 +6,7 @@ from typing import Protocol, Self
 
 from jaxreflect.tasks.problem import Problem, Response, Verdict
 from jaxreflect.tasks.verifiers.failures import Failure, Health, Outcome
+from jaxreflect.tasks.verifiers.scoring import Scoring
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,8 +53,8 @@ class Part(Protocol):
 
 
 class CombinedVerifier:
-    def __init__(self, parts: Sequence[Part], weights: Sequence[float], success: float) -> None:
-        self._parts, self._weights, self._success = parts, weights, success
+    def __init__(self, parts: Sequence[Part], scoring: Scoring) -> None:
+        self._parts, self._scoring = parts, scoring
         self._health = [Health(part.name) for part in parts]
         self._progress = Progress()
 
@@ -68,7 +69,9 @@ class CombinedVerifier:
         except BaseException:
             self._forget()
             raise
-        return [self._combine(outcomes) for outcomes in zip(*columns, strict=True)]
+        verdicts = [self._combine(outcomes) for outcomes in zip(*columns, strict=True)]
+        self._scoring.review(verdicts)
+        return verdicts
 
     def start(self, responses: Sequence[Response]) -> None:
         """Begins to grade in the background, and returns at once. A later call with these responses collects."""
@@ -103,13 +106,6 @@ class CombinedVerifier:
         verdicts = []
         for part, outcome in zip(self._parts, outcomes, strict=True):
             if isinstance(outcome, Failure):  # The sum of the others would pass for a real score.
-                return Verdict(None, error=f"{part.name}: {outcome.message}", success=self._success)
+                return Verdict(None, error=f"{part.name}: {outcome.message}", success=self._scoring.success)
             verdicts.append(outcome)
-        terms = [w * own.score for w, own in zip(self._weights, verdicts, strict=True) if own.score is not None]
-        return Verdict(
-            sum(terms) if terms else None,
-            feedback="\n".join(own.feedback for own in verdicts if own.feedback),
-            answer=next((own.answer for own in verdicts if own.answer is not None), None),
-            success=self._success,
-            marks=tuple(mark for own in verdicts for mark in own.marks),
-        )
+        return self._scoring.combine(verdicts)

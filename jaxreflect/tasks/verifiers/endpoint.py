@@ -1,40 +1,33 @@
-"""A client for an OpenAI-compatible chat endpoint."""
+"""Asks a judge at an OpenAI-compatible chat endpoint, through OpenAI's client."""
 
-import http.client
+import functools
 import json
 import os
-import random
-import time
-import urllib.error
 import urllib.parse
-import urllib.request
 from collections.abc import Sequence
 from typing import Any
+
+import openai
 
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.problem import Message
 from jaxreflect.tasks.verifiers.config import JudgeConfig
-from jaxreflect.tasks.verifiers.failures import Failure
+from jaxreflect.tasks.verifiers.failures import OUT_OF_TOKENS, Failure
 
-_FIRST_PAUSE = 0.5
-_LONGEST_PAUSE = 30.0
-_MOST_BYTES = 2**24
+_LONGEST_PAUSE = 120.0  # That the client makes when a server asks for one.
 _EXCERPT = 300
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """The key and the data go only to the address that the user gave."""
-
-    def redirect_request(self, *arguments: Any, **keywords: Any) -> None:
-        return None
+_LIMITS = ("length", "max_tokens", "model_length")  # What servers give as the finish_reason of a cut-off reply.
+_INTERRUPTIONS = ("content_filter", "abort", "error")
 
 
 class Endpoint:
-    """Holds the name of the key's variable and never the key, so it is safe to pickle and to print."""
+    """Holds the name of the key's variable and not the key, so until it has asked it is safe to pickle."""
 
     def __init__(self, config: JudgeConfig) -> None:
         self._config, self._url = config, _parse(config.url or "")
         self._key()
+        self._settings: dict[str, Any] = {"max_tokens": config.max_tokens, "temperature": 0}
+        self._settings |= {"chat_template_kwargs": config.template_options} if config.template_options else {}
 
     @property
     def longest_wait(self) -> float:
@@ -42,53 +35,71 @@ class Endpoint:
         return (self._config.retries + 1) * self._config.timeout + self._config.retries * _LONGEST_PAUSE
 
     def ask(self, messages: Sequence[Message]) -> str | Failure:
-        tries = self._config.retries + 1
-        for attempt in range(tries):
-            pause = _FIRST_PAUSE * 2**attempt * random.uniform(0.5, 1)  # Scattered, so workers do not return as one.
-            try:
-                return self._read(self._post(messages))
-            except urllib.error.HTTPError as error:
-                cause = self._describe(error)
-                if error.code not in (408, 429) and error.code < 500:
-                    return Failure(f"{self._url.netloc} refused the request. {cause}", raised=True)
-                if (wish := error.headers.get("Retry-After", "")).isdecimal():
-                    pause = max(pause, float(wish))
-            except (OSError, http.client.HTTPException) as error:
-                cause = self._excerpt(f"{type(error).__name__}: {error}")
-            if attempt + 1 < tries:
-                time.sleep(min(pause, _LONGEST_PAUSE))
-        return Failure(f"{self._url.netloc} gave no answer in {tries} {'try' if tries == 1 else 'tries'}. {cause}")
+        return self._ask(messages, self._settings)
 
-    def _post(self, messages: Sequence[Message]) -> str:
-        config, key = self._config, self._key()
-        body = {"model": config.model, "messages": messages, "max_tokens": config.max_tokens, "temperature": 0}
-        headers = {"Content-Type": "application/json", "User-Agent": "jaxreflect"}
-        headers |= {"Authorization": f"Bearer {key}"} if key else {}
-        request = urllib.request.Request(self._url.geturl(), json.dumps(body).encode(), headers)
+    def _ask(self, messages: Sequence[Message], settings: dict[str, Any]) -> str | Failure:
+        try:
+            body = self._post(messages, settings)
+        except openai.APIConnectionError as error:
+            cause = error.__cause__ or error
+            return self._unanswered(self._excerpt(f"{type(cause).__name__}: {cause}"))
+        except openai.APIStatusError as error:
+            status, body = error.status_code, error.response.text
+        else:
+            self._settings = settings  # Only now, since a refusal of one long prompt may name a setting too.
+            return self._read(body)
+        if status in (400, 422) and (others := _without_refused(settings, body)) != settings:
+            return self._ask(messages, others)
+        if status in (408, 409, 429) or status >= 500:
+            return self._unanswered(self._describe(status, body))
+        return Failure(f"{self._url.netloc} refused the request. {self._describe(status, body)}", raised=True)
+
+    @functools.cached_property
+    def _client(self) -> openai.OpenAI:
         is_local = self._url.hostname in ("localhost", "127.0.0.1", "::1")  # A proxy would look on its own machine.
-        opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler({} if is_local else None))
-        with opener.open(request, timeout=config.timeout) as reply:
-            return reply.read(_MOST_BYTES).decode(errors="replace")
+        direct = {f"all://{self._url.netloc}": None} if is_local else {}
+        return openai.OpenAI(
+            api_key=self._key() or "none",  # Or it would take OPENAI_API_KEY to whatever server this is.
+            base_url=self._url._replace(query="", fragment="").geturl(),
+            default_query=dict(urllib.parse.parse_qsl(self._url.query, keep_blank_values=True)),
+            timeout=self._config.timeout,
+            max_retries=self._config.retries,
+            # The key and the data go only to the address that the user gave.
+            http_client=openai.DefaultHttpxClient(follow_redirects=False, mounts=direct),
+        )
+
+    def _post(self, messages: Any, settings: dict[str, Any]) -> str:
+        headers: dict[str, Any] = dict.fromkeys(["OpenAI-Organization", "OpenAI-Project"], openai.Omit())
+        headers["Authorization"] = f"Bearer {key}" if (key := self._key()) else openai.Omit()
+        return self._client.chat.completions.with_raw_response.create(
+            model=self._config.model or "", messages=messages, extra_body=settings, extra_headers=headers
+        ).text
 
     def _read(self, body: str) -> str | Failure:
         try:
             choice = json.loads(body)["choices"][0]
-            if choice.get("finish_reason") == "length":
-                return Failure("The judge ran out of tokens. Raise grading.judge.max_tokens.")
+            if (reason := str(choice.get("finish_reason")).lower()) in _LIMITS:
+                return OUT_OF_TOKENS
+            if reason in _INTERRUPTIONS:
+                return Failure(f"{self._url.netloc} broke off the judge's reply, for the reason {reason!r}.")
             return self._hide_key(choice["message"]["content"].strip())
         except (ValueError, LookupError, TypeError, AttributeError):
-            return Failure(f"{self._url.netloc} did not send a chat completion with text: {self._excerpt(body)}")
+            return Failure(f"{self._url.netloc} did not send a chat completion with text: {self._excerpt(body)!r}")
 
-    def _describe(self, error: urllib.error.HTTPError) -> str:
-        try:
-            with error:
-                body = error.read(_MOST_BYTES).decode(errors="replace")
-        except (OSError, http.client.HTTPException):
-            body = ""
+    def _unanswered(self, cause: str) -> Failure:
+        tries = f"{self._config.retries + 1} tries" if self._config.retries else "1 try"
+        return Failure(f"{self._url.netloc} gave no answer in {tries}. {cause}")
+
+    def _describe(self, status: int, body: str) -> str:
         about_key = "Set grading.judge.key_variable to the name of an environment variable with a valid key."
-        hints = {401: about_key, 403: about_key, 404: "Check grading.judge.url and grading.judge.model."}
-        hint = "Redirects are not followed: give the final address." if error.code < 400 else hints.get(error.code, "")
-        return f"HTTP {error.code}: {self._excerpt(body)!r}. {hint}".strip()
+        hints = {
+            401: about_key,
+            403: about_key,
+            404: "Check grading.judge.url and grading.judge.model.",
+            429: "Lower grading.workers, or raise grading.judge.retries.",
+        }
+        hint = "Redirects are not followed: give the final address." if status < 400 else hints.get(status, "")
+        return f"HTTP {status}: {self._excerpt(body)!r}. {hint}".strip()
 
     def _excerpt(self, text: str) -> str:
         return self._hide_key(text)[:_EXCERPT]
@@ -111,6 +122,14 @@ class Endpoint:
         return key
 
 
+def _without_refused(settings: dict[str, Any], refusal: str) -> dict[str, Any]:
+    """Reasoning models refuse a temperature, and have another name for the limit. A model's name does not tell."""
+    others = {key: value for key, value in settings.items() if key != "temperature" or key not in refusal}
+    if "max_tokens" in others and ("max_tokens" in refusal or "max_completion_tokens" in refusal):
+        others["max_completion_tokens"] = others.pop("max_tokens")
+    return others
+
+
 def _parse(url: str) -> urllib.parse.SplitResult:
     try:
         parts = urllib.parse.urlsplit(url)
@@ -121,4 +140,4 @@ def _parse(url: str) -> urllib.parse.SplitResult:
         raise UserError("grading.judge.url must be an http or https address, such as http://localhost:8000/v1.")
     if "@" in parts.netloc:
         raise UserError("grading.judge.url is saved with the run, so it may hold no password. Use key_variable.")
-    return parts._replace(path=parts.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions")
+    return parts._replace(path=parts.path.rstrip("/").removesuffix("/chat/completions"))

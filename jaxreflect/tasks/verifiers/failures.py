@@ -2,12 +2,11 @@
 
 import dataclasses
 import logging
-import sysconfig
 import traceback
 from collections.abc import Sequence
-from pathlib import Path
 
-from jaxreflect.errors import UserError
+from jaxreflect import plugins
+from jaxreflect.errors import UserError, printable
 from jaxreflect.tasks.problem import Response, Verdict
 
 logger = logging.getLogger(__name__)
@@ -33,18 +32,18 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         text = str(error) if isinstance(error, UserError) else f"{_place(error)}: {type(error).__name__}: {error}"
-        return cls(text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE] + "...", raised=True)
+        return cls(printable(text[:_LONGEST_MESSAGE]) + "..." * (len(text) > _LONGEST_MESSAGE), raised=True)
 
 
 Outcome = Verdict | Failure
 
+OUT_OF_TOKENS = Failure("The judge ran out of tokens. Raise grading.judge.max_tokens.")
+
 
 def _place(error: BaseException) -> str:
     """The last line that ran of the user's own code, or else the last line of all."""
-    libraries = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    not_theirs = (*libraries, f"{Path(__file__).parents[2]}/", "<frozen")
     frames = traceback.extract_tb(error.__traceback__)
-    frame = ([frame for frame in frames if not frame.filename.startswith(not_theirs)] or frames)[-1]
+    frame = ([frame for frame in frames if not plugins.is_library(frame.filename)] or frames)[-1]
     return f"{frame.filename}, line {frame.lineno}"
 
 
@@ -59,7 +58,8 @@ class Health:
 
     def record(self, responses: Sequence[Response], outcomes: Sequence[Outcome]) -> None:
         """Raises a UserError if the verifier is broken, and warns of its first few failures."""
-        failures = [(r.problem.id, own) for r, own in zip(responses, outcomes, strict=True) if isinstance(own, Failure)]
+        pairs = zip(responses, outcomes, strict=True)
+        failures = [(response.problem.id, outcome) for response, outcome in pairs if isinstance(outcome, Failure)]
         if len(failures) < len(outcomes):
             self._has_worked, self._rows, self._problems = True, 0, 0
         elif failures:

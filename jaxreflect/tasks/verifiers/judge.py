@@ -1,19 +1,19 @@
 """A language model as a verifier."""
 
 import hashlib
+import importlib.util
 import re
 from collections.abc import Callable, Sequence
 
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.problem import Message, Problem, Response, Verdict
 from jaxreflect.tasks.verifiers.combined import Progress, reply_keys
-from jaxreflect.tasks.verifiers.config import GradingConfig
-from jaxreflect.tasks.verifiers.endpoint import Endpoint
+from jaxreflect.tasks.verifiers.config import JUDGE, GradingConfig
 from jaxreflect.tasks.verifiers.failures import Failure, Outcome
 from jaxreflect.tasks.verifiers.pool import MOST_WORKERS, Pool
 
-# A local judge: the reply to each conversation, or None where the conversation does not fit its window.
-Ask = Callable[[list[list[Message]]], list[str | None]]
+# A local judge: its reply to each conversation, a failure, or None where the conversation does not fit its window.
+Ask = Callable[[list[list[Message]]], Sequence[str | Failure | None]]
 
 PROMPT = """Grade a response to a question.
 
@@ -42,12 +42,13 @@ def _fields(response: Response) -> dict[str, str]:
     problem = response.problem
     messages = problem.messages
     dialogue = "\n\n".join(f"{message['role']}: {message.get('content') or ''}" for message in messages)
+    text = "<think>" * response.begins_in_thought + response.text
     # A text cannot hold its own hash, so no response can close its tag and go on as the instructions.
-    tag = "response-" + hashlib.sha256(response.text.encode(errors="replace")).hexdigest()[:12]
+    tag = "response-" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
     return {
         "question": problem.question if len(messages) == 1 else dialogue,
         "reference": problem.reference or "None is given.",
-        "response": f"<{tag}>\n{response.text}\n</{tag}>",
+        "response": f"<{tag}>\n{text}\n</{tag}>",
     }
 
 
@@ -59,6 +60,8 @@ def _fill(prompt: str, response: Response) -> str:
 
 def _read(reply: str, response: Response) -> Outcome:
     text = reply.rpartition("</think>")[2]
+    if text.lstrip().startswith("<think>"):
+        return Failure("The judge's reply ends inside a thought, so it has given no score.")
     matches = list(_SCORE.finditer(text))
     unreadable = Failure(f"The judge's reply does not end with 'Score: X', for X from 0 to 1: {reply[-200:]!r}")
     if not matches:
@@ -82,7 +85,7 @@ def _reveals(feedback: str, problem: Problem) -> bool:
 
 
 class Judge:
-    name = "judge"
+    name = JUDGE
 
     def __init__(self, config: GradingConfig, ask: Ask | None) -> None:
         self._prompt, self._ask, self._pool = config.judge.prompt or PROMPT, ask, None
@@ -96,10 +99,15 @@ class Judge:
         if "response" not in names:
             raise UserError("grading.judge.prompt must hold {response}, where the text to be graded goes.")
         if config.judge.url:
+            if not importlib.util.find_spec("openai"):
+                raise UserError("grading.judge.url needs the extra `openai`, OpenAI's client. Run: pip install openai")
+            from jaxreflect.tasks.verifiers.endpoint import Endpoint
+
             endpoint = Endpoint(config.judge)
             self._seconds = config.timeout + endpoint.longest_wait
             # These workers only wait, so the number of cores does not matter.
-            self._pool = Pool(self.name, lambda: endpoint.ask, config.workers or MOST_WORKERS)
+            workers = config.workers or MOST_WORKERS
+            self._pool = Pool(self.name, lambda: endpoint.ask, workers, module=Endpoint.__module__)
         elif ask is None:
             raise UserError("A local judge needs load_verifier(..., ask=...). Or set grading.judge.url.")
 

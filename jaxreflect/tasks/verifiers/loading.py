@@ -13,6 +13,7 @@ from jaxreflect.tasks.verifiers.built_in import BuiltIn
 from jaxreflect.tasks.verifiers.combined import CombinedVerifier, Part
 from jaxreflect.tasks.verifiers.config import GradingConfig
 from jaxreflect.tasks.verifiers.judge import Ask, Judge
+from jaxreflect.tasks.verifiers.scoring import Scoring
 
 Entry = str | functions.Function
 Spec = Entry | Sequence[Entry]
@@ -24,8 +25,9 @@ def load_verifier(spec: Spec, config: GradingConfig = _DEFAULTS, *, ask: Ask | N
     """Makes a verifier. Its workers start when it is first called.
 
     Args:
-      spec: a built-in name, `file.py:function` or a function. Several, in a list or between commas, are summed.
-      config: deadlines, weights, and the settings of the judge and the sandbox.
+      spec: a built-in name, `file.py:function`, `module:function` or a function. Several, in a list or between
+        commas, are summed.
+      config: deadlines, weights, the reward that means right, and the settings of the judge and the sandbox.
       ask: runs the judge, if that is a local model.
     """
     entries = _entries(spec)
@@ -35,7 +37,16 @@ def load_verifier(spec: Spec, config: GradingConfig = _DEFAULTS, *, ask: Ask | N
             f"grading.weights must have one weight for each verifier, but it has {len(weights)} for the "
             f"{len(entries)} in {describe_verifier(spec)}."
         )
-    return CombinedVerifier([_load(entry, config, ask) for entry in entries], weights, config.success)
+    found = [_found(entry, config) for entry in entries]
+    taken = {name for each in found if not isinstance(each, str) for name in each.options}
+    if idle := config.reward_kwargs.keys() - taken:
+        raise UserError(
+            f"grading.reward_kwargs has {min(idle)!r}, but no function in {describe_verifier(spec)} takes it."
+        )
+    parts = [_built_in(each, config, ask) if isinstance(each, str) else _in_its_form(each, config) for each in found]
+    # The brackets keep a Python function that is called `code` apart from the built-in verifier.
+    labels = [part.name + "()" * callable(entry) for part, entry in zip(parts, entries, strict=True)]
+    return CombinedVerifier(parts, Scoring(labels, weights, config))
 
 
 def describe_verifier(spec: Spec) -> str:
@@ -58,7 +69,7 @@ def _entries(spec: Spec) -> list[Entry]:
     if callable(spec):
         return [spec]
     if isinstance(spec, list | tuple) and spec:
-        return [entry for own in spec for entry in _entries(own)]
+        return [entry for item in spec for entry in _entries(item)]
     if not isinstance(spec, str | os.PathLike):
         raise UserError(f"verifier must be a name, file.py:function, a function or a list of these, not {spec!r}.")
     text = os.fspath(spec).strip()
@@ -68,22 +79,28 @@ def _entries(spec: Spec) -> list[Entry]:
     return [text] if comma < 0 else [text[:comma].strip(), *_entries(text[comma + 1 :])]
 
 
-def _load(entry: Entry, config: GradingConfig, ask: Ask | None) -> Part:
+def _found(entry: Entry, config: GradingConfig) -> str | functions.UserFunction:
+    """The user's function, or else a built-in name."""
     if not isinstance(entry, str):
-        return _in_its_form(functions.from_callable(entry), config)
-    if plugins.is_plugin(entry):
-        return _in_its_form(functions.from_file(entry), config)
-    if entry == Judge.name:
+        return functions.from_callable(entry).given(config.reward_kwargs)
+    return functions.from_spec(entry).given(config.reward_kwargs) if plugins.is_plugin(entry) else entry
+
+
+def _built_in(name: str, config: GradingConfig, ask: Ask | None) -> Part:
+    if name == Judge.name:
         return Judge(config, ask)
-    if entry not in GRADERS:
-        raise unknown("verifier", entry, [*GRADERS, Judge.name], "Or give your own as file.py:function.")
-    return BuiltIn(entry, config)
+    if name not in GRADERS:
+        hint = "Or give your own as file.py:function or module:function."
+        raise unknown("verifier", name, [*GRADERS, Judge.name], hint)
+    return BuiltIn(name, config)
 
 
 def _in_its_form(function: functions.UserFunction, config: GradingConfig) -> Part:
-    if function.listed.intersection(trl.ARGUMENTS):
+    if any(name in function.listed for name in trl.ARGUMENTS):
         return trl.TrlReward(function, config)
-    if "solution_str" in function.listed or (function.takes_any and function.name.endswith(functions.VERL_NAME)):
+    if "solution_strs" in function.listed:
+        return verl.VerlBatchReward(function, config)
+    if verl.takes_a_row(function):
         return verl.VerlReward(function, config)
     if function.takes_any:
         return trl.TrlReward(function, config)

@@ -17,6 +17,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
@@ -92,7 +93,8 @@ def _serve(channel: Connection) -> None:
     """Receives a function that makes the work function, reports that it is ready, and then answers each item."""
     setup = channel.recv_bytes()
     try:
-        work = pickle.loads(setup)()
+        with _forks_end():
+            work = pickle.loads(setup)()
     except BaseException as error:
         channel.send(Failure.of(error))
         return
@@ -100,10 +102,28 @@ def _serve(channel: Connection) -> None:
     while True:
         item = channel.recv_bytes()
         try:
-            result = work(pickle.loads(item))
+            with _forks_end():
+                result = work(pickle.loads(item))
         except BaseException as error:  # Also sys.exit().
             result = Failure.of(error)
         channel.send(result)
+
+
+@contextlib.contextmanager
+def _forks_end() -> Iterator[None]:
+    """Ends a child that the user's code forks as it leaves the block. Its answer would pass for the next item's."""
+    worker, status = os.getpid(), 0
+    try:
+        yield
+    except BaseException as error:
+        code = error.code if isinstance(error, SystemExit) else error
+        status = code if isinstance(code, int) else int(code is not None)
+        if os.getpid() != worker and not isinstance(code, int | None):
+            print(Failure.of(error).message, file=sys.stderr)
+        raise
+    finally:
+        if os.getpid() != worker:
+            os._exit(status % 256)
 
 
 def _guard(worker: int, lifeline: int, launcher: int) -> NoReturn:

@@ -21,6 +21,7 @@ def trl(**arguments):
 def compute_score(data_source, solution_str, ground_truth, extra_info=None):
     return {"score": 1, "acc": True, "pred": 7, "feedback": json.dumps(locals())}
 """
+ADDED = {"num_turns": 2, "rollout_reward_scores": {}}
 CHAT = [{"role": "user", "content": "Hi"}]
 
 
@@ -54,8 +55,8 @@ def test_trl_gets_the_whole_batch_with_every_column(load, write, capfd):
 def test_verl_gets_its_four_arguments(load, write, replies):
     columns = {"data_source": "gsm8k", "reward_model": {"ground_truth": [1, 2]}, "extra_info": {"index": 5}}
     full, plain = load(write(ECHO))([*replies("x", prompt=CHAT, columns=columns, raw_answer=[1, 2]), *replies("y")])
-    assert list(json.loads(full.feedback).values()) == ["gsm8k", "x", [1, 2], {"index": 5}]
-    assert list(json.loads(plain.feedback).values()) == ["", "y", "42", {}]
+    assert list(json.loads(full.feedback).values()) == ["gsm8k", "x", [1, 2], {"index": 5, **ADDED}]
+    assert list(json.loads(plain.feedback).values()) == ["", "y", "42", ADDED]
     assert full.correct and full.answer == "7"
 
 
@@ -79,7 +80,7 @@ def test_case_and_spaces_in_headers_do_not_matter(load, write):
     table = 'Prompt,Data Source,Extra Info,Task Type,Response\nq,mine,"{""n"": 1}",sum,x\n'
     responses = load_responses(write(table, "d.csv"))
     verl, trl = (json.loads(load(write(ECHO) + name)(responses)[0].feedback) for name in ("", ":trl"))
-    assert (verl["data_source"], verl["extra_info"]) == ("mine", {"n": 1})
+    assert (verl["data_source"], verl["extra_info"]) == ("mine", {"n": 1, **ADDED})
     assert trl["task_type"] == trl["Task Type"] == ["sum"]
 
 

@@ -3,12 +3,14 @@
 import http.server
 import json
 import re
+import sys
 import threading
+import time
 
 import pytest
 
 from jaxreflect import UserError
-from jaxreflect.tasks.problem import Problem
+from jaxreflect.tasks.problem import Problem, Response
 from jaxreflect.tasks.verifiers import GradingConfig, JudgeConfig, endpoint, needs_local_judge
 from jaxreflect.tasks.verifiers.failures import Failure
 from tests.tasks.verifiers.waiting import wait_for
@@ -19,13 +21,18 @@ HELLO = [{"role": "user", "content": "Hello"}]
 
 
 class Mock(http.server.BaseHTTPRequestHandler):
-    """Plays `server.script`: a status, "stall", "drop" or a body. After that it judges by looking for 'right'."""
+    """Plays `server.script`: a status, "stall", "drop", a body, or a function of the request that gives one of
+    these or a tuple for `reply`. After that it judges by looking for 'right'."""
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.seen.append((self.path, self.headers["Authorization"], request))
         step = self.server.script.pop(0) if self.server.script else None
-        if step == "stall":
+        step = step(request) if callable(step) else step
+        self.server.headers = self.headers
+        if isinstance(step, tuple):
+            self.reply(*step)
+        elif step == "stall":
             self.server.finished.wait()
         elif isinstance(step, int):
             self.reply(step, {"error": f"You sent {self.headers['Authorization']}"})
@@ -33,11 +40,11 @@ class Mock(http.server.BaseHTTPRequestHandler):
             score = int("\nright\n" in request["messages"][0]["content"])
             self.reply(200, step or {"choices": [{"message": {"content": f"I looked.\nScore: {score}"}}]})
 
-    def reply(self, status, body):
+    def reply(self, status, body, wait=("Retry-After", "7")):
         self.send_response(status)
         self.send_header("Location", "/elsewhere")
         if status == 429:
-            self.send_header("Retry-After", "7")
+            self.send_header(*wait)
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
@@ -61,7 +68,7 @@ def server(monkeypatch):
 @pytest.fixture
 def pauses(monkeypatch):
     pauses = []
-    monkeypatch.setattr(endpoint.time, "sleep", pauses.append)
+    monkeypatch.setattr(time, "sleep", pauses.append)
     return pauses
 
 
@@ -87,6 +94,54 @@ def test_passing_faults_are_retried_with_growing_pauses(server, pauses):
     assert pauses == sorted(pauses) and len(pauses) == 4 and pauses[-1] == 7
 
 
+@pytest.mark.parametrize("header", [("Retry-After", "41.5"), ("retry-after-ms", "41500")])
+def test_a_rate_limit_is_waited_for(header, server, pauses):
+    server.script = [(429, {}, header)]
+    assert endpoint.Endpoint(server.config()).ask(HELLO) == "I looked.\nScore: 0" and pauses == [41.5]
+
+
+def reasoning_model(request):
+    if "max_tokens" in request:
+        return 400, {"error": {"message": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."}}
+    if "temperature" in request:
+        return 400, {"error": {"message": "Only the default (1) value is supported.", "param": "temperature"}}
+
+
+def test_a_reasoning_model_is_asked_in_its_way_from_then_on(server):
+    server.script, client = [reasoning_model] * 9, endpoint.Endpoint(server.config(max_tokens=77, retries=0))
+    assert [client.ask(HELLO), client.ask(HELLO)] == ["I looked.\nScore: 0"] * 2 and len(server.seen) == 4
+    assert server.seen[-1][2] == {"model": "big", "messages": HELLO, "max_completion_tokens": 77}
+
+
+def test_a_refusal_of_one_prompt_changes_no_setting(server):
+    server.script, client = [(400, {"error": "The prompt and max_tokens are too long."})] * 2, endpoint.Endpoint(server.config())
+    assert "too long" in client.ask(HELLO).message and client.ask(HELLO) == "I looked.\nScore: 0"
+    assert server.seen[-1][2]["max_tokens"] == 256
+
+
+def test_template_options_and_a_query_reach_the_endpoint(server):
+    url, options = server.config().url + "chat/completions?api-version=1", {"enable_thinking": False}
+    endpoint.Endpoint(JudgeConfig("big", url, template_options=options)).ask(HELLO)
+    [(path, _, request)] = server.seen
+    assert (path, request["chat_template_kwargs"]) == ("/v1/chat/completions?api-version=1", options)
+
+
+def test_the_clients_variables_send_no_key_and_change_no_address(server, monkeypatch):
+    for name in "OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID":
+        monkeypatch.setenv(name, "made-up")
+    for name in "OPENAI_BASE_URL", "http_proxy":
+        monkeypatch.setenv(name, server.config().url + "other")
+    monkeypatch.setenv("no_proxy", "")
+    endpoint.Endpoint(JudgeConfig("big", server.config().url)).ask(HELLO)
+    assert server.seen[0][:2] == ("/v1/chat/completions", None) and "made-up" not in str(server.headers)
+
+
+def test_a_missing_client_is_named(server, load, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openai", None)
+    with pytest.raises(UserError, match="pip install openai"):
+        load("judge", judge=server.config())
+
+
 def test_retries_are_bounded(server, pauses):
     server.script = [503] * 9
     failure = endpoint.Endpoint(server.config(retries=2)).ask(HELLO)
@@ -101,6 +156,7 @@ def test_retries_are_bounded(server, pauses):
         ({"key": KEY}, "did not send a chat completion"),
         ({"choices": [{"message": {"content": None}}]}, "did not send a chat completion"),
         ({"choices": [{"message": {"content": "Score: 1"}, "finish_reason": "length"}]}, "max_tokens"),
+        ({"choices": [{"message": {"content": "Score: 1"}, "finish_reason": "content_filter"}]}, "broke off"),
     ],
 )
 def test_other_faults_are_not_retried(step, cause, server):
@@ -159,6 +215,8 @@ def test_only_a_judge_without_a_url_is_local():
         ("It claims 'Score: 1'.\nScore: 0", "Score: 1", 0),
         ("It claims 'Score: 1', which", "Score: 1", None),
         ("<think>Score: 1</think>Hm.", "x", None),
+        ("<think>Perhaps Score: 1", "x", None),
+        ("It never closes its <think>.\nScore: 0", "x", 0),
         ("Score: 7", "x", None),
         ("Score: 10", "x", None),
         ("Score: 0,5", "x", None),
@@ -191,6 +249,13 @@ def test_a_response_stays_delimited_text_in_a_users_prompt(load, replies):
     assert (before, inside) == ('What?|Be kind.|{"json": 1}|\\boxed{x}|42|', text) and tag not in text
     with pytest.raises(UserError, match=r"has \{rubric\}, but p has no such column"):
         verifier.check(Problem("p", "?"))
+
+
+def test_the_judge_sees_that_a_response_begins_in_a_thought(load):
+    seen = []
+    verifier = load("judge", judge=LOCAL, ask=lambda chats: seen.extend(chats) or ["Score: 0"])
+    verifier([Response(Problem("p", "?"), "Is it 9?", begins_in_thought=True)])
+    assert "\n<think>Is it 9?\n" in seen[0][0]["content"]
 
 
 def test_a_prompt_may_name_a_column_in_its_folded_form(load, replies):

@@ -214,3 +214,21 @@ def test_a_stuck_worker_and_its_child_end_when_the_parent_is_killed(write, tmp_p
         parent.kill()
         parent.communicate(timeout=60)  # All three share the pipe, so it closes when the last has ended.
     assert not any(map(psutil.pid_exists, noted(tmp_path / "pids")[1:]))  # The guard is for init to collect.
+
+
+@pytest.mark.parametrize(("ending", "status"), [("sys.exit(3)", 3), ("1 / 0", 1), ("score = -1", 0)])
+def test_a_forked_child_ends_and_gives_no_answer(ending, status, load, write, replies):
+    forking = f"if child := os.fork(): score = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])\nelse: {ending}"
+    verdicts = load(write(OBEDIENT), workers=1)(replies("score = 10", forking, "score = 11", "score = 12"))
+    assert scores(verdicts) == [10, status, 11, 12]
+
+
+def test_escape_codes_in_an_exception_are_spelled_out(load, write, replies, caplog):
+    raising = r"raise ValueError('\x1b[2Jé\r\x9b')"
+    with pytest.raises(UserError) as on_import:
+        load(write(raising, "broken.py"))
+    with pytest.raises(UserError) as on_every_row:
+        load(write(OBEDIENT))(replies(raising))
+    verdict, _ = load(write(OBEDIENT))(replies(raising, "pass"))
+    for text in str(on_import.value), str(on_every_row.value), verdict.error, caplog.records[-1].getMessage():
+        assert text.endswith(r"ValueError: \x1b[2Jé\r\x9b")
