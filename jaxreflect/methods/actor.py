@@ -18,12 +18,12 @@ from jaxreflect.errors import UserError
 from jaxreflect.methods import hints, playing
 from jaxreflect.methods.lag import Lookahead
 from jaxreflect.methods.models import Counts, Model
+from jaxreflect.methods.reader import Reader, for_sampled_text
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Group, Sample
 from jaxreflect.methods.world import World
-from jaxreflect.model.tokenizer import Messages, Tokenizer, Tokens
-from jaxreflect.tasks.graders.reply import after_thinking
-from jaxreflect.tasks.problem import Problem, Response, Verdict, Verifier, start_grading
+from jaxreflect.model.tokenizer import Tokens
+from jaxreflect.tasks.problem import Problem, Verdict, Verifier, start_grading
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ CUT_OFF = "The reply ran out of tokens before it ended."  # The feedback on such
 
 
 @dataclasses.dataclass(frozen=True)
-class Actor:
+class Actor(Reader):
     """A method's view of one step. Its randomness comes from `seed`, `step` and the number of the call.
 
     Attributes:
@@ -44,7 +44,6 @@ class Actor:
       seconds: the time spent so far in this step, by phase, for the metrics.
     """
 
-    model: Model
     verifier: Verifier
     rollout: Rollout
     seed: tuple[int, ...] = (0,)
@@ -60,10 +59,6 @@ class Actor:
     _counted: dict[str, float] = dataclasses.field(default_factory=dict)
     _phases: list[str] = dataclasses.field(default_factory=list)
     _calls: Any = dataclasses.field(default_factory=itertools.count)
-
-    @property
-    def tokenizer(self) -> Tokenizer:
-        return self.model.tokenizer
 
     def next_seed(self) -> tuple[int, ...]:
         return (*self.seed, self.step, next(self._calls))
@@ -117,27 +112,6 @@ class Actor:
         """An actor for one of the models that the method lists in `other_models`."""
         return dataclasses.replace(self, model=self.others[name], lookahead=None)
 
-    def prompt(self, problem: Problem | Messages) -> Tokens:
-        """The context in which the model answers a problem or a conversation."""
-        if isinstance(problem, Problem):
-            return self.tokenizer.chat(problem.messages, problem.tools)
-        return self.tokenizer.chat(problem)
-
-    def plain_text(self, sample: Completion) -> str:
-        """Its text without special tokens, which in another prompt could close a turn."""
-        return self.tokenizer.decode(sample.tokens)
-
-    def opens_thinking(self, context: Tokens) -> bool:
-        """Whether the chat template has written the opening tag itself."""
-        return self.tokenizer.decode(context[-16:], special=True).rstrip().endswith("<think>")
-
-    def said(self, sample: Sample | None) -> str:
-        """Its plain text after any thinking. Empty if it never finished thinking, or there is no sample."""
-        return "" if sample is None else self.said_after(sample.context, sample)
-
-    def said_after(self, context: Tokens, completion: Completion) -> str:
-        return after_thinking("<think>" * self.opens_thinking(context) + self.plain_text(completion)).strip()
-
     def room(self, context: Tokens) -> int:
         """How many more tokens fit into the model's window after `context`."""
         return self.model.programs.arch.max_positions - len(context)
@@ -161,9 +135,11 @@ class Actor:
                 "Raise that key and run `jaxreflect plan` again, or remove the problem; prompts are never cut."
             )
 
-    def check_reply(self, problem: Problem, reply: Tokens) -> None:
-        """Raises a UserError unless a reference of these tokens can be trained on."""
-        self.check_prompt(problem, len(reply))
+    def check_reply(self, problem: Problem, reply: Tokens, context: Tokens | None = None) -> None:
+        """Raises a UserError unless these tokens can be trained on, after the prompt or an earlier `context`."""
+        self.check_prompt(problem, 0 if context else len(reply))
+        if context:
+            self.require_room(problem.id, context, len(reply))
         if self.rollout.max_prompt_tokens and len(reply) > self.rollout.max_new_tokens:  # As `plan` assumes.
             raise UserError(
                 f"{problem.id}: the reference has {len(reply)} tokens. Raise rollout.max_new_tokens to that."
@@ -195,7 +171,8 @@ class Actor:
         finished: Finished | None = None,
     ) -> list[list[Sample]]:
         """`sample`, which tells `finished` of the replies that end while others go on, by their place among all."""
-        contexts, lookahead = [tuple(context) for context in contexts], self.lookahead
+        # `tuple` would make a context forget its started words.
+        contexts, lookahead = [it if isinstance(it, tuple) else tuple(it) for it in contexts], self.lookahead
         for context in contexts:
             self.require_room(f"Step {self.step + 1}", context, sampling.max_new_tokens)
         seed = self.next_seed()
@@ -219,13 +196,9 @@ class Actor:
             chosen["min_new_tokens"] = min(chosen["min_new_tokens"], chosen["max_new_tokens"])
         return Sampling(**chosen)
 
-    def text_of(self, completion: Completion) -> str:
-        """Without its stop token. Other special tokens stay visible, so that none can hide inside a "right" answer."""
-        return self.tokenizer.decode(completion.tokens[: len(completion.tokens) - completion.stopped], special=True)
-
     def as_sample(self, reply: Completion, context: Tokens, sampling: Sampling, follows: int | None = None) -> Sample:
         """Numbers a completion, and counts it as drawn."""
-        known = context, self.text_of(reply), sampling.scoring_temperature, len(self.drawn), follows
+        known = context, self.text_of(context, reply), sampling.scoring_temperature, len(self.drawn), follows
         self.drawn.append(Sample(reply.tokens, reply.logprobs, reply.entropies, reply.stopped, *known))
         return self.drawn[-1]
 
@@ -255,11 +228,14 @@ class Actor:
     def verify(self, problems: Sequence[Problem], samples: Sequence[Sequence[Sample]]) -> list[Group]:
         """Grades each problem's samples, all in one call to the verifier."""
         pairs, is_graded = list(zip(problems, samples, strict=True)), self.is_graded
-        responses = [Response(p, s.text, s.tokens) for p, group in pairs for s in group if is_graded(s)]
+        responses = [self.response(p, s.context, s.text, s.tokens) for p, group in pairs for s in group if is_graded(s)]
         with self.timed("verify"):
             verdicts = iter(self.verifier(responses) if responses else ())
         cut_off = Verdict(self.rollout.cut_off_score, CUT_OFF)
-        groups = [Group(p, group, [next(verdicts) if is_graded(s) else cut_off for s in group]) for p, group in pairs]
+        groups = [
+            Group(p, group, [for_sampled_text(next(verdicts), s) if is_graded(s) else cut_off for s in group])
+            for p, group in pairs
+        ]
         self.verdicts.extend(verdict for group in groups for verdict in group.verdicts)
         return groups
 
@@ -268,11 +244,20 @@ class Actor:
         return [group.members[0] for group in self.verify(problems, [[sample] for sample in samples])]
 
     def reply(
-        self, samples: Sequence[Sample], requests: Sequence[str], n: Counts = 1, **settings: Any
+        self,
+        samples: Sequence[Sample],
+        requests: Sequence[str],
+        n: Counts = 1,
+        *,
+        started: Sequence[str] | None = None,
+        **settings: Any,
     ) -> list[list[Sample]]:
-        """`n` samples of the turn that follows each sample and a user's message. Its token ids are kept."""
-        pairs = zip(samples, requests, strict=True)
-        contexts = [self.tokenizer.next_turn(sample.context, sample.tokens, request) for sample, request in pairs]
+        """`n` samples of the turn that follows each sample and a user's message. Its token ids are kept.
+
+        `started` gives the first words of each new reply.
+        """
+        given = zip(samples, requests, started or [""] * len(samples), strict=True)
+        contexts = [self.tokenizer.next_turn(s.context, s.tokens, asked, started=words) for s, asked, words in given]
         return self.sample(contexts, n, after=samples, **settings)
 
     def attempt(
@@ -293,13 +278,12 @@ class Actor:
             given = zip(problems, notes, earlier, strict=True)
             return self.play([playing.Start(problem, note, follows=own) for problem, note, own in given], n)
         noted = (hints.with_note(own, note) if note else own for own, note in zip(problems, notes, strict=True))
-        owners = np.repeat(np.arange(len(problems)), n)
+        contexts, owners = [self.prompt(problem) for problem in noted], np.repeat(np.arange(len(problems)), n)
 
         def grade_ahead(ended: Mapping[int, Completion]) -> None:
-            graded = ((problems[owners[index]], reply) for index, reply in ended.items() if self.is_graded(reply))
-            start_grading(self.verifier, [Response(problem, self.text_of(it), it.tokens) for problem, it in graded])
+            graded = ((problems[owners[i]], contexts[owners[i]], it) for i, it in ended.items() if self.is_graded(it))
+            start_grading(self.verifier, [self.response(p, c, self.text_of(c, it), it.tokens) for p, c, it in graded])
 
-        contexts = [self.prompt(problem) for problem in noted]
         return self.verify(problems, self.draw(contexts, n, self.sampling(), after=after, finished=grade_ahead))
 
     def play(self, starts: Sequence[playing.Start], n: Counts = 1) -> list[Group]:

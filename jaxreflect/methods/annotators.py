@@ -4,10 +4,11 @@ import dataclasses
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
+from jaxreflect.methods import roles
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load, Method
 from jaxreflect.methods.hints import check_fields, fill, reference_of, size
@@ -15,7 +16,6 @@ from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Graded, Sample
 from jaxreflect.methods.spans import Span, marked_tokens, segments
 from jaxreflect.options import option
-from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.problem import Mark, Problem
 
 # A closed list, so that a label cannot carry the answer or the text of a span to the teacher.
@@ -49,6 +49,7 @@ class Annotating(Method):
     annotator_model: str | None = option(None, "For annotator=model: a hub id or a model folder.")
     annotator_prompt: str = option(_PROMPT, "What an annotating model is asked.")
     annotator_tokens: int = option(64, "The longest reply of an annotating model.", low=1)
+    annotator_template_options: dict[str, Any] = roles.template_options("annotator")
     coverage: float = option(0.25, "The largest share of a response in spans, unless all are chosen.", low=0, high=1)
     positions: Literal["spans", "all", "random"] = option(
         "spans", "A control: keep the annotator's labels, and mark all tokens or a random window in place of its spans."
@@ -61,6 +62,8 @@ class Annotating(Method):
         self._annotator()
         if (self.annotator == "model") != (self.annotator_model is not None):
             raise UserError("method.annotator=model and method.annotator_model go together. Set both or neither.")
+        if self.annotator_template_options and self.annotator not in ("self", "model"):
+            raise UserError("method.annotator_template_options needs method.annotator=self or model.")
         if not (self.key_labels and self.error_labels):
             raise UserError("method.key_labels and method.error_labels need at least one label each.")
         optional = ["problem", "reference", "verdict", "labels"]
@@ -118,6 +121,7 @@ class Annotating(Method):
 
     def _ask_model(self, actor: Actor, responses: Sequence[Graded]) -> Annotations:
         reader = actor.other(self.annotator_model) if self.annotator_model else actor
+        reader = reader.with_template_options(self.annotator_template_options)
         parts = [segments(actor.tokenizer, response.sample.tokens) for response in responses]
         contexts = []
         for response, own in zip(responses, parts, strict=True):
@@ -131,9 +135,9 @@ class Annotating(Method):
                 labels=", ".join(self.labels(response)),
             )
             contexts.append(reader.prompt([{"role": "user", "content": request}]))
-        replies = reader.ask(contexts, self.annotator_tokens, temperature=0.0)
+        replies = roles.answers("annotator", reader, contexts, self.annotator_tokens, temperature=0.0)
         return [
-            _parse(reply.text, own, self.labels(response)) if reply else None
+            _parse(reply, own, self.labels(response))
             for reply, own, response in zip(replies, parts, responses, strict=True)
         ]
 
@@ -167,7 +171,7 @@ def _text(actor: Actor, sample: Sample, span: Span) -> str:
 
 def _parse(reply: str, parts: Sequence[Span], labels: Sequence[str]) -> list[Span]:
     spans = []
-    for number, rest in _LINE.findall(after_thinking(reply)):
+    for number, rest in _LINE.findall(reply):
         if 1 <= int(number) <= len(parts):
             label = next((label for label in reversed(labels) if label in rest.lower()), labels[0])
             spans.append(parts[int(number) - 1]._replace(label=label))

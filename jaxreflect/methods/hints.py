@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.tasks.problem import Problem
+from jaxreflect.tasks.problem import Message, Problem
 
 _FIELD = re.compile(r"(?<![\w}])\{([a-z_]+)\}")  # Not the argument of a LaTeX command, as in \boxed{answer}.
 _TURN_TOKENS = 16  # What a chat template puts around a message.
@@ -57,6 +57,24 @@ def reference_of(problem: Problem, needed_by: str) -> str:
     return problem.reference
 
 
+class _Restated(list[Message]):
+    """Messages that were made from a prompt in plain text, which may have been a rendered chat."""
+
+    plain: str | None
+
+
+def plain_prompt(problem: Problem) -> str | None:
+    """The text that its source gave as its prompt, before any note or environment. None for a list of messages."""
+    prompt = (problem.opening_of or problem).prompt
+    return prompt if isinstance(prompt, str) else prompt.plain if isinstance(prompt, _Restated) else None
+
+
+def _restated(problem: Problem, messages: Sequence[Message]) -> Problem:
+    prompt = _Restated(messages)
+    prompt.plain = plain_prompt(problem)
+    return dataclasses.replace(problem, prompt=prompt)
+
+
 def with_note(problem: Problem, note: str) -> Problem:
     """The problem, with a note after its question."""
     return reworded(problem, f"{problem.question}\n\n{note}")
@@ -68,10 +86,10 @@ def after_solved_turn(problem: Problem, solution: str) -> Problem:
     A model too small to follow a note can still copy an earlier turn.
     """
     solved = {"role": "assistant", "content": solution}
-    return dataclasses.replace(problem, prompt=[*problem.messages, solved, problem.messages[-1]])
+    return _restated(problem, [*problem.messages, solved, problem.messages[-1]])
 
 
 def reworded(problem: Problem, question: str) -> Problem:
     """The problem, with another text as its last message."""
     *earlier, last = problem.messages
-    return dataclasses.replace(problem, prompt=[*earlier, {**last, "content": question}])
+    return _restated(problem, [*earlier, {**last, "content": question}])

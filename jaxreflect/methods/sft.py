@@ -2,18 +2,20 @@
 
     L = -mean over t of log p(y*_t | x, y*_<t)
 
-where y* is the reference reply with the token that ends the turn. Nothing is sampled.
+where y* is the reference reply with the token that ends the turn. In a chat, each of the assistant's turns is such a
+reply. Nothing is sampled.
 """
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Term
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load, Method
+from jaxreflect.methods.contexts import earlier_turns, reference_tokens
 from jaxreflect.methods.hints import reference_of
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.terms import Likelihood
@@ -26,13 +28,16 @@ class SFT(Method):
     """Imitates each problem's reference solution, or its answer where it has none."""
 
     aggregation: Aggregation = option("token_mean", "token_mean, sequence_mean, sequence_sum or fixed_length.")
+    trained_turns: Literal["all", "last"] = option("all", "In a chat: all of the assistant's turns, or only the last.")
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
-        return Collected([self._row(actor, problem) for problem in problems])
+        return Collected([row for problem in problems for row in self._rows(actor, problem)])
 
-    def _row(self, actor: Actor, problem: Problem) -> Row:
-        reply = actor.tokenizer.reply(reference_of(problem, "sft"))
-        return Row(actor.prompt(problem), reply, role="reference", notes={"problem": problem.id})
+    def _rows(self, actor: Actor, problem: Problem) -> list[Row]:
+        """Each turn has a row, since a template may show an earlier one otherwise than it was written."""
+        earlier = earlier_turns(actor.tokenizer, problem) if self.trained_turns == "all" else ()
+        last = actor.prompt(problem), reference_tokens(actor.tokenizer, problem, reference_of(problem, "sft"))
+        return [Row(*turn, role="reference", notes={"problem": problem.id}) for turn in (*earlier, last)]
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         return [Likelihood(aggregation=self.aggregation, max_length=rollout.max_new_tokens)]
@@ -41,4 +46,7 @@ class SFT(Method):
         return [Load("reference", rollout.prompts, 1, prompt_tokens, rollout.max_new_tokens, sampled=False)]
 
     def check(self, actor: Actor, problem: Problem) -> None:
-        actor.check_reply(problem, self._row(actor, problem).tokens)
+        *earlier, last = self._rows(actor, problem)
+        actor.check_reply(problem, last.tokens)
+        for row in earlier:
+            actor.check_reply(problem, row.tokens, row.context)

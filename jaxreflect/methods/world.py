@@ -77,6 +77,11 @@ class World:
 
         def request(problem: Problem) -> Reset:
             given = problem.opening_of or problem
+            if given.started:
+                raise UserError(
+                    f"{given.id} ends with the first words of a reply, but in the environment {self.name} the model "
+                    "writes each action whole. Remove that last message."
+                )
             seed = given.target.seed if isinstance(given.target, Level) else zlib.crc32(given.question.encode())
             return Reset(given, seed, self_play)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxreflect.errors import UserError, unknown
+from jaxreflect.model.fields import check_fields, check_rope
 from jaxreflect.model.lora import Lora
 from jaxreflect.model.rope import Rope, make_rope
 
@@ -83,6 +84,7 @@ def read_architecture(config: Config) -> Architecture:
     family = str(config.get("model_type"))
     if family not in _DEFAULTS:
         raise unknown("architecture (model_type)", family, _DEFAULTS)
+    check_fields(config)
     for field, allowed in _ONLY.items():
         if config.get(field) is not None and config[field] not in allowed:
             raise UserError(f"{field} = {config[field]!r} is not supported.")
@@ -98,12 +100,18 @@ def read_architecture(config: Config) -> Architecture:
 def _read(family: str, config: Config) -> Architecture:
     heads, max_positions = config["num_attention_heads"], config["max_position_embeddings"]
     head_size = config.get("head_dim") or config["hidden_size"] // heads
+    kv_heads = config.get("num_key_value_heads") or heads
+    if heads % kv_heads:
+        raise UserError(f"num_attention_heads ({heads}) must be a multiple of num_key_value_heads ({kv_heads}).")
+    if head_size % 2 or not head_size:
+        raise UserError(f"head_dim, or hidden_size / num_attention_heads, must be even and above 0, not {head_size}.")
     windowed, biased = _windowed(family, config), bool(config.get("attention_bias"))
 
     def rope(layer_type: str, theta: float, scaling: Config | None) -> Rope:
         given = config.get("rope_parameters") or {}
         settings = given.get(layer_type, {}) if "full_attention" in given else given
-        return make_rope({"rope_theta": theta, **settings, **(scaling or {})}, head_size, max_positions)
+        check_rope(settings := {"rope_theta": theta, **settings, **(scaling or {})})
+        return make_rope(settings, head_size, max_positions)
 
     arch = Architecture(
         vocab_size=config["vocab_size"],
@@ -111,7 +119,7 @@ def _read(family: str, config: Config) -> Architecture:
         mlp_width=config["intermediate_size"],
         layers=config["num_hidden_layers"],
         heads=heads,
-        kv_heads=config.get("num_key_value_heads") or heads,
+        kv_heads=kv_heads,
         head_size=head_size,
         max_positions=max_positions,
         norm_eps=config.get("rms_norm_eps", 1e-6),
@@ -163,6 +171,7 @@ def _windowed(family: str, config: Config) -> tuple[bool, ...]:
 
 def text_part(config: Config) -> dict[str, Any]:
     """The config of the language model inside a Gemma 3 that also has a vision tower."""
+    check_fields(config)
     outer = {
         key: config[key]
         for key in ("eos_token_id", "tie_word_embeddings", "quantization_config")

@@ -21,6 +21,8 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 @contextlib.contextmanager
 def fetch(name: str, patterns: Sequence[str]) -> Iterator[Path]:
     """A local folder that holds those files of model `name` that match `patterns`, until the block ends."""
+    if name.lower().endswith(".gguf") and not Path(name).expanduser().is_dir():
+        raise UserError(f"{name!r} is in the GGUF format, which is not supported. Use its release in safetensors.")
     if not files.in_bucket(name):
         yield _folder(name, patterns)
         return
@@ -38,6 +40,8 @@ def _folder(name: str, patterns: Sequence[str]) -> Path:
         return SHIPPED / name
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()
+    if Path(name).expanduser().exists():
+        raise UserError(f"The model {name!r} names a file. Give the folder that holds its config.json and weights.")
     missing = UserError(
         f"Unknown model {name!r}: it is not a folder, and the Hugging Face hub has no such model open to you. "
         "Check the name; for a private or gated model, set HF_TOKEN."

@@ -1,113 +1,243 @@
-"""Conversations to token ids, through the model's own chat template."""
+"""Conversations to token ids, through the model's own chat template. What a message says stays text."""
 
-import datetime
+import contextlib
 import functools
-import json
+import logging
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
-
-import jinja2
-import jinja2.sandbox
+from typing import Any
 
 from jaxreflect.errors import UserError
+from jaxreflect.model.controls import Controls, unmarked
+from jaxreflect.model.messages import END_THINK, THINK, Message, split_thought, with_decoded_calls
+from jaxreflect.model.messages import Messages as Messages
+from jaxreflect.model.rendered import FRAME_LIKE, Form, Rendered
+from jaxreflect.model.template import SLOT, Template, turn
 from jaxreflect.model.vocabulary import Vocabulary
 
+logger = logging.getLogger(__name__)
+
 Tokens = tuple[int, ...]
-Messages = Sequence[Mapping[str, Any]]
-
-_REPLY = "JAXREFLECTREPLY"  # Stands for a sampled reply while the template is rendered around it.
-_TODAY = datetime.date(2024, 7, 26)  # Templates may print the date. A fixed one keeps runs repeatable.
-# `{% generation %}` marks the assistant's text for transformers, and does not change what is rendered.
-_GENERATION = re.compile(r"(?:(?<={% )|(?<={%- ))(end)?generation(?=\s*-?%})")
-_TOOLS = """You can call these functions:
-{}
-Reply with only the call, as {{"name": "...", "arguments": {{...}}}}.
-
-"""
 
 
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
+class _Started(Tokens):
+    """A context that ends with the first words of the reply. It passes through a method as any other does."""
+
+    words: str
 
 
-def _compile(source: str) -> jinja2.Template:
-    # A template comes with a download, so it runs in Jinja's sandbox.
-    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
-    environment.globals.update(raise_exception=_refuse, strftime_now=_TODAY.strftime)
-    try:
-        return environment.from_string(_GENERATION.sub(lambda tag: "endif" if tag[1] else "if true", source))
-    except jinja2.TemplateSyntaxError as error:
-        raise UserError(f"The chat template is broken at line {error.lineno}: {error}") from None
+def started_words(context: Tokens) -> str:
+    """The words of the reply that stand in its context already."""
+    return context.words if isinstance(context, _Started) else ""
+
+
+def _is_open(text: str) -> bool:
+    return text.rfind(THINK) > text.rfind(END_THINK)
 
 
 class Tokenizer:
     """A vocabulary with its chat template and stop tokens.
 
-    Without a template a conversation is raw text: the contents of its messages, between blank lines.
+    Without a template, or without `chat`, a conversation is raw text: its messages' contents, between blank lines.
     """
 
     def __init__(
-        self, vocabulary: Vocabulary, stop_ids: Sequence[int], template: str | None, variables: Mapping[str, Any]
+        self,
+        vocabulary: Vocabulary,
+        stop_ids: Sequence[int],
+        template: str | None,
+        variables: Mapping[str, Any],
+        chat: bool = True,
     ) -> None:
         self.vocabulary = vocabulary
         self.stop_ids: Tokens = tuple(stop_ids)
-        self._template = _compile(template) if template else None
-        self._variables = variables
+        # Raw text has the control tokens of the model's template too, and may be a chat that it rendered.
+        self._template = self._model_template = Template(template if chat else None, variables)
+        if not chat:
+            with contextlib.suppress(UserError):
+                self._model_template = Template(template, variables)
+        self._bos, self._has_warned = str(variables.get("bos_token") or ""), False
+        self._given, self._variants = (template, variables, chat), dict[str, Tokenizer]()
+
+    def with_options(self, options: Mapping[str, Any]) -> "Tokenizer":
+        """One whose template gets these variables too."""
+        if options and repr(options) not in self._variants:
+            template, variables, chat = self._given
+            variant = Tokenizer(self.vocabulary, self.stop_ids, template, {**variables, **options}, chat)
+            self._variants[repr(options)] = variant
+        return self._variants.get(repr(options), self)
+
+    @functools.cached_property
+    def _controls(self) -> Controls:
+        return Controls(self.vocabulary, self._model_template, self.stop_ids)
+
+    @functools.cached_property
+    def _form(self) -> Form:
+        return Form(self._model_template, self._controls.framing, self._bos)
+
+    @functools.cached_property
+    def _framing_ids(self) -> frozenset[int]:
+        return frozenset(self._controls.ids[token] for token in self._controls.framing)
+
+    def highest_id(self) -> int:
+        """Of all that a prompt or a target can hold. Gemma 3 has an unused special token beyond its embedding."""
+        examples = self._template.examples if not self._template.is_raw else [""]
+        written = (i for text in examples for i in self.vocabulary.encode(text, framed=self._template.is_raw))
+        ordinary = next(i for i in reversed(range(-1, self.vocabulary.size)) if i not in self._framing_ids)
+        return max(ordinary, *written, *self.stop_ids)
 
     def decode(self, ids: Sequence[int], *, special: bool = False) -> str:
         """The text of `ids`. Special tokens and stop tokens are left out, unless `special`."""
         kept = [int(i) for i in ids if special or i not in self.stop_ids]
         return self.vocabulary.decode(kept, special=special)
 
+    def whole_reply(self, context: Tokens, ids: Sequence[int]) -> str:
+        """The text of a reply without the tokens that frame turns, from any `<think>` or words in its `context` on."""
+        kept = [i for i in ids if i not in self._framing_ids and i not in self.stop_ids]
+        opening = THINK * self.begins_in_thought(context)
+        return opening + started_words(context) + self.continuation(context, kept)
+
+    def continuation(self, context: Tokens, ids: Sequence[int]) -> str:
+        """The text of a reply's `ids`, with special tokens."""
+        if not started_words(context):
+            return self.decode(ids, special=True)
+        before = self.decode(context[-8:], special=True)  # SentencePiece drops a text's first space.
+        return self.decode((*context[-8:], *ids), special=True)[len(before) :]
+
+    def ends_in_thought(self, context: Tokens) -> bool:
+        """Whether the assistant's turn has opened a `<think>` and not closed it. One in a question does not count."""
+        last = next((i for i in reversed(range(len(context))) if context[i] in self._framing_ids), None)
+        if last is not None and context[last] == self._last_header_id:
+            return _is_open(self.decode(context[last:], special=True))
+        return _is_open(started_words(context)) or self.decode(context[-16:], special=True).rstrip().endswith(THINK)
+
+    def begins_in_thought(self, context: Tokens) -> bool:
+        """Whether the reply, with its started words, has to close a `<think>` that is no part of it."""
+        return THINK not in started_words(context) and self.ends_in_thought(context)
+
+    @functools.cached_property
+    def _last_header_id(self) -> int | None:
+        header = self.vocabulary.encode(self._model_template.reply_header)
+        return next((i for i in reversed(header) if i in self._framing_ids), None)
+
     def render(self, messages: Messages, tools: Messages = ()) -> str:
         """The text of a conversation, up to where the assistant's reply begins."""
-        schemas = [{"type": "function", "function": tool} for tool in tools] or None
-        text = self._render(messages, schemas)
-        if tools and text == self._render(messages, None):  # The template knows nothing of tools.
-            first = next((index for index, message in enumerate(messages) if message["role"] == "user"), 0)
-            listed = _TOOLS.format("\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools))
-            told = {**messages[first], "content": listed + messages[first]["content"]}
-            return self._render([*messages[:first], told, *messages[first + 1 :]], None)
-        return text
+        return unmarked(self._template.render(self._quoted(messages), self._controls.quote(tools)))
 
-    def _render(self, messages: Messages, tools: Messages | None) -> str:
-        if self._template is None:
-            return "\n\n".join(message["content"] for message in messages)
-        variables = {"add_generation_prompt": True, "documents": None, "tools": tools, **self._variables}
-        try:
-            return self._template.render(variables, messages=messages)
-        except (jinja2.TemplateError, TypeError) as error:
-            raise UserError(f"The model's chat template refuses this conversation: {error}") from None
-
-    def chat(self, messages: Messages, tools: Messages = ()) -> Tokens:
-        """The context in which the assistant replies to `messages`, with `tools` to call."""
+    def chat(self, messages: Messages, tools: Messages = (), started: str = "") -> Tokens:
+        """The context in which the assistant replies to `messages`, with `tools` to call and after `started`."""
+        text = self._template.continued(self._quoted(messages), self._controls.quote(tools), self._said(started))
         # A template writes its own beginning-of-text token.
-        return tuple(self.vocabulary.encode(self.render(messages, tools), framed=self._template is None))
+        return self._context(self._controls.encode(text, framed=self._template.is_raw), text, started)
+
+    def _context(self, ids: Tokens, text: str, started: str) -> Tokens:
+        if not started:
+            return ids
+        context = _Started(ids)
+        context.words = started if text[-1:].isspace() else started.rstrip()
+        return context
+
+    def _quoted(self, messages: Messages) -> Messages:
+        return [self._controls.quote(with_decoded_calls(it), self._controls.kept_by(it["role"])) for it in messages]
+
+    def _said(self, text: str) -> str:
+        """Quotes the assistant's own text."""
+        return self._controls.quote(text, self._controls.kept_by("assistant"))
+
+    def read_rendered(self, prompt: str) -> Rendered | None:
+        """A data set's plain prompt as the chat that it is, if it wholly has the form of the model's template.
+
+        Raw text may have a form of its own, and says so by beginning with a control token.
+        """
+        found = self._form.read(prompt)
+        if not found and self._template.is_raw and prompt.startswith(tuple(self._controls.framing)):
+            return Rendered(prompt, "", "")
+        if not found and (self._said(prompt) != prompt or FRAME_LIKE.match(prompt)):
+            self._warn(
+                prompt,
+                "A prompt spells special tokens, but is not a chat as this model's template renders it",
+                "Give a chat as a list of messages. With model.chat=False, a prompt that begins with a special token "
+                "is used as it is",
+            )
+        return found
+
+    def warn_if_rendered(self, content: str) -> None:
+        if self._form.read(content):
+            self._warn(content, "A message holds a rendered chat", "To use it as it is, give it as a plain prompt")
+
+    def _warn(self, text: str, fault: str, advice: str) -> None:
+        if not self._has_warned:
+            logger.warning("%s, so its special tokens are read as text: %r. %s", fault, text[:80], advice)
+        self._has_warned = True
+
+    def rendered_chat(self, chat: Rendered, messages: Messages = (), started: str = "") -> Tokens:
+        """The context of a rendered chat. Any `messages` take the place of its last one, and stay text."""
+        head, middle, tail = (self._controls.quote(part, self._controls.ids.keys()) for part in chat)
+        if messages and not chat.tail:
+            middle = self._template.render(self._quoted(messages))
+        elif messages:
+            first, *later = self._quoted(messages)
+            template = self._model_template
+            whole = template.render([{**first, "content": SLOT + first["content"]}, *later], for_reply=True)
+            middle = whole.partition(SLOT)[2].rpartition(template.reply_header.strip())[0]
+        text = head + middle + tail + self._said(started)
+        lacks_bos = self._template.is_raw and not (self._bos and text.startswith(self._bos))
+        return self._context(self._controls.encode(text, framed=lacks_bos), text, started)
+
+    def words(self, text: str) -> Tokens:
+        """`text` as the model would write it within its turn."""
+        return self._controls.encode(self._said(text))
 
     def reply(self, text: str) -> Tokens:
-        """`text` as the model would write it in its turn, with the token that ends the turn."""
-        ending = [i for i in self._after_reply("")[:2] if i in self.stop_ids] or self.stop_ids
-        return (*self.vocabulary.encode(text), ending[0])
+        """Those, with the token that ends the turn."""
+        return (*self.words(text), self._ending)
 
-    def next_turn(self, context: Tokens, reply: Tokens, message: str, role: str = "user") -> Tokens:
+    @functools.cached_property
+    def _ending(self) -> int:
+        closing = self._controls.encode(self._after_reply(""))[:2]
+        return next((i for i in closing if i in self.stop_ids), self.stop_ids[0])
+
+    def without_ending(self, text: str) -> str:
+        """A reply that was rendered with its chat, without the token that ends its turn."""
+        endings = (self.decode([i], special=True) for i in self.stop_ids if i in self._framing_ids)
+        return next((text.rstrip().removesuffix(end) for end in endings if text.rstrip().endswith(end)), text)
+
+    def target(self, context: Tokens, message: Message) -> Tokens:
+        """An assistant's `message`, as the model would write it after `context` and end its turn.
+
+        What the context has written of it is left out, and a thought that the context has opened is closed.
+        """
+        [message] = self._quoted([message])
+        thought, rest = split_thought(message)
+        if "tool_calls" in message:
+            said = {key: value for key, value in message.items() if key != "reasoning_content"}
+            rest = self._template.written(said | {"content": rest})
+        started = self._said(started_words(context))
+        text = (thought + rest).removeprefix(started)
+        if self.ends_in_thought(context):
+            text = re.sub(rf"\A\s*{THINK}\n?", "", text)
+            text = text if END_THINK in text else f"\n{END_THINK}\n\n{text}"
+        ids = self._after(started, text)
+        if "tool_calls" in message:  # The template has closed this turn, perhaps with a token that is only for calls.
+            end = next((index for index, i in enumerate(ids) if i in self.stop_ids), None)
+            if end is not None:
+                return ids[: end + 1]
+        return (*ids, self._ending)
+
+    def _after(self, started: str, text: str) -> Tokens:
+        """SentencePiece puts a space before a text's first word, which a continuation must not get."""
+        if not started:
+            return self._controls.encode(text)
+        line, ids = self._controls.encode("\0"), self._controls.encode("\0" + text)
+        return ids[len(line) :] if ids[: len(line)] == line else self._controls.encode(text)
+
+    def next_turn(self, context: Tokens, reply: Tokens, message: str, role: str = "user", started: str = "") -> Tokens:
         """The context for the turn after `reply` and a new message. The sampled ids are kept."""
         if reply and reply[-1] in self.stop_ids:
             reply = reply[:-1]  # The template closes the turn, as it does for a reply that was cut off.
-        return context + reply + self._after_reply(message, role)
+        text = self._after_reply(message, role, started)
+        return self._context(context + reply + self._controls.encode(text), text, started)
 
-    def _after_reply(self, message: str, role: str = "user") -> Tokens:
-        turns = [("user", "?"), ("assistant", _REPLY), (role, message)]
-        text = self.render([{"role": own, "content": content} for own, content in turns]) if self._knows(role) else None
-        return self._after_reply(message) if text is None else tuple(self.vocabulary.encode(text.partition(_REPLY)[2]))
-
-    def _knows(self, role: str) -> bool:
-        """A template may refuse a tool's message, or leave it out. The user then passes it on."""
-        turns = [("user", "?"), ("assistant", "!"), (role, _REPLY)]
-        try:
-            return role == "user" or _REPLY in self.render([{"role": own, "content": text} for own, text in turns])
-        except UserError:
-            return False
+    def _after_reply(self, message: str, role: str = "user", started: str = "") -> str:
+        turns = [turn("user"), turn("assistant", SLOT), *self._quoted([turn(role, message)])]
+        return self._template.continued(turns, (), self._said(started)).partition(SLOT)[2]

@@ -16,13 +16,14 @@ from jaxreflect.model.decoder import Params, param_shapes
 Tensors = Mapping[str, Any]  # By checkpoint name; each has a `shape` and can be sliced.
 
 _FILE_BYTES = 2**31
+_FLOATS = ("F64", "F32", "F16", "BF16")
 
 
 class _Stored:
     """A tensor on disk, read only where it is sliced."""
 
-    def __init__(self, file: Path, name: str, shape: list[int]) -> None:
-        self._file, self._name, self.shape = file, name, tuple(shape)
+    def __init__(self, file: Path, name: str, header: Any) -> None:
+        self._file, self._name, self.shape, self.kind = file, name, tuple(header.get_shape()), header.get_dtype()
 
     def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
         with safetensors.safe_open(self._file, "numpy") as opened:
@@ -40,7 +41,7 @@ def open_tensors(folder: Path) -> Tensors:
             file = folder / name
             with safetensors.safe_open(file, "numpy") as opened:
                 keys = opened.keys()
-                tensors |= {key: _Stored(file, key, opened.get_slice(key).get_shape()) for key in keys}
+                tensors |= {key: _Stored(file, key, opened.get_slice(key)) for key in keys}
     except FileNotFoundError:
         raise UserError(f"{folder} has no {file.name}. Weights must be in the safetensors format.") from None
     except (safetensors.SafetensorError, ValueError, KeyError) as error:
@@ -72,11 +73,16 @@ def tensor_shapes(arch: Architecture) -> dict[str, tuple[int, ...]]:
 
 
 def check_tensors(tensors: Tensors, arch: Architecture) -> None:
-    """Every tensor must be used, and have the right shape."""
+    """Every stored tensor must be used, and have the right type and shape."""
     expected = tensor_shapes(arch)
     for name, shape in expected.items():
         if name not in tensors:
             raise UserError(f"The checkpoint lacks the tensor {name}, which its config.json calls for.")
+        if tensors[name].kind not in _FLOATS:
+            raise UserError(
+                f"The tensor {name} has the type {tensors[name].kind}. Quantised weights are not supported, so use "
+                "the model's release in bfloat16, float16 or float32."
+            )
         if tensors[name].shape != shape:
             raise UserError(f"The tensor {name} has shape {tensors[name].shape}; config.json calls for {shape}.")
     for name in sorted(tensors.keys() - expected.keys()):
@@ -95,13 +101,18 @@ def read_params(tensors: Tensors, arch: Architecture, shardings: Params) -> Para
     """Float32 parameters for `shardings`, which may be a part of the tree. A host reads only its own shards."""
     shapes = dict(jax.tree.leaves_with_path(param_shapes(arch)))
 
+    def finite(name: str, index: Any) -> np.ndarray:
+        if not np.isfinite(values := np.array(tensors[name][index], np.float32)).all():
+            raise UserError(f"The tensor {name} has values that are NaN or infinite, so this model cannot be used.")
+        return values
+
     def read(path: tuple[Any, ...], sharding: jax.sharding.Sharding) -> jax.Array:
-        parts = [tensors[name] for name in tensor_names(path, arch)]
+        names = tensor_names(path, arch)
 
         def shard(index: Any) -> np.ndarray:
             if path[0].key == "layers":
-                return np.stack([np.asarray(part[index[1:]], np.float32) for part in parts[index[0]]])
-            return np.array(parts[0][index], np.float32)
+                return np.stack([finite(name, index[1:]) for name in names[index[0]]])
+            return finite(names[0], index)
 
         return jax.make_array_from_callback(shapes[path].shape, sharding, shard)
 

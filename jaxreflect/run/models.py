@@ -27,6 +27,7 @@ from jaxreflect.run.settings import ModelConfig
 logger = logging.getLogger(__name__)
 
 _SIZES = ("vocab_size", "width", "mlp_width", "layers", "heads", "kv_heads", "head_size", "tied")
+_HARMLESS_RANK = 4096  # One config may serve models of many widths.
 
 
 def stored_run(name: str) -> dict[str, Any] | None:
@@ -62,6 +63,11 @@ def open_source(name: str) -> Source:
 
 
 def adapted(arch: Architecture, config: Lora | None) -> Architecture:
+    if config and config.rank > max(arch.width, _HARMLESS_RANK):
+        raise UserError(
+            f"lora.rank is {config.rank}, but the model is only {arch.width} wide, and a higher rank adds nothing. "
+            "Usual ranks are 8 to 256, and 0 trains all weights."
+        )
     return dataclasses.replace(arch, lora=config if config and config.rank else None)
 
 
@@ -86,6 +92,11 @@ def place(
     if config.shape:
         _compare_shape(source, config)
     tokenizer = source.tokenizer(chat=config.chat, template_options=config.template_options)
+    if (highest := tokenizer.highest_id()) >= source.arch.vocab_size:
+        raise UserError(
+            f"Cannot use the model {source.name!r}: its vocab_size is {source.arch.vocab_size}, but its tokenizer and "
+            f"stop tokens have ids up to {highest}. Use the tokenizer that belongs to these weights."
+        )
     return Model(
         tokenizer, programs(adapted(source.arch, adapters), make_mesh(mesh, source.arch), engine, mesh.sampler_tensor)
     )

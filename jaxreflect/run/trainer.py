@@ -19,6 +19,7 @@ from jaxreflect.errors import UserError, unknown
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.lag import Lookahead
 from jaxreflect.methods.models import Model
+from jaxreflect.methods.roles import OTHER_MODELS_OPTIONS
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import param_shapes
 from jaxreflect.model.source import Source
@@ -71,8 +72,9 @@ class Trainer:
         files = {f"the hash of {name}": checks.digest_of([own]) for name, own in self.source.files.items()}
         hosts.require_same("their model", files, "Give every host the same files.")
         self._other_sources = {name: models.open_source(name) for name in others}
+        prompting = ModelConfig(template_options=OTHER_MODELS_OPTIONS)
         self._others: Mapping[str, Model] = {
-            name: models.place(own, ModelConfig(name), settings.mesh, settings.engine)
+            name: models.place(own, prompting, settings.mesh, settings.engine)
             for name, own in self._other_sources.items()
         }
         self._check_problems()

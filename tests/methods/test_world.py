@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxreflect import hosts
+from jaxreflect import UserError, hosts
 from jaxreflect.methods.world import EnvConfig, World
 from jaxreflect.tasks.problem import Problem
 from tests.tasks.verifiers.waiting import wait_for
@@ -58,3 +58,46 @@ def test_started_actions_run_once_and_only_for_the_next_step(meeting, monkeypatc
     monkeypatch.setattr(hosts, "is_leader", lambda: False)
     world.start([position], ["0"], [4])
     assert world.step([position] * 3, ["0"] * 3, [2, 1, 3])[:2] == outcomes and begun() == 6
+
+
+AWKWARD = """
+import threading
+from jaxreflect.environments import Environment, Step
+
+class Plain(Environment):
+    def reset(self, seed, problem):
+        self.count = 0
+        return Step("Go.")
+
+    def step(self, action):
+        return Step("On.")
+
+class Early(Plain):
+    def snapshot(self):
+        return str(self.count).encode()
+
+class Locked(Plain):
+    def __init__(self):
+        self.name, self.guard = "a", threading.Lock()
+
+class LockedLater(Plain):
+    def reset(self, seed, problem):
+        self.moves = (move for move in "ab")
+        return Step("Go.")
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "started", "cause"),
+    [
+        ("Early", "", r"snapshot\(\) is called once before any reset\(\).*awkward.py, line \d+.*'count'"),
+        ("Locked", "", r"snapshot\(\) cannot pickle the attribute 'guard'.*constants"),
+        ("LockedLater", "", r"snapshot\(\) cannot pickle the attribute 'moves'.*override snapshot"),
+        ("Plain", "I go", "line 4 ends with the first words of a reply"),
+    ],
+)
+def test_what_keeps_an_episode_from_beginning_is_explained(tmp_path, name, started, cause):
+    (tmp_path / "awkward.py").write_text(AWKWARD)
+    config = EnvConfig(f"{tmp_path}/awkward.py:{name}", workers=1)
+    with pytest.raises(UserError, match=cause), contextlib.closing(World(config, ())) as world:
+        world.opened([Problem("line 4", "?", started=started)])

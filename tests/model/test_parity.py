@@ -12,6 +12,7 @@ from jaxreflect.model.source import open_model
 from jaxreflect.run.problems import subset
 from jaxreflect.tasks.data import load_problems
 from tests.helpers import DATA, REFERENCES, all_logits, load, load_checkpoint, trained_weights, write_tensors
+from tests.templates import turns
 
 pytestmark = pytest.mark.parity
 
@@ -110,3 +111,22 @@ def test_published_chat_templates_render_as_in_transformers(peer):
         # They differ only in the first turn's thinking tags, which we keep as the model saw and wrote them.
         whole = whole.replace("<think>\n\n</think>\n\n4", "4")
         assert tokenizer.decode(second, special=True).replace("<think>\n4", "4") == whole, name
+
+
+def test_published_chat_templates_take_calls_roles_and_started_replies(peer):
+    def agent(first, arguments, result):
+        call = {"type": "function", "function": {"name": "add", "arguments": arguments}}
+        return [*turns(**{first: "Be brief."}, user="2+2?"), {**turns(assistant="")[0], "tool_calls": [call]}, *result]
+
+    dated, started = {"date_string": "26 Jul 2024"}, turns(user="2+2?", assistant="It is ")
+    cases = [(agent("system", {"a": "é"}, turns(tool="4")), None, dated)]
+    cases.append((started, None, dated | {"add_generation_prompt": False, "continue_final_message": True}))
+    names = ["qwen2_5", "qwen3", "qwen3_thinking_2507", "llama3_1", "llama3_2"]
+    source = open_model(str(REFERENCES / "tokenizer_json"))
+    for name, (template, texts) in zip(names, peer("rendered", names=names, cases=cases), strict=True):
+        files = {**source.files, "chat_template.jinja": template.encode()}
+        tokenizer = dataclasses.replace(source, files=files).tokenizer(template_options=dated)
+        first = "developer" if name.startswith("qwen") else "system"  # Llama's template writes any role.
+        assert tokenizer.render(agent(first, '{"a": "é"}', turns(ipython="4"))) == texts[0], name
+        assert tokenizer.decode(tokenizer.chat(started[:1], started="It is "), special=True) == texts[1], name
+        assert tokenizer.read_rendered(texts[0]) and tokenizer.read_rendered(texts[1]), name

@@ -65,7 +65,7 @@ def rendered(names, cases):
         template = (Path(trl.__file__).parent / "chat_templates" / f"{name}.jinja").read_text()
         shared = {"chat_template": template, "tokenize": False, "add_generation_prompt": True}
         texts = [
-            tokenizer.apply_chat_template(messages, tools, **shared, **options) for messages, tools, options in cases
+            tokenizer.apply_chat_template(messages, tools, **shared | options) for messages, tools, options in cases
         ]
         found.append((template, texts))
     return found

@@ -52,7 +52,7 @@ class IGPO(Acting):
         hints.check_fields("method.answer_cue", self.answer_cue, needed=["answer"])
 
     def _cue(self, actor: Actor, problem: Problem) -> Tokens:
-        return tuple(actor.tokenizer.vocabulary.encode(hints.fill(self.answer_cue, answer=gold_answers(problem)[0])))
+        return actor.tokenizer.words(hints.fill(self.answer_cue, answer=gold_answers(problem)[0]))
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         groups, cues = actor.attempt(problems), [self._cue(actor, problem) for problem in problems]

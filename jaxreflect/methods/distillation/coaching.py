@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
-from jaxreflect.methods import hints
+from jaxreflect.methods import hints, roles
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load
 from jaxreflect.methods.distillation.teachers import Teaching
@@ -34,6 +34,7 @@ class Coaching(Teaching):
         _REQUEST, "Follows the response. It may contain {problem}, {verdict}, {feedback} and {reference}."
     )
     coach_tokens: int = option(256, "The longest reply of the coach.", low=1)
+    coach_template_options: dict[str, Any] = roles.template_options("coach")
     coach_tag: str | None = option("advice", "The advice stands between these tags; None takes the whole reply.")
     feedback_characters: int = option(2000, "Longer feedback is cut, for the coach and for the teacher.", low=1)
 
@@ -54,11 +55,11 @@ class Coaching(Teaching):
     def advise(self, actor: Actor, responses: Sequence[Graded]) -> list[str]:
         """The advice on each response. It is empty if the coach wrote none, or had no room to."""
         coach = actor.other(self._coach_model) if self._coach_model else actor
+        coach = coach.with_template_options(self.coach_template_options)
         weights = self.scorer.weights if self.coach == "teacher" else POLICY
         contexts = [self._request(actor, coach, response) for response in responses]
         with actor.timed("coach"):
-            replies = coach.ask(contexts, self.coach_tokens, weights=weights)
-        texts = [coach.said(own) for own in replies]
+            texts = roles.answers("coach", coach, contexts, self.coach_tokens, weights=weights)
         if self.coach_tag is None:
             return texts
         return ["".join(tagged(text, self.coach_tag)[-1:]).strip() for text in texts]
@@ -73,9 +74,9 @@ class Coaching(Teaching):
             reference=problem.reference or "(none)",
         )
         if not self._coach_model:
-            return actor.tokenizer.next_turn(sample.context, sample.tokens, request)
+            return coach.tokenizer.next_turn(sample.context, sample.tokens, request)
         turns = [{"role": "assistant", "content": actor.plain_text(sample)}, {"role": "user", "content": request}]
-        return coach.prompt(dataclasses.replace(problem, prompt=[*problem.messages, *turns]))
+        return coach.tokenizer.chat([*problem.messages, *turns], problem.tools)
 
     def coach_load(self, rollout: Rollout, prompt_tokens: int) -> Load:
         fields = {"problem": prompt_tokens, "feedback": self.feedback_characters, "reference": rollout.max_new_tokens}

@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence, Set
-from typing import Literal
+from typing import Any, Literal
 
 from jaxreflect.engine.terms import POLICY, Teacher
 from jaxreflect.errors import UserError
 from jaxreflect.losses import hold_then_decay, linear_warmup
+from jaxreflect.methods import roles
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Method, Snapshot
 from jaxreflect.methods.rollout import Rollout
@@ -28,6 +29,7 @@ class Teaching(Method):
     teacher_refresh: int = option(10, "For teacher=periodic: the steps between copies.", low=1)
     teacher_rate: float = option(0.05, "For teacher=average: how far it moves to the policy each step.", low=0, high=1)
     teacher_model: str | None = option(None, "For teacher=model: a model with the student's vocabulary.")
+    teacher_template_options: dict[str, Any] = roles.template_options("teacher")
     distill_weight: float = option(1.0, "The teacher's strength at its fullest; 0 switches it off.", low=0)
     rise_steps: int = option(0, "Steps over which the strength rises at the start.", low=0)
     hold_steps: int | None = option(None, "The step from which the strength falls; None for never.", low=0)

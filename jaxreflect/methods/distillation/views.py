@@ -60,6 +60,8 @@ class Showing(Coaching):
         super().__post_init__()
         if isinstance(self.teacher_sees, str) or not self.teacher_sees:
             raise UserError("method.teacher_sees needs a list of at least one view, such as ('reference',).")
+        if self.coach_template_options and "advice" not in self.teacher_sees:
+            raise UserError("method.coach_template_options needs advice in method.teacher_sees.")
         if self.solution_prompt is not None:
             hints.check_fields("method.solution_prompt", self.solution_prompt, needed=["solution"])
         for view in _NOTES:
@@ -132,7 +134,7 @@ class Showing(Coaching):
                 problem = hints.with_note(problem, hints.fill(self.solution_prompt, solution=text))
         for view in (own for own in shown if own in _NOTES):
             problem = hints.with_note(problem, hints.fill(getattr(self, f"{view}_prompt"), **{view: shown[view]}))
-        return actor.prompt(problem)
+        return actor.with_template_options(self.teacher_template_options).prompt(problem)
 
     def teacher_tokens(self, rollout: Rollout, prompt_tokens: int, labels: str) -> int:
         """A bound on a teacher's context. It allows a reference as many tokens as a reply, and a skill as a prompt."""

@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from jaxreflect.errors import UserError
-from jaxreflect.methods import grouping, hints
+from jaxreflect.methods import grouping, hints, roles
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load
 from jaxreflect.methods.reflection import stages
@@ -45,11 +45,14 @@ class Critiquing(stages.Told):
     critic_model: str | None = option(None, "For critique=written: any model, whatever its vocabulary.")
     critic_prompt: str = option(_CRITIC, "For critique=written: the request to that model.")
     critic_tokens: int = option(512, "For critique=written: its longest reply.", low=1)
+    critic_template_options: dict[str, Any] = roles.template_options("critic")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.critique == "written") != (self.critic_model is not None):
             raise UserError("method.critique=written and method.critic_model go together. Set both or neither.")
+        if self.critic_template_options and not self.critic_model:
+            raise UserError("method.critic_template_options needs method.critique=written and method.critic_model.")
 
     def refine(self, actor: Actor, attempts: Sequence[Graded], kind: Critique) -> list[Graded]:
         critiques = [self.request(self._given(kind), own, answer=own.problem.answer or "") for own in attempts]
@@ -65,12 +68,12 @@ class Critiquing(stages.Told):
 
     def _written(self, actor: Actor, attempts: Sequence[Graded]) -> list[str]:
         """Empty where the critic wrote nothing, or had no room to."""
-        critic = actor.other(str(self.critic_model))
+        critic = actor.other(str(self.critic_model)).with_template_options(self.critic_template_options)
         fields = [{"response": actor.plain_text(own.sample), "reference": own.problem.reference} for own in attempts]
         requests = [self.request(self.critic_prompt, own, **each) for own, each in zip(attempts, fields, strict=True)]  # type: ignore[arg-type]
+        contexts = [critic.prompt([{"role": "user", "content": request}]) for request in requests]
         with actor.timed("critic"):
-            replies = critic.ask([critic.prompt(Problem("critique", own)) for own in requests], self.critic_tokens)
-        return [critic.said(own) for own in replies]
+            return roles.answers("critic", critic, contexts, self.critic_tokens)
 
     def other_models(self) -> Sequence[str]:
         return [*super().other_models(), *filter(None, [self.critic_model])]

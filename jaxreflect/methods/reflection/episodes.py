@@ -103,7 +103,8 @@ class Episodic(stages.Told):
             shown = own.position.observation, own.position.role
             return actor.tokenizer.next_turn(before.sample.context, before.sample.tokens, *shown)
         request = "\n\n".join(filter(None, [self.request(self.retry_prompt, before), note]))
-        return actor.tokenizer.next_turn(before.sample.context, before.sample.tokens, request)
+        started = before.problem.started
+        return actor.tokenizer.next_turn(before.sample.context, before.sample.tokens, request, started=started)
 
     def episode_tokens(self, prompt_tokens: int, answer_tokens: int) -> int:
         """A bound on all that follows the prompt."""

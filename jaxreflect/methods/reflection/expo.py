@@ -76,6 +76,8 @@ class ExPO(stages.Staged):
             marker = marked_tokens(actor.tokenizer, kept, Mark(at, at + len(self.explanation_end), ""))
             kept, ended = kept[: marker.end], True
         conclusion = hints.fill(self.conclusion, problem=problem.question, answer=str(problem.answer))
+        if actor.opens_thinking(sample.context + kept):
+            conclusion = f"\n</think>{conclusion}"
         return row.replace(tokens=kept + actor.tokenizer.reply(conclusion), mask=ended)
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:

@@ -102,6 +102,8 @@ class Inline(stages.Staged):
         for index, (start, end) in enumerate(bounds):
             span = marked_tokens(actor.tokenizer, sample.tokens, Mark(start, end, ""))
             own = {"text": text[start:end].strip(), "tokens": sample.tokens[span.start : span.end]}
+            if index:  # Only the first answer follows started words, or a thought that the template has opened.
+                own["context"] = sample.context + sample.tokens[: span.start]
             answers.append(dataclasses.replace(sample, stopped=sample.stopped or index < len(found), **own))  # type: ignore[arg-type]
         return answers, [bool((own[1] or "").strip()) for own in found]
 

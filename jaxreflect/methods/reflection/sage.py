@@ -94,7 +94,7 @@ class SAGE(stages.Staged):
     def _asking(self, actor: Actor, problem: Problem, level: int) -> Tokens:
         reference = hints.reference_of(problem, "sage")
         request = self.request(self.write_hint_prompt, problem, reference=reference, level=str(level))
-        return actor.prompt(Problem(problem.id, request))
+        return actor.prompt([{"role": "user", "content": request}])
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         [attempt] = super().loads(rollout, prompt_tokens)

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from jaxreflect.methods import grouping
 from jaxreflect.methods.actor import Actor
@@ -31,7 +32,8 @@ def reflect(actor: Actor, attempts: Sequence[Graded], requests: Sequence[str], t
 
 def retry(actor: Actor, attempts: Sequence[Graded], requests: Sequence[str], n: int = 1) -> list[Group]:
     """`n` graded answers in the chat that holds each attempt."""
-    return actor.verify([own.problem for own in attempts], actor.reply([own.sample for own in attempts], requests, n))
+    problems, samples = [attempt.problem for attempt in attempts], [attempt.sample for attempt in attempts]
+    return actor.verify(problems, actor.reply(samples, requests, n, started=[problem.started for problem in problems]))
 
 
 def restart(
@@ -47,7 +49,7 @@ def self_verify(
     """Each attempt's chat of answers and verdicts in turn. A verdict that begins with "no" brings a new answer."""
     chats, live = [[own.sample] for own in attempts], list(range(len(attempts)))
 
-    def extend(requests: Sequence[str], **settings: int) -> None:
+    def extend(requests: Sequence[str], **settings: Any) -> None:
         replies = actor.reply([chats[i][-1] for i in live], [requests[i] for i in live], **settings)
         for index, own in zip(live, replies, strict=True):
             chats[index] += own
@@ -55,7 +57,7 @@ def self_verify(
     for _ in range(rounds):
         extend(asks, max_new_tokens=tokens, min_new_tokens=0)
         live = [index for index in live if re.match(r"\W*no\b", actor.said(chats[index][-1]), re.IGNORECASE)]
-        extend(rethinks)
+        extend(rethinks, started=[attempts[index].problem.started for index in live])
     return chats
 
 

@@ -11,6 +11,7 @@ from jaxreflect.engine.terms import Term
 from jaxreflect.errors import UserError
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load
+from jaxreflect.methods.contexts import reference_tokens
 from jaxreflect.methods.reinforcing import Reinforcing
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Group
@@ -37,7 +38,8 @@ class Imitating(Reinforcing):
         def row(index: int, group: Group, weight: bool) -> Row:
             # The mean is over all problems, so one that is not imitated has a row without weight. It is never run.
             credit: Any = {"mask": False, "masks": {EXPERT: True}, "weights": {EXPERT: float(weight)}}
-            problem, reply = group.problem, actor.tokenizer.reply((weight and group.problem.reference) or "")
+            problem = group.problem
+            reply = reference_tokens(actor.tokenizer, problem, (weight and problem.reference) or "")
             return Row(actor.prompt(problem), reply, role=EXPERT, group=index, notes={"problem": problem.id}, **credit)
 
         stuck = [is_stuck(group) and bool(group.problem.reference) for group in groups]
@@ -57,6 +59,6 @@ class Imitating(Reinforcing):
         if not self.expert_below:
             return
         if problem.reference:
-            actor.check_reply(problem, actor.tokenizer.reply(problem.reference))
+            actor.check_reply(problem, reference_tokens(actor.tokenizer, problem, problem.reference))
         elif actor.problems and not any(own.reference for own in actor.problems):
             raise UserError("No training problem has a solution or an answer, which method.expert_below would imitate.")

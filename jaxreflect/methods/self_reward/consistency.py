@@ -74,8 +74,7 @@ class Consistency(Method):
 
     def _cues(self, actor: Actor, poll: Poll) -> dict[str, Tokens]:
         """By answer. A unanimous group has nothing to compare."""
-        encode = actor.tokenizer.vocabulary.encode
-        cues = {key: tuple(encode(hints.fill(self.answer_cue, answer=own))) for key, own in poll.written.items()}
+        cues = {key: actor.tokenizer.words(hints.fill(self.answer_cue, answer=it)) for key, it in poll.written.items()}
         return cues if len(cues) > 1 else {}
 
     def _steps(self, actor: Actor, sample: Sample, cues: dict[str, Tokens]) -> list[Tokens]:

@@ -44,7 +44,7 @@ class Referencing(Method):
 
     def _target(self, actor: Actor, problem: Problem) -> Tokens:
         text = problem.answer or hints.reference_of(problem, "method.reward=reference")
-        return tuple(actor.tokenizer.vocabulary.encode(hints.fill(self.reference_form, answer=text)))
+        return actor.tokenizer.words(hints.fill(self.reference_form, answer=text))
 
     def _trace(self, actor: Actor, sample: Sample) -> Tokens | None:
         if (at := sample.text.find(self.reasoning_end)) < 0 or not actor.is_graded(sample):

@@ -114,7 +114,7 @@ class Voting(Reinforcing):
         return [known.get(problem.id, problem.question) for problem in problems]
 
     def _asking(self, actor: Actor, problem: Problem) -> Tokens:
-        return actor.prompt(Problem(problem.id, hints.fill(self.paraphrase_prompt, problem=problem.question)))
+        return actor.prompt([{"role": "user", "content": hints.fill(self.paraphrase_prompt, problem=problem.question)}])
 
     def _given_paraphrase(self, problem: Problem, column: str) -> str:
         if column not in problem.aliased_columns:

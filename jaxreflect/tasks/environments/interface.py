@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import cloudpickle
 
+from jaxreflect.errors import UserError
 from jaxreflect.tasks.problem import Problem
 
 
@@ -73,14 +74,29 @@ class Environment(abc.ABC):
         raise TypeError(f"{type(self).__name__} has no random_action(), which a random player needs")
 
     def snapshot(self) -> bytes:
-        """All of an episode's state, hidden parts included."""
+        """All of an episode's state, hidden parts included.
+
+        It is also called once before any `reset`, and that snapshot is restored before each reset.
+        """
         shared = {id(own): name for name, own in self._shared().items()}
 
         class Pickler(cloudpickle.Pickler):
             def persistent_id(self, value: object) -> str | None:
                 return shared.get(id(value))
 
-        Pickler(file := io.BytesIO()).dump({key: own for key, own in vars(self).items() if key not in self.constants})
+        state = {key: value for key, value in vars(self).items() if key not in self.constants}
+        try:
+            Pickler(file := io.BytesIO()).dump(state)
+        except Exception:  # An object's own code decides what pickling it raises.
+            for key, value in state.items():
+                try:
+                    Pickler(io.BytesIO()).dump(value)
+                except Exception as error:
+                    raise UserError(
+                        f"{type(self).__name__}.snapshot() cannot pickle the attribute {key!r} ({error}). If no "
+                        "episode changes it, list it in `constants`. Otherwise override snapshot() and restore()."
+                    ) from None
+            raise
         return file.getvalue()
 
     def restore(self, snapshot: bytes) -> None:

@@ -14,6 +14,7 @@ from jaxreflect.errors import UserError, unknown
 from jaxreflect.tasks.environments import arena, doors, kuhn, search, tools
 from jaxreflect.tasks.environments.interface import Environment, Step
 from jaxreflect.tasks.problem import Position, Problem
+from jaxreflect.tasks.verifiers.failures import Failure
 
 BUILT_IN: dict[str, type[Environment]] = {
     "sokoban": arena.Sokoban,
@@ -73,7 +74,15 @@ def set_up(
     if rules is not None:
         environment.rules = rules
     environment.study(problems)
-    blank = environment.snapshot()
+    try:
+        blank = environment.snapshot()
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(
+            "snapshot() is called once before any reset(), so it must work on an object that has only been made. "
+            + Failure.of(error).message
+        ) from None
 
     def serve(request: Reset | Move) -> Outcome:
         seed = request.seed if isinstance(request, Reset) else request.luck
