@@ -49,11 +49,11 @@ def make_parser() -> argparse.ArgumentParser:
         """`sections` are the beginnings of the keys that `--config.KEY` may set."""
         keys = ", ".join(f"{section}*" for section in sections if section) or "any key"
         epilog = f"--config.KEY=VALUE sets {keys}." if sections else None
-        own = commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
-        own.set_defaults(run=action, sections=sections)
+        subparser = commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+        subparser.set_defaults(run=action, sections=sections)
         for flag, (key, text) in (flags or {}).items():
-            own.add_argument(flag, dest=f"config.{key}", metavar="VALUE", default=argparse.SUPPRESS, help=text)
-        return own
+            subparser.add_argument(flag, dest=f"config.{key}", metavar="VALUE", default=argparse.SUPPRESS, help=text)
+        return subparser
 
     train = command("train", actions.train, "Train a model. The same command again resumes.", sections=("",))
     train.add_argument("--config", required=True, help="a shipped config or a Python file; C:METHOD picks the method")
@@ -120,16 +120,22 @@ def make_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--best-of-n", nargs="?", const="trained", metavar="METHOD", help=text)
     evaluate.add_argument("--json", action="store_true")
 
-    for own in (generate, evaluate):
+    for subparser in (generate, evaluate):
         text = "answer again, as the run's method does or as METHOD does"
-        own.add_argument("--revise", nargs="?", const="trained", metavar="METHOD", help=text)
+        subparser.add_argument("--revise", nargs="?", const="trained", metavar="METHOD", help=text)
 
-    command("data", actions.data, "Print the problems as they are read.", _COLUMNS).add_argument("data", help=_DATA)
+    data = command("data", actions.data, "Print the problems as they are read.", _COLUMNS)
+    data.add_argument("data", help=_DATA)
 
     sections = ("grading.", "engine.", "mesh.")
     grade = command("grade", actions.grade, "Grade each row's response.", _VERIFIER | _COLUMNS, sections)
     grade.add_argument("file")
     grade.add_argument("--response-column", default="response", metavar="VALUE", help="default: %(default)s")
+
+    for reading in (evaluate, data, grade):
+        text = "take only the prompt, answer and solution, as they stand, and add no options or passage"
+        key = "config.data.columns.whole"
+        reading.add_argument("--no-whole", dest=key, action="store_false", default=argparse.SUPPRESS, help=text)
 
     export = command("export", actions.export, "Write a run's model as a Hugging Face folder.")
     export.add_argument("workdir", help="the run directory")

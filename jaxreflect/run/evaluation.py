@@ -2,8 +2,9 @@
 
 import dataclasses
 import itertools
+import logging
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,9 @@ from jaxreflect.methods.reflection.reflect_retry_reward import ReflectRetryRewar
 from jaxreflect.methods.samples import Graded, Group
 from jaxreflect.run import revising, statistics
 from jaxreflect.run.settings import EvalConfig
-from jaxreflect.tasks.problem import Problem, Verifier
+from jaxreflect.tasks.problem import Problem, Verdict, Verifier
+
+logger = logging.getLogger(__name__)
 
 PROBLEMS_AT_ONCE = 256
 
@@ -32,6 +35,14 @@ class EvalSet:
             actor.check_prompt(problem, actor.rollout.max_new_tokens)
             if reviser:
                 reviser.check_room(actor, problem)
+        first: dict[str, Problem] = {}
+        copies = [(p, twin) for p in self.problems if (twin := first.setdefault(_content(p), p)) is not p]
+        if copies:
+            logger.warning(
+                "%d evaluation rows hold %d distinct problems: %s repeats %s. The interval counts copies as samples "
+                "of one problem, and greedy replies to them are equal. For pass@k, keep one copy and set eval.samples.",
+                *(len(self.problems), len(first), *(problem.id for problem in copies[0])),
+            )
 
     def actor(self, actor: Actor, config: EvalConfig) -> Actor:
         """One that samples and grades as an evaluation does."""
@@ -45,17 +56,36 @@ class EvalSet:
             yield self.actor(actor, config).attempt(problems, config.samples)
 
 
+def _content(problem: Problem) -> str:
+    """Equal for the copies of a row, which may differ in other columns, such as an index."""
+    row = problem.opening_of or problem  # Two levels may open with the same words.
+    return repr([row.messages, problem.messages, row.started, row.tools, row.answer])
+
+
+def _means(measures: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """The mean of each key, over the mappings that have it."""
+    values: dict[str, list[float]] = {}
+    for key, value in itertools.chain.from_iterable(mapping.items() for mapping in measures):
+        values.setdefault(key, []).append(value)
+    return {key: float(np.mean(numbers)) for key, numbers in values.items()}
+
+
+def _named_rewards(verdict: Verdict) -> dict[str, float]:
+    return {f"reward/{name}": value for name, value in verdict.rewards.items()}
+
+
 def measure(groups: Sequence[Group]) -> dict[str, float]:
     """A reply without a score counts as wrong, so that a failing verifier cannot raise the accuracy."""
     samples = [sample for group in groups for sample in group.samples]
     verdicts = [verdict for group in groups for verdict in group.verdicts]
     correct = np.array([[verdict.correct for verdict in group.verdicts] for group in groups])
-    low, high = statistics.accuracy_interval(correct)
+    low, high = statistics.accuracy_interval(correct, [_content(group.problem) for group in groups])
     measures = {
         "accuracy": correct.mean(),
         "accuracy_low": low,
         "accuracy_high": high,
         "reward": np.mean([verdict.score or 0.0 for verdict in verdicts]),
+        **_means(map(_named_rewards, verdicts)),
         "unscored": np.mean([verdict.score is None for verdict in verdicts]),
         "length": np.mean([len(sample.tokens) for sample in samples]),
         "longest": max(len(sample.tokens) for sample in samples),
@@ -65,8 +95,9 @@ def measure(groups: Sequence[Group]) -> dict[str, float]:
     for k in sorted({count, *(2**power for power in range(count.bit_length()))}):
         measures[f"pass@{k}"] = statistics.pass_at_k(correct, k)
     if episodes := [sample for sample in samples if isinstance(sample, Episode)]:
-        measures["turns"] = np.mean([len(own.turns) for own in episodes])
-        measures |= {f"ended_by_{end}": np.mean([own.end == end for own in episodes]) for end in typing.get_args(End)}
+        measures["turns"] = np.mean([len(episode.turns) for episode in episodes])
+        for end in typing.get_args(End):
+            measures[f"ended_by_{end}"] = np.mean([episode.end == end for episode in episodes])
     else:
         measures["majority"] = statistics.majority_accuracy(revising.ballots_of(groups), correct)
     return {key: float(value) for key, value in measures.items()}
@@ -99,6 +130,7 @@ def _record(name: str, reply: Graded, second: Graded | None) -> dict[str, Any]:
         "response": sample.text,
         "stopped": sample.stopped,
         "reward": verdict.score,
+        **_named_rewards(verdict),
         "correct": verdict.correct,
         "error": verdict.error,
         **({"second_response": second.sample.text, "second_correct": second.verdict.correct} if second else {}),
@@ -110,7 +142,7 @@ def evaluate(
 ) -> tuple[dict[str, float], list[dict[str, Any]]]:
     """The metrics, of each set and as a mean over sets, and a record of each reply."""
     # All first attempts come first, so that their random numbers are the same for every method.
-    results = {name: list(itertools.chain(*own.attempt(actor, config))) for name, own in sets.items()}
+    results = {name: list(itertools.chain(*eval_set.attempt(actor, config))) for name, eval_set in sets.items()}
     measures, records, again = {}, [], reviser(method, config)
     for name, groups in results.items():
         replies = [member for group in groups for member in group.members]
@@ -124,6 +156,6 @@ def evaluate(
     first, *others = measures.values()
     if not others:
         return {f"eval/{key}": value for key, value in first.items()}, records
-    metrics = {f"eval/{name}/{key}": value for name, own in measures.items() for key, value in own.items()}
-    means = [key for key in first if key not in ("accuracy_low", "accuracy_high", "longest")]
-    return metrics | {f"eval/{key}": float(np.mean([own[key] for own in measures.values()])) for key in means}, records
+    metrics = {f"eval/{name}/{key}": value for name, values in measures.items() for key, value in values.items()}
+    means, meaningless = _means(measures.values()), ("accuracy_low", "accuracy_high", "longest")
+    return metrics | {f"eval/{key}": mean for key, mean in means.items() if key not in meaningless}, records

@@ -38,10 +38,11 @@ def revise(method: Method, actor: Actor, attempts: Sequence[Graded], mode: str, 
     `ALONE`, the method gets neither verdicts nor any part of a problem but its prompt, so it cannot use them. An
     environment's verdicts cannot be hidden, so there a method has only its own mode.
     """
-    problems, first, begun = [own.problem for own in attempts], list(attempts), len(actor.drawn)
-    spent = sum(len(own.sample.entropies) for own in attempts)  # An episode's tokens include its observations.
+    problems, first, begun = [attempt.problem for attempt in attempts], list(attempts), len(actor.drawn)
+    samples = [attempt.sample for attempt in attempts]
+    spent = sum(len(sample.entropies) for sample in samples)  # An episode's tokens include its observations.
     blind = dataclasses.replace(actor, verifier=load_verifier("unscored"))
-    bare = [Problem(p.id, p.prompt, system=p.system, tools=p.tools) for p in problems]
+    bare = [Problem(p.id, p.prompt, system=p.system, tools=p.tools, started=p.started) for p in problems]
     if pairs := method.two_answers(blind, bare):
         first, second, spent = *(actor.grade(problems, side) for side in zip(*pairs, strict=True)), 0
         rounds = [first, second]
@@ -49,14 +50,14 @@ def revise(method: Method, actor: Actor, attempts: Sequence[Graded], mode: str, 
         rounds = [first, *map(list, method.further_attempts(actor, attempts, count - 1))]
     else:
         rounds = [first]
-        for ends in method.further_attempts(blind, blind.grade(bare, [own.sample for own in attempts]), count - 1):
-            changed = [index for index, own in enumerate(ends) if own.sample is not rounds[-1][index].sample]
+        for ends in method.further_attempts(blind, blind.grade(bare, samples), count - 1):
+            changed = [index for index, end in enumerate(ends) if end.sample is not rounds[-1][index].sample]
             graded = actor.grade([problems[i] for i in changed], [ends[i].sample for i in changed])
             rounds.append(grouping.replaced(rounds[-1], changed, graded))
     # Told the verdict, a method stops at a success. Alone, it ends with its last answer.
     name = "within" if mode == TOLD else "after"
-    later = {f"{name}@{k}": float(np.mean([each.verdict.correct for each in own])) for k, own in enumerate(rounds, 1)}
-    return Revision(first, rounds[1], spent + sum(len(own.tokens) for own in actor.drawn[begun:]), later)
+    later = {f"{name}@{k}": float(np.mean([end.verdict.correct for end in ends])) for k, ends in enumerate(rounds, 1)}
+    return Revision(first, rounds[1], spent + sum(len(sample.tokens) for sample in actor.drawn[begun:]), later)
 
 
 def in_each_mode(method: Method, actor: Actor, groups: Sequence[Group], count: int = 2) -> dict[str, Revision]:
@@ -68,15 +69,15 @@ def beside_votes(
     revisions: Mapping[str, Revision], actor: Actor, problems: Sequence[Problem]
 ) -> dict[str, dict[str, float]]:
     """Each mode's measures, with those of plain samples of the same cost."""
-    measures = {mode: own.measure() for mode, own in revisions.items()}
+    measures = {mode: revision.measure() for mode, revision in revisions.items()}
     if not measures:
         return {}
     rollout = dataclasses.replace(actor.rollout, temperature=actor.rollout.temperature or 1.0)
     actor = dataclasses.replace(actor, rollout=rollout)  # Greedy samples would all be the same.
     found = dict(measures)
     if not actor.world:  # Episodes cannot vote.
-        voters = _sample_voters(actor, problems, max(own["tokens"] for own in measures.values()))
-        found = {mode: own | vote(voters, own["tokens"]) for mode, own in measures.items()}
+        voters = _sample_voters(actor, problems, max(values["tokens"] for values in measures.values()))
+        found = {mode: values | vote(voters, values["tokens"]) for mode, values in measures.items()}
     if TOLD in found:  # With a verifier at hand, the fair rival is to sample until it says yes.
         found[TOLD] |= until_right(actor, problems, found[TOLD]["tokens"])
     return found
@@ -95,7 +96,7 @@ def vote(voters: Sequence[Group], tokens: float) -> dict[str, float]:
     costs, ballots = _lengths(voters).cumsum(1).mean(0).tolist(), ballots_of(voters)
     correct = np.array([[verdict.correct for verdict in group.verdicts] for group in voters])
     counts = range(1, len(costs) + 1)
-    majorities = [statistics.majority_accuracy([own[:k] for own in ballots], correct[:, :k]) for k in counts]
+    majorities = [statistics.majority_accuracy([cast[:k] for cast in ballots], correct[:, :k]) for k in counts]
     return _at("majority", tokens, costs, majorities) | {"majority_votes": float(np.interp(tokens, costs, counts))}
 
 
@@ -118,7 +119,7 @@ def _at(name: str, tokens: float, costs: Sequence[float], accuracies: Sequence[f
 def ballots_of(groups: Sequence[Group]) -> list[list[str | None]]:
     """A verifier that extracts no answers, such as a reward function, leaves whole replies to vote with."""
     extracts = any(verdict.answer is not None for group in groups for verdict in group.verdicts)
-    return [[own.verdict.answer if extracts else own.sample.text.strip() for own in group.members] for group in groups]
+    return [[m.verdict.answer if extracts else m.sample.text.strip() for m in group.members] for group in groups]
 
 
 def _lengths(groups: Sequence[Group]) -> np.ndarray:

@@ -2,24 +2,27 @@
 
 import collections
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 _Z = 1.959964  # 95% of a normal distribution lies within this many deviations.
 
 
-def accuracy_interval(correct: np.ndarray) -> tuple[float, float]:
-    """The 95% Wilson interval over problems.
+def accuracy_interval(correct: np.ndarray, clusters: Sequence[Hashable] | None = None) -> tuple[float, float]:
+    """The 95% Wilson interval over problems. Rows with the same entry in `clusters` are copies of one problem.
 
     Samples of one problem are not independent, so the count is the number of independent trials that would
-    give the observed variance: between `P` and `P * G`.
+    give the observed variance: between the number of problems and `P * G`.
     """
-    rates, accuracy = correct.mean(1), float(correct.mean())
-    count = float(len(rates))
-    if len(rates) > 1 and 0 < accuracy < 1:
-        variance = rates.var(ddof=1) / len(rates)
-        count = np.clip(accuracy * (1 - accuracy) / variance if variance else math.inf, len(rates), correct.size)
+    numbers: dict[Hashable, int] = {}
+    problems = [numbers.setdefault(cluster, len(numbers)) for cluster in clusters or range(len(correct))]
+    copies, accuracy = np.bincount(problems), float(correct.mean())
+    count = len(correct) ** 2 / float(np.sum(copies**2))  # Kish's: fewer than the problems if their copies differ.
+    if len(copies) > 1 and 0 < accuracy < 1:
+        residuals = np.bincount(problems, correct.mean(1) - accuracy) / len(correct)
+        variance = np.sum(residuals**2) * len(copies) / (len(copies) - 1)
+        count = np.clip(accuracy * (1 - accuracy) / variance if variance else math.inf, count, correct.size)
     centre = accuracy + _Z**2 / (2 * count)
     half = _Z * math.sqrt(accuracy * (1 - accuracy) / count + _Z**2 / (4 * count**2))
     low, high = ((centre + side * half) / (1 + _Z**2 / count) for side in (-1, 1))
@@ -35,11 +38,11 @@ def pass_at_k(correct: np.ndarray, k: int) -> float:
 def majority_accuracy(answers: Sequence[Sequence[str | None]], correct: np.ndarray) -> float:
     """How often the commonest answer is right. None casts no vote, and a tie earns its expected value."""
     outcomes = []
-    for own, verdicts in zip(answers, correct, strict=True):
-        votes = collections.Counter(answer for answer in own if answer is not None)
+    for cast, verdicts in zip(answers, correct, strict=True):
+        votes = collections.Counter(answer for answer in cast if answer is not None)
         most = max(votes.values(), default=0)
         winning = [
-            right for answer, right in zip(own, verdicts, strict=True) if answer is not None and votes[answer] == most
+            right for answer, right in zip(cast, verdicts, strict=True) if answer is not None and votes[answer] == most
         ]
         outcomes.append(np.mean(winning) if winning else 0.0)
     return float(np.mean(outcomes))

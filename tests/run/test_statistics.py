@@ -35,3 +35,16 @@ def test_the_interval_covers_the_truth_when_problems_differ_in_difficulty():
 )
 def test_majority_vote(answers, expected):
     assert majority_accuracy([answers], np.array([[answer == "7" for answer in answers]])) == expected
+
+
+def test_rows_of_one_cluster_count_as_its_samples():
+    correct = np.random.default_rng(0).random((12, 4)) < 0.4
+    as_rows = accuracy_interval(correct.reshape(-1, 1), np.repeat(np.arange(12), 4).tolist())
+    assert as_rows == pytest.approx(accuracy_interval(correct))
+
+
+def test_the_interval_covers_the_truth_when_problems_have_unequal_copies():
+    rng = np.random.default_rng(0)
+    clusters = np.repeat(np.arange(40), rng.integers(1, 20, 40))
+    intervals = [accuracy_interval((rng.random((40, 1)) < 0.3)[clusters], clusters.tolist()) for _ in range(1000)]
+    assert 0.93 <= np.mean([low <= 0.3 <= high for low, high in intervals]) <= 0.97

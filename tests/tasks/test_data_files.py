@@ -217,3 +217,21 @@ def test_an_array_longer_than_the_readers_window_loses_no_row(read, monkeypatch)
     problems = read("d.json", json.dumps([{"prompt": f"p{n}"} for n in range(200)], indent=1))
     assert [problem.prompt for problem in problems] == [f"p{n}" for n in range(200)]
     assert problems[-1].id == "d.json, line 599, item 200"
+
+
+def test_a_small_parquet_file_that_unpacks_to_a_great_deal_is_refused(read, monkeypatch):
+    monkeypatch.setattr(limits, "PARQUET_FLOOR", limits.MIB)
+    long_text, many_rows = [{"prompt": "a" * 2000}] * 2000, pyarrow.table({"prompt": ["a"] * 20_000})
+    for table in (long_text, many_rows, [{"prompt": "a", "list": [None] * 200_000}]):
+        with pytest.raises(UserError, match=r"d\.parquet unpacks to more than 200 times"):
+            read("d.parquet", parquet(table))
+    assert len(read("d.parquet", parquet(long_text[:400]))) == 400
+
+
+def test_running_out_of_memory_is_explained(read, monkeypatch):
+    def exhausted(*_, **__):
+        raise pyarrow.ArrowMemoryError
+
+    monkeypatch.setattr(pyarrow.parquet.ParquetFile, "iter_batches", exhausted)
+    with pytest.raises(UserError, match=r"d\.parquet does not fit in memory"):
+        read("d.parquet", parquet(ROWS))

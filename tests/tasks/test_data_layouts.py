@@ -148,7 +148,7 @@ def test_messages_may_have_text_parts_or_be_written_out_in_a_cell():
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ({"prompt": [USER, REPLY]}, "ends with a message from the assistant"),
+        ({"prompt": [USER, REPLY | {"tool_calls": [{"name": "add"}]}]}, "a reply cannot continue"),
         ({"prompt": []}, "is empty"),
         ({"prompt": json.dumps([USER])[:-1]}, "not valid JSON"),
         ({"prompt": "?", "tools": ["hammer"]}, "function schemas"),

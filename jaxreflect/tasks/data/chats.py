@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxreflect.tasks.data.records import Record
 
-_ROLES = ("system", "developer", "user", "assistant", "tool", "ipython")
+ROLES = ("system", "developer", "user", "assistant", "tool", "ipython")
 _WRITTEN_OUT = re.compile(r"""\s*\[\s*\{\s*["'](role|content)["']\s*:""")
 # BFCL's names for types, where JSON Schema has others.
 _TYPES = {"dict": "object", "float": "number", "tuple": "array"}
@@ -31,8 +31,8 @@ def messages_of(record: Record, column: str, value: Any) -> list[dict[str, Any]]
 
 
 def _message(record: Record, column: str, message: dict[str, Any]) -> dict[str, Any]:
-    if message["role"] not in _ROLES:
-        raise record.error(f"{column!r} has the role {message['role']!r:.40}. Use one of {', '.join(_ROLES)}.")
+    if message["role"] not in ROLES:
+        raise record.error(f"{column!r} has the role {message['role']!r:.40}. Use one of {', '.join(ROLES)}.")
     content = message.get("content")
     if content is None and message.get("tool_calls"):
         content = ""

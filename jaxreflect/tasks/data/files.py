@@ -25,10 +25,10 @@ _OTHER_FORMATS = {
 }
 
 
-def read_file(path: Path, name: str, key_columns: Collection[str] = ()) -> Iterator[Record]:
-    """The records of a file that messages call `name`. A table's header is the row with one of `key_columns`."""
+def read_file(path: Path, name: str, key_columns: Collection[str] = (), *, whole: bool = True) -> Iterator[Record]:
+    """The records of a file that messages call `name`. `key_columns` and `whole` say how a table's header is found."""
     try:
-        limits.check_file(name, path.stat().st_size)
+        limits.check_file(name, size := path.stat().st_size)
         with path.open("rb") as raw:
             packed = raw.peek(2).startswith(b"\x1f\x8b")
             stream = cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if packed else raw
@@ -38,13 +38,14 @@ def read_file(path: Path, name: str, key_columns: Collection[str] = ()) -> Itera
                 raise UserError(f"{name} is {_OTHER_FORMATS[magic]}. Save its rows as CSV, JSON lines or Parquet.")
             suffix = Path(path.name.lower().removesuffix(".gz")).suffix
             if magic == b"PAR1" or suffix == ".parquet":
-                yield from read_parquet(io.BytesIO(b"".join(_chunks(stream, raw, name))) if packed else raw, name)
+                unpacked = io.BytesIO(b"".join(_chunks(stream, raw, name))) if packed else raw
+                yield from read_parquet(unpacked, name, size)
                 return
             encoding = json.detect_encoding(magic)  # UTF-8, -16 or -32, with or without a byte-order mark.
             _check_text(_chunks(stream, raw, name), encoding, name)
             stream.seek(0)
             with io.TextIOWrapper(stream, encoding) as text:
-                yield from _read_text(text, name, suffix, key_columns)
+                yield from _read_text(text, name, suffix, key_columns, whole)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"{name} is a damaged gzip file ({error}). Copy or download it again.") from None
     except OSError as error:
@@ -78,9 +79,9 @@ def _check_text(chunks: Iterator[bytes], encoding: str, name: str) -> None:
         ) from None
 
 
-def _read_text(text: IO[str], name: str, suffix: str, key_columns: Collection[str]) -> Iterator[Record]:
+def _read_text(text: IO[str], name: str, suffix: str, key_columns: Collection[str], whole: bool) -> Iterator[Record]:
     start = text.read(4096).lstrip()
     text.seek(0)
     if suffix in (".json", ".jsonl", ".ndjson") or (suffix not in (".csv", ".tsv") and start.startswith(("{", "["))):
         return read_json(text, name, start, one_a_line=suffix in (".jsonl", ".ndjson"))
-    return read_table(text, name, key_columns, tabs=suffix == ".tsv")
+    return read_table(text, name, key_columns, tabs=suffix == ".tsv", whole=whole)

@@ -119,6 +119,8 @@ def _explain(error: Exception, where: str, hint: str = "") -> UserError:
     if isinstance(error, _RepeatedKey):
         return UserError(f"{where}: the key {str(error)!r} occurs twice in one object. Keep one.")
     if isinstance(error, json.JSONDecodeError):
+        if error.msg.startswith("Invalid \\"):
+            hint = " JSON takes a single backslash for an escape. Double each one, as in \\\\sqrt."
         return UserError(f"{where}: not valid JSON ({error.msg}, column {error.colno}).{hint}")
     return UserError(f"{where}: a number has more than {sys.get_int_max_str_digits():,} digits. Put it in quotes.")
 

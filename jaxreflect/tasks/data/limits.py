@@ -12,6 +12,7 @@ DEPTH = 64
 # Text packs about 3 to 30 times. A small file may pack as well as it likes.
 PACKING_RATIO = 200
 PACKING_FLOOR = 32 * MIB
+PARQUET_FLOOR = 256 * MIB  # Higher, since Parquet stores a repeated value once.
 
 
 def check_file(name: str, size: int, rows: int = 0) -> None:
@@ -21,11 +22,11 @@ def check_file(name: str, size: int, rows: int = 0) -> None:
         raise UserError(f"{name} has more than {ROWS:,} lines or rows, which is the limit. Use a part of it.")
 
 
-def check_packing(name: str, packed: int, unpacked: int) -> None:
-    if unpacked > max(PACKING_FLOOR, PACKING_RATIO * packed):
+def check_packing(name: str, packed: int, unpacked: int, floor: int = PACKING_FLOOR) -> None:
+    if unpacked > max(floor, PACKING_RATIO * packed):
         raise UserError(
             f"{name} unpacks to more than {PACKING_RATIO} times its size, which is the limit. "
-            "If you trust it, unpack it or save it as JSON lines."
+            "If you trust it, save it as JSON lines, unpacked."
         )
 
 

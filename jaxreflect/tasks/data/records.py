@@ -20,11 +20,14 @@ ANSWERS = (("reward_model.ground_truth",), ("answer", "final_answer", "ground_tr
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """Columns with unusual names. A dotted name reaches into nested fields."""
+    """How a row becomes a problem. A dotted name reaches into nested fields."""
 
     prompt: str | None = option(None, "The column of prompts, if it is not prompt, question, problem or messages.")
     answer: str | None = option(None, "The column of final answers. A dotted name reaches into nested fields.")
     solution: str | None = option(None, "The column of full reference replies, if it is not solution.")
+    whole: bool = option(
+        True, "Read a row's options, passage, system message and reply too. False takes only the three columns above."
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -62,11 +65,12 @@ class Record:
       fields: its columns.
       json_text: the JSON that it came from, which knows how its numbers were typed.
       from_table: whether it came from CSV, where every value is text.
+      separator: that of its table.
       from_parquet: whether it came from Parquet, where an object has the keys of all the others, as nulls.
       names: the keys of `fields` by their folded form.
     """
 
-    __slots__ = ("fields", "from_parquet", "from_table", "json_text", "names", "where")
+    __slots__ = ("fields", "from_parquet", "from_table", "json_text", "names", "separator", "where")
 
     def __init__(
         self,
@@ -76,9 +80,10 @@ class Record:
         json_text: str = "",
         from_table: bool = False,
         from_parquet: bool = False,
+        separator: str = "",
     ) -> None:
         self.where, self.fields, self.json_text, self.from_table = where, fields, json_text, from_table
-        self.from_parquet, self.names = from_parquet, _spellings(tuple(fields))
+        self.from_parquet, self.separator, self.names = from_parquet, separator, _spellings(tuple(fields))
 
     def error(self, cause: str) -> UserError:
         return UserError(f"{self.where}: {cause}")

@@ -1,0 +1,340 @@
+"""Rows that spread a problem over several columns, and files whose text is not what it seems."""
+
+import csv
+import json
+from pathlib import Path
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from jaxreflect import UserError
+from jaxreflect.cli import main
+from jaxreflect.tasks.data import Columns, load_problems, load_responses, problem_record
+from jaxreflect.tasks.graders import GRADERS, SandboxConfig
+from tests.helpers import write_jsonl
+
+ASK, SAY = {"role": "user", "content": "Say hi."}, {"role": "assistant", "content": "Hi."}
+RULES = {"role": "system", "content": "Be brief."}
+FISH, ANIMALS = "Which is a fish?", ["seal", "cod", "newt"]
+LISTED = f"{FISH}\nA. seal\nB. cod\nC. newt"
+STORY = "Mia has 7 hens and sells 2."
+RENDERED = "<|im_start|>user\nSay hi.<|im_end|>\n<|im_start|>assistant\n"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def saved(*rows, form="jsonl"):
+    """In a table, lists are written as JSON, or as pandas writes them."""
+    path = Path(f"d.{form}")
+    if form == "jsonl":
+        write_jsonl(path, rows)
+    elif form == "parquet":
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
+    else:
+        as_text = json.dumps if form == "csv" else str
+        cells = [[as_text(cell) if isinstance(cell, list | dict) else cell for cell in row.values()] for row in rows]
+        with path.open("w", newline="") as file:
+            csv.writer(file, delimiter="," if form == "csv" else "\t").writerows([rows[0], *cells])
+    return str(path)
+
+
+def read(*rows, form="jsonl", **columns):
+    return load_problems(saved(*rows, form=form), columns=Columns(**columns))
+
+
+def typed(name, text, **columns):
+    Path(name).write_text(text)
+    return load_problems(name, columns=Columns(**columns))
+
+
+def warnings(caplog):
+    return "\n".join(record.getMessage() for record in caplog.records if record.levelname == "WARNING")
+
+
+in_every_format = pytest.mark.parametrize("form", ["jsonl", "csv", "tsv", "parquet"])
+LETTERED = dict(zip("ABC", ANIMALS, strict=True))
+# Each layout as a function of the right option's place.
+CHOICES = {
+    "mmlu": lambda i: {"question": FISH, "choices": ANIMALS, "answer": i},
+    "from one": lambda i: {"question": FISH, "options": ANIMALS, "answer": i + 1},
+    "by text": lambda i: {"question": FISH, "options": ANIMALS, "answer": ANIMALS[i]},
+    "mmlu-pro": lambda i: {"question": FISH, "options": ANIMALS, "answer": "ABC"[i], "answer_index": i},
+    "arc": lambda i: {"question": FISH, "choices": {"text": ANIMALS, "label": list("123")}, "answerKey": "123"[i]},
+    "raw arc": lambda i: {
+        "question": {"stem": FISH, "choices": [{"label": key, "text": text} for key, text in LETTERED.items()]},
+        "answerKey": "ABC"[i],
+    },
+    "medqa": lambda i: {"question": FISH, "answer": ANIMALS[i], "options": LETTERED, "answer_idx": "ABC"[i]},
+    "aqua": lambda i: {"question": FISH, "options": ["A)seal", "B)cod", "C)newt"], "correct": "ABC"[i]},
+    "one text": lambda i: {"Problem": FISH, "options": "a ) seal , b ) cod , c ) newt", "correct": "abc"[i]},
+    "hellaswag": lambda i: {"ctx": FISH, "endings": ANIMALS, "label": str(i)},
+    "columns": lambda i: {"Question": FISH, **LETTERED, "Answer": f"({'ABC'[i]})"},
+    "medmcqa": lambda i: {"question": FISH, "opa": "seal", "opb": "cod", "opc": "newt", "cop": i},
+    "answers": lambda i: {"question": FISH, "answers": ANIMALS, "label": i},
+    "listed already": lambda i: {"prompt": LISTED, "choices": ANIMALS, "answer": i},
+}
+
+
+@in_every_format
+@pytest.mark.parametrize("layout", CHOICES)
+def test_options_are_listed_and_the_answer_is_a_letter(layout, form, caplog):
+    problems = read(*map(CHOICES[layout], range(3)), form=form)
+    assert [(p.prompt, p.answer, p.verifier) for p in problems] == [(LISTED, letter, "math") for letter in "ABC"]
+    assert not warnings(caplog)
+
+
+def test_only_the_right_letter_is_paid():
+    problem = read(*map(CHOICES["mmlu"], (1, 0)))[0]
+    verdicts = [GRADERS["math"].grade(rf"\boxed{{{text}}}", problem, SandboxConfig()) for text in "BA1"]
+    assert [verdict.correct for verdict in verdicts] == [True, False, False]
+
+
+def test_a_right_answer_beside_wrong_ones_takes_every_place():
+    rows = [{"question": "?", "correct_answer": f"r{n}", "distractor1": "x", "distractor2": "y"} for n in range(30)]
+    problems = read(*rows)
+    assert all(f"{problem.answer}. r{n}" in problem.prompt for n, problem in enumerate(problems))
+    assert {problem.answer for problem in problems} == set("ABC")
+
+
+def test_the_whole_file_decides_what_a_number_means(caplog):
+    def answers(*given):
+        return [p.answer for p in read(*({"question": "?", "choices": ["2", "9", "1"], "answer": a} for a in given))]
+
+    assert (answers(2, 0), answers(2, 3), answers(2, 9)) == (["C", "A"], ["B", "C"], ["A", "B"])
+    assert answers([0, 2], [1]) == ["A, C", "B"] and answers(-1) == [None] and not warnings(caplog)
+    assert answers(2) == ["C"] and "counting from 0" in warnings(caplog)
+    for given, cause in [(["2"], "no row shows"), ([0, 3], "the rows above"), ([5], "none of the row's options")]:
+        with pytest.raises(UserError, match=cause):
+            answers(*given)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": "Is it a seal, a cod or a newt?", "choices": ANIMALS, "answer": "cod"},
+        {"prompt": "1) seal 2) cod 3) newt", "choices": ANIMALS, "answer": "2"},
+        {"prompt": "Add 3 and 4.", "a": 3, "b": 4, "op1": 3, "op2": 4, "num_options": 2, "answer": "7"},
+        {"prompt": "Solve it.", "answer1": "2", "answer2": "two", "answer": "2"},
+        {"prompt": "Solve it.", "options": {"temperature": 1}, "answer": "2"},
+    ],
+)
+def test_what_needs_no_list_of_options_stays_as_it_is(row):
+    (problem,) = read(row)
+    assert (problem.prompt, problem.answer) == (row["prompt"], row["answer"])
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options", "gold"),
+    [
+        ("(a) cod (b) newt (c) seal", ANIMALS, "CA"),
+        ("1) seal 2) cod 3) newt", ANIMALS, "12"),
+        (LISTED, list("ABC"), "AB"),
+        (RENDERED.replace("Say hi.", LISTED), ANIMALS, "AB"),
+    ],
+)
+def test_a_prompt_that_lists_its_options_keeps_its_labels(prompt, options, gold, caplog):
+    problems = read(*({"prompt": prompt, "choices": options, "answer": index} for index in (0, 1)))
+    assert [(p.prompt, p.answer) for p in problems] == [(prompt, label) for label in gold] and not warnings(caplog)
+
+
+def test_options_follow_a_passage_and_a_chat_and_a_named_column():
+    row = {"question": FISH, "options": ANIMALS, "answer": "B"}
+    assert read({"article": STORY, **row})[0].prompt == f"{STORY}\n\n{LISTED}"
+    assert read(row | {"question": [RULES, ASK | {"content": FISH}]})[0].prompt == [RULES, ASK | {"content": LISTED}]
+    assert read(row, prompt="question")[0].prompt == LISTED
+
+
+SHAREGPT = [{"from": "system", "value": "Be brief."}, {"from": "human", "value": "Say hi."}]
+
+
+@in_every_format
+@pytest.mark.parametrize(
+    ("row", "prompt"),
+    [
+        ({"conversations": [*SHAREGPT, {"from": "gpt", "value": "Hi."}]}, [RULES, ASK]),
+        ({"system": "Be brief.", "conversation": [ASK, SAY]}, [RULES, ASK]),
+        ({"prompt": [ASK], "completion": [SAY]}, [ASK]),
+        ({"prompt": [ASK], "completion": [SAY, ASK, SAY]}, [ASK, SAY, ASK]),
+        ({"prompt": "Say hi.", "completion": "Hi."}, "Say hi."),
+        ({"prompt": "Say hi.", "messages": [ASK, SAY]}, "Say hi."),
+        ({"prompt": "Say hi.", "messages": [RULES, ASK, SAY]}, [RULES, ASK]),
+        ({"prompt": RENDERED, "completion": "Hi.", "system": "Say hi."}, RENDERED),
+        ({"prompt": [{"name": None, **ASK}], "solution": [SAY]}, [ASK]),
+        ({"instruction": "Say hi.", "input": "", "output": "Hi."}, "Say hi."),
+        ({"instruction": "Greet.", "input": "Al", "output": "Hi.", "text": "## Greet.\n## Al\n## Hi."}, "Greet.\n\nAl"),
+        ({"instruction": "Say hi.", "output": "Hi.", "history": [["Say hi.", "Hi."]]}, [ASK, SAY, ASK]),
+        ({"instruction": "Greet her.", "context": STORY, "response": "Hi."}, f"Greet her.\n\n{STORY}"),
+        ({"system_prompt": "Be brief.", "question": "Say hi.", "response": "Hi."}, [RULES, ASK]),
+    ],
+)
+def test_a_prompt_and_its_reply_need_no_flag(row, prompt, form, caplog):
+    (problem,) = read(row, form=form)
+    assert (problem.prompt, problem.solution, problem.started) == (prompt, "Hi.", "") and not warnings(caplog)
+
+
+def test_an_instruction_keeps_its_input_when_its_columns_are_named():
+    (problem,) = read({"instruction": "Add 5.", "input": "5", "output": "10"}, prompt="instruction", solution="output")
+    assert (problem.prompt, problem.solution) == ("Add 5.\n\n5", "10")
+
+
+def test_what_a_model_said_is_no_reference():
+    assert read({"prompt": "?", "answer": "", "response": r"\boxed{3}"})[0].reference is None
+    assert read({"prompt": "?", "response": "3", "completion_ids": [3]})[0].reference is None
+    assert read({"prompt": "?", "completion": "3", "label": False})[0].reference is None
+    for column in ("response", "completion"):
+        (response,) = load_responses(saved({"prompt": "?", column: "3"}), response=column)
+        assert (response.text, response.problem.reference) == ("3", None)
+
+
+def test_a_last_function_call_is_the_answer():
+    call = {"name": "wave", "arguments": {"hand": "left"}}
+    openai = {"role": "assistant", "tool_calls": [{"function": call | {"arguments": json.dumps(call["arguments"])}}]}
+    sharegpt = {"from": "function_call", "value": json.dumps(call)}
+    for problem in read({"messages": [ASK, openai]}, {"conversations": [*SHAREGPT, sharegpt]}):
+        assert json.loads(problem.answer) == [call]
+        assert GRADERS[problem.verifier].grade(problem.solution, problem, SandboxConfig()).correct
+
+
+@in_every_format
+def test_a_started_reply_is_no_solution(form):
+    (problem,) = read({"prompt": [ASK, SAY | {"content": "Well, "}], "answer": "hi"}, form=form)
+    assert (problem.prompt, problem.started, problem.solution) == ([ASK], "Well, ", None)
+    (again,) = read(problem_record(problem))
+    assert (again.prompt, again.started) == ([ASK], "Well, ")
+
+
+def test_broken_messages_in_a_cell_do_not_pass_for_text():
+    with pytest.raises(UserError, match="not valid JSON"):
+        read({"prompt": json.dumps([{"name": "Al", **ASK}])[:-1]}, form="csv")
+    text = '[{"name": "Al", "role": "user"}] Who is an admin?'
+    assert read({"prompt": text}, form="csv")[0].prompt == text
+
+
+def test_messages_as_numpy_prints_them_are_a_chat():
+    assert read({"prompt": f"[{RULES}\n {ASK}]"}, form="csv")[0].prompt == [RULES, ASK]
+
+
+@pytest.mark.parametrize(("column", "gap"), [("Body", " "), ("story", "\n\n"), ("context", "\n\n"), ("passage", "\n\n")])
+def test_a_story_goes_before_its_question_once(column, gap, caplog):
+    problems = read({column: STORY, "question": "How many?"}, {column: STORY, "question": f"{STORY}{gap}How many?"})
+    assert [problem.prompt for problem in problems] == [f"{STORY}{gap}How many?"] * 2 and not warnings(caplog)
+
+
+@pytest.mark.parametrize(
+    ("row", "columns"),
+    [
+        ({"table": [["hens", 7]], "question": "How many?"}, {}),
+        ({"context": [["Hens", [STORY]]], "question": "How many?"}, {}),
+        ({"lead_in": STORY, "question": "How many?"}, {}),
+        ({"story": STORY, "question": "How many?"}, {"prompt": "question"}),
+        ({"story": STORY, "prompt": [ASK]}, {}),
+        ({"context": STORY, "prompt": "How many?"}, {}),
+        ({"choices": ["cod"], "question": FISH}, {}),
+        ({"system": "metric", "question": "How far?"}, {}),
+        ({"story": STORY, "prompt": RENDERED}, {}),
+        ({"choices": ANIMALS, "prompt": RENDERED}, {}),
+        ({"system": "Be rude.", "prompt": [RULES, ASK]}, {}),
+    ],
+)
+def test_a_part_that_is_left_out_is_named_once(row, columns, caplog):
+    left_out, kept = row
+    assert read(row, row, **columns)[1].prompt == row[kept]
+    assert warnings(caplog).count(f"{left_out!r} looks like a part of the prompt") == 1
+
+
+def test_columns_about_a_problem_give_no_warning(caplog):
+    about = {"source": "A book of sums for the young.", "subject": "farm sums", "num_options": 0, "image": None}
+    assert read({"question": "How many?", **about, "explanation": STORY, "answer": 5})[0].prompt == "How many?"
+    assert not warnings(caplog)
+
+
+@in_every_format
+def test_a_list_of_one_answer_is_that_answer(form, caplog):
+    (problem,) = read({"question": "?", "solution": ["Halve it."], "final_answer": ["x+1"]}, form=form)
+    assert problem.answer == "x+1" and not warnings(caplog)
+
+
+def test_answers_in_other_wrappings(caplog):
+    assert read({"question": "?", "answers": {"text": ["Oslo", "Oslo"], "answer_start": [0, 9]}})[0].answer == "Oslo"
+    assert read({"question": "?", "answer": {"value": "Oslo", "aliases": ["Christiania"]}})[0].answer == "Oslo"
+    assert read({"prompt": "?", "reward_model": {"ground_truth": '["8"]'}})[0].answer == "8"
+    assert read({"prompt": "?", "answer": "[8]"}, form="csv")[0].answer == "[8]" and not warnings(caplog)
+    (problem,) = read({"question": "?", "golden_answers": ["Oslo", "Christiania"]})
+    assert (problem.answer, problem.raw_answer) == ("Oslo", ["Oslo", "Christiania"]) and "several" in warnings(caplog)
+
+
+@pytest.mark.parametrize(
+    ("separator", "given", "expected", "warns"),
+    [
+        (";", ["0,75", "2,375", "1.200,5", "-3,5 kg", "8"], ["0.75", "2.375", "1200.5", "-3.5 kg", "8"], True),
+        (";", ["2,375", "8"], None, True),
+        (";", ["0,75", "0.5"], None, True),
+        ("\t", ["0,75"], None, True),
+        (";", ["2,375", "0.5"], None, False),
+        ("\t", ["2,375", "(1,2)"], None, False),
+    ],
+)
+def test_decimal_commas_are_judged_by_all_answers(separator, given, expected, warns, caplog):
+    problems = typed("d.csv", f"prompt{separator}answer\n" + "".join(f"?{separator}{answer}\n" for answer in given))
+    assert [problem.answer for problem in problems] == (expected or given)
+    assert ("decimal comma" in warnings(caplog)) == warns
+
+
+@pytest.mark.parametrize("latex", [r"\frac12", r"2 \times 3", r"\boxed{1}", r"\text{m}", r"\right)", r"\sqrt2", r"\up"])
+def test_latex_with_single_backslashes_is_refused(latex):
+    with pytest.raises(UserError, match=r"line 2: .*single backslash"):
+        typed("d.jsonl", f'{{"prompt": "?"}}\n{{"prompt": [{{"role": "user", "content": "{latex}"}}]}}')
+
+
+def test_a_doubtful_backslash_gives_a_warning_and_real_control_characters_give_none(caplog):
+    read({"prompt": "def f(x):\n\tfrac = x % 1\n\ttotal = 0\nelse\r\nend, for $5\ne.g. $6"})
+    load_responses(saved({"response": "\frac12"}))
+    assert not warnings(caplog)
+    for latex in (r"$x \ne 1$", r"\\pi \times 2"):
+        caplog.clear()
+        typed("d.jsonl", f'{{"prompt": "{latex}"}}')
+        assert "line 1" in warnings(caplog) and "single backslash" in warnings(caplog)
+    with pytest.raises(UserError, match="single backslash"):
+        typed("d.csv", "prompt\n\"[{'role': 'user', 'content': '\\frac12'}]\"")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "text,label\nhello,0\nquestion,1\nbye,0\n",
+        "text,label\nhello,0\n\nquestion,1\nbye,0\n",
+        "Review Text,Stars\nquestion,1\nbye,0\n",
+        "text,label\nquestion,answer\nbye,0\n",
+        ",review,stars\n0,problem,1\n1,bye,0\n",
+        "review,stars\nquestion; or not,1\nbye,0\n",
+        'review,stars\n"a\nquestion\nb",1\n',
+        "text\nhello\nquestion\nbye\n",
+    ],
+)
+def test_a_row_is_not_taken_for_the_header(table):
+    with pytest.raises(UserError, match="line 1: no prompt column among"):
+        typed("d.csv", table)
+
+
+def test_a_header_wins_over_a_row_that_reads_like_one_but_a_title_does_not():
+    for header, columns in [("prompt,label", {}), ("review,stars", {"prompt": "review"})]:
+        problems = typed("d.csv", f"{header}\nhello,0\nquestion,answer\n", **columns)
+        assert [problem.prompt for problem in problems] == ["hello", "question"]
+    for title in ("Quiz, week one\n", "Author,Al\n\n", "Quiz,\n", "quiz\n"):
+        assert [problem.prompt for problem in typed("d.csv", f"{title}question,points\nWhy?,1\n")] == ["Why?"]
+    for top in ("Class,Maths,\nquestion,points,level", "Class,Maths,Al\nquestion,answer,level"):
+        assert [problem.prompt for problem in typed("d.csv", f"{top}\nWhy?,1,2\n")] == ["Why?"]
+
+
+def test_without_whole_only_the_three_columns_are_read(caplog, capsys):
+    row = {"story": STORY, "question": "\frac12", "choices": ANIMALS, "answer": 1, "completion": "Hi.", "system": "Be so."}
+    assert main(["data", saved(row), "--no-whole"]) == 0
+    assert json.loads(capsys.readouterr().out) == {"id": "d.jsonl, line 1", "prompt": "\frac12", "answer": "1"}
+    assert typed("d.csv", "prompt;answer\n?;0,75\n", whole=False)[0].answer == "0,75" and not warnings(caplog)
+    assert typed("d.csv", "Class,Maths\nquestion,points\nWhy?,1\n", whole=False)[0].prompt == "Why?"
+    with pytest.raises(UserError, match="ends with a message from the assistant"):
+        read({"prompt": [ASK, SAY]}, whole=False)
