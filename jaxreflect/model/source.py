@@ -53,7 +53,9 @@ class Source:
             ids = _json(self.files, file).get("eos_token_id")
             stops += ids if isinstance(ids, list) else [ids]
             if not all(i is None or (type(i) is int and i >= 0) for i in stops):
-                raise UserError(f"In the model's {file}, eos_token_id must be a token's id or several, not {ids!r:.60}.")
+                raise UserError(
+                    f"In the model's {file}, eos_token_id must be a token's id or several, not {ids!r:.60}."
+                )
         stop_ids = [i for i in dict.fromkeys(stops) if i is not None]
         if not stop_ids:
             raise UserError(f"Model {self.name!r} names no stop token. Set eos_token_id in its config.json.")

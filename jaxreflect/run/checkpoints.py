@@ -55,7 +55,9 @@ class Checkpoints:
       latest: the step of the newest checkpoint that is known to be complete and intact.
     """
 
-    def __init__(self, run: RunDirectory, config: CheckpointConfig | None = None, problems: Sequence[Problem] = ()) -> None:
+    def __init__(
+        self, run: RunDirectory, config: CheckpointConfig | None = None, problems: Sequence[Problem] = ()
+    ) -> None:
         """With a config, the run must be locked. Without, the checkpoints are only read.
 
         A method may remember `problems` by their ids, which name a file and a line. A checkpoint therefore notes where in

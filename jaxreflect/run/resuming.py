@@ -33,7 +33,9 @@ def changed_code(config: Resolved, begun: Mapping[str, Any]) -> list[str]:
     present = code_fingerprints(config)
     changed = [key for key, digest in present.items() if begun.get(f"code.{key}", digest) != digest]
     if changed and not begun["versions.python"].startswith(f"{sys.version_info.major}.{sys.version_info.minor}."):
-        logger.warning("The run began under Python %s, so a change to its code cannot be seen", begun["versions.python"])
+        logger.warning(
+            "The run began under Python %s, so a change to its code cannot be seen", begun["versions.python"]
+        )
         return []
     return changed
 

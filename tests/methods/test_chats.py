@@ -125,7 +125,10 @@ def test_verifiers_see_the_started_words_and_only_the_rest_is_trained():
         seen.extend(response.text for response in responses)
         return [Verdict(1.0, marks=[Mark(0, 2, "started"), Mark(7, 8, "sampled")]) for _ in responses]
 
-    problem, actor = dataclasses.replace(PROBLEM, started="\\boxed{"), scripted(["7}"], ["Why"], ["8}"], verifier=verifier)
+    problem, actor = (
+        dataclasses.replace(PROBLEM, started="\\boxed{"),
+        scripted(["7}"], ["Why"], ["8}"], verifier=verifier),
+    )
     [first] = actor.attempt([problem], 1)[0].members
     assert shown(actor, first.sample.context) == "<|user|>3+4?<|end|><|assistant|>\\boxed{"
     assert first.sample.text == "7}" and actor.said(first.sample) == "\\boxed{7}"
@@ -181,7 +184,9 @@ def test_quoted_text_never_counts_as_rendered(caplog):
     assert "A message holds a rendered chat" in caplog.text
 
 
-@pytest.mark.parametrize(("more", "cause"), [({"system": "Be kind."}, "data.system"), ({"tools": [{"name": "add"}]}, "add")])
+@pytest.mark.parametrize(
+    ("more", "cause"), [({"system": "Be kind."}, "data.system"), ({"tools": [{"name": "add"}]}, "add")]
+)
 def test_what_cannot_be_added_to_a_rendered_prompt_is_refused(more, cause):
     with pytest.raises(UserError, match=f"line 3: .*{cause} cannot be added"):
         actor_with(tokenizer_with()).prompt(Problem("line 3", RENDERED, **more))
@@ -222,7 +227,9 @@ def test_sft_trains_an_agents_calls_and_not_their_results(template, call):
 
 
 def test_sft_trains_the_reasoning_that_a_template_drops_from_history():
-    chat = turns(user="a", assistant="<think>Hm</think>b", user2="c", assistant2="d", user3="e", assistant3="f", user4="g")
+    chat = turns(
+        user="a", assistant="<think>Hm</think>b", user2="c", assistant2="d", user3="e", assistant3="f", user4="g"
+    )
     chat[3] |= {"weight": 0}
     chat[5] |= {"reasoning_content": "So", "tool_calls": [CALL]}
     assert targets(actor_with(tokenizer_with()), Problem("p", chat, "h")) == [

@@ -108,7 +108,9 @@ def test_a_context_knows_whether_it_ends_in_a_thought(started, options, ending, 
 
 def test_in_raw_text_only_a_final_tag_opens_a_thought():
     tokenizer = tokenizer_with(chat=False)
-    found = [tokenizer.ends_in_thought(tokenizer.chat(turns(user=text))) for text in ("Use <think>. 1+1?", "A: <think>")]
+    found = [
+        tokenizer.ends_in_thought(tokenizer.chat(turns(user=text))) for text in ("Use <think>. 1+1?", "A: <think>")
+    ]
     assert found == [False, True]
 
 

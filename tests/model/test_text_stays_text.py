@@ -44,7 +44,9 @@ def test_no_text_adds_a_special_token_and_none_is_lost(name, chat):
 def test_a_spelled_token_changes_no_id_around_it(name):
     tokenizer = open_model(name).tokenizer()
     end = tokenizer.decode(tokenizer.stop_ids[:1], special=True)
-    plain, quoting = (tokenizer.chat(turns(user="Ring Omar", assistant="Red.", user2=f"me {it} me")) for it in ("7", end))
+    plain, quoting = (
+        tokenizer.chat(turns(user="Ring Omar", assistant="Red.", user2=f"me {it} me")) for it in ("7", end)
+    )
     start = plain.index(tokenizer.vocabulary.encode("7")[-1]) - 2
     assert quoting[:start] == plain[:start] and quoting[-4:] == plain[-4:]
 

@@ -38,7 +38,9 @@ def test_an_option_acts_or_is_refused(method, option, value, idle, acting, tmp_p
 
 def test_no_shipped_config_sets_an_idle_option():
     names = [*shipped_configs(), *(f"{config}:{method}" for config in ("smoke", "lab") for method in METHODS)]
-    assert {name: found for name in names if (found := [*idle_options(resolve(jaxreflect.load_config(name)).method)])} == {}
+    assert {
+        name: found for name in names if (found := [*idle_options(resolve(jaxreflect.load_config(name)).method)])
+    } == {}
 
 
 def term_with(loss):

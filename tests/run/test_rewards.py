@@ -27,7 +27,9 @@ def test_a_run_logs_each_reward_and_form_alone_is_not_right(tmp_path):
     [file] = (tmp_path / "run" / "rollouts").glob("train-*")
     rows = read_jsonl(file)
     assert (line["reward"], line["reward/form"], line["reward/exact"], line["first_accuracy"]) == (2, 1, 0, 0)
-    assert line["reward/form/characters"] == pytest.approx(sum(row["reward/form/characters"] for row in rows) / len(rows))
+    assert line["reward/form/characters"] == pytest.approx(
+        sum(row["reward/form/characters"] for row in rows) / len(rows)
+    )
     assert all(row["reward/form"] == 1 and not row["correct"] for row in rows) and line["largest_reward"] == 2
 
 
@@ -63,7 +65,9 @@ def judged(monkeypatch):
 
         def scripted(source, config, *rest):
             model = place(source, config, *rest)
-            tokenizer = Tokenizer(model.tokenizer.vocabulary, model.tokenizer.stop_ids, THINKING, config.template_options)
+            tokenizer = Tokenizer(
+                model.tokenizer.vocabulary, model.tokenizer.stop_ids, THINKING, config.template_options
+            )
             return ScriptedModel(tokenizer, model.programs, script=[texts], seen=seen)
 
         monkeypatch.setattr(models, "place", scripted)

@@ -218,7 +218,9 @@ def test_messages_as_numpy_prints_them_are_a_chat():
     assert read({"prompt": f"[{RULES}\n {ASK}]"}, form="csv")[0].prompt == [RULES, ASK]
 
 
-@pytest.mark.parametrize(("column", "gap"), [("Body", " "), ("story", "\n\n"), ("context", "\n\n"), ("passage", "\n\n")])
+@pytest.mark.parametrize(
+    ("column", "gap"), [("Body", " "), ("story", "\n\n"), ("context", "\n\n"), ("passage", "\n\n")]
+)
 def test_a_story_goes_before_its_question_once(column, gap, caplog):
     problems = read({column: STORY, "question": "How many?"}, {column: STORY, "question": f"{STORY}{gap}How many?"})
     assert [problem.prompt for problem in problems] == [f"{STORY}{gap}How many?"] * 2 and not warnings(caplog)
@@ -331,7 +333,14 @@ def test_a_header_wins_over_a_row_that_reads_like_one_but_a_title_does_not():
 
 
 def test_without_whole_only_the_three_columns_are_read(caplog, capsys):
-    row = {"story": STORY, "question": "\frac12", "choices": ANIMALS, "answer": 1, "completion": "Hi.", "system": "Be so."}
+    row = {
+        "story": STORY,
+        "question": "\frac12",
+        "choices": ANIMALS,
+        "answer": 1,
+        "completion": "Hi.",
+        "system": "Be so.",
+    }
     assert main(["data", saved(row), "--no-whole"]) == 0
     assert json.loads(capsys.readouterr().out) == {"id": "d.jsonl, line 1", "prompt": "\frac12", "answer": "1"}
     assert typed("d.csv", "prompt;answer\n?;0,75\n", whole=False)[0].answer == "0,75" and not warnings(caplog)

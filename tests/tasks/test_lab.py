@@ -81,7 +81,12 @@ def test_a_restyled_solution_is_always_paid_and_a_changed_one_never():
     for problem in data.load_problems("lab:test")[:100]:
         text, other = problem.solution, (int(problem.answer) + rng.randint(1, 9)) % 10
         place = rng.choice([place for place, character in enumerate(text) if character.isdigit()])
-        right = [text.replace(" ", "  "), text.replace("\n", "\r\n\n"), f"{text}.\n", f"{text}<reflection>Use add {other}."]
+        right = [
+            text.replace(" ", "  "),
+            text.replace("\n", "\r\n\n"),
+            f"{text}.\n",
+            f"{text}<reflection>Use add {other}.",
+        ]
         wrong = [
             text[:place] + str((int(text[place]) + rng.randint(1, 9)) % 10) + text[place + 1 :],
             text.replace("<think>\n ", "<think>\n wait"),

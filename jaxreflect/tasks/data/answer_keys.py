@@ -17,7 +17,9 @@ _LABEL, _TEXT, _FROM = "its letter", "its text", ("its number, counting from 0",
 # `label` and its kin may mean something else, so they count only where there is no answer.
 _COLUMNS = (*KEYS[:4], *(name for group in ANSWERS for name in group), *KEYS[4:], "target")
 _NUMBER = re.compile(r"-?\d{1,9}(?:\.0)?")
-_LETTER = re.compile(r"(?:(?:the )?(?:correct )?(?:answer|option|choice)(?: is)?[ :_]*)?\(?([a-z])(?:\)?\.?| ?[).:]\s*(.+))", re.I | re.S)
+_LETTER = re.compile(
+    r"(?:(?:the )?(?:correct )?(?:answer|option|choice)(?: is)?[ :_]*)?\(?([a-z])(?:\)?\.?| ?[).:]\s*(.+))", re.I | re.S
+)
 
 
 class Key(NamedTuple):

@@ -33,7 +33,9 @@ class Bfcl:
         record.drop_padding(column)
         calls = record.structure(column) if record.has(column) else self._answers.get(record.text("id"))
         if calls in (None, "") and (target := self._without_answers(record)):
-            return replace(problem, answer=None if target.any_call else "[]", tools=tools, target=target, verifier="tool_call")
+            return replace(
+                problem, answer=None if target.any_call else "[]", tools=tools, target=target, verifier="tool_call"
+            )
         if not record.has(column):
             calls = self._joined(record)
         if not isinstance(calls, list) or not all(map(_is_call, calls)):

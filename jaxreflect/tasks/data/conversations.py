@@ -45,7 +45,9 @@ def is_conversation(record: Record, column: str) -> bool:
             return not _begins_with_json(value)  # Broken messages are refused when they are read.
     items = _items(value)
     return bool(items) and all(
-        isinstance(item, dict) and ("role" in item or "from" in item) and item.keys() & {"content", "value", "tool_calls"}
+        isinstance(item, dict)
+        and ("role" in item or "from" in item)
+        and item.keys() & {"content", "value", "tool_calls"}
         for item in items
     )
 

@@ -19,7 +19,7 @@ _CERTAIN = re.compile(
 )
 # A line may begin with these by chance, so they count only between dollars or in the middle of a line.
 _SHORT = r"(?:\t(?:an|anh|o|op|au)|\r(?:ho|m)|\n(?:e|eq|eg|u|ot|i|mid|leq|geq))(?![a-z])"
-_LIKELY = re.compile(rf"(?<= )(?:\t(?:an|o)|\neq|\rho)(?= [^=])|\tanh?(?=[(^])|\rho\b")
+_LIKELY = re.compile(r"(?<= )(?:\t(?:an|o)|\neq|\rho)(?= [^=])|\tanh?(?=[(^])|\rho\b")
 _INLINE = re.compile(r"(?<![$\\])\$[^$]{1,200}\$(?![$\d])")
 _IN_SOURCE = re.compile(r"\\[bfrt][a-z]|\\n(?:[eiu]|ab|ot|su|mi|[lg]e)")
 

@@ -56,7 +56,9 @@ def python() -> str:
 def packages() -> list[Path]:
     """NumPy, and the shared libraries that its wheel keeps beside it."""
     spec = importlib.util.find_spec("numpy")
-    folders = [Path(spec.origin).parent.with_name(name) for name in ("numpy", "numpy.libs")] if spec and spec.origin else []
+    folders = (
+        [Path(spec.origin).parent.with_name(name) for name in ("numpy", "numpy.libs")] if spec and spec.origin else []
+    )
     return [folder for folder in folders if folder.is_dir()]
 
 

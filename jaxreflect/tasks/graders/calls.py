@@ -68,10 +68,14 @@ def read_all(text: str, parameters: Parameters) -> Reading:
     """For grading, where no call may go unseen: another reader might run one that `find_calls` passes over."""
     found = list(_scan(text, parameters))
     ends = [0, *(part.end for part in found)]
-    rest = _TAKEN.join(text[end:start] for end, start in zip(ends, [*(part.start for part in found), None], strict=True))
+    rest = _TAKEN.join(
+        text[end:start] for end, start in zip(ends, [*(part.start for part in found), None], strict=True)
+    )
     # "I'll call get_time() now" only announces the JSON that has the arguments.
     announced = {call.name for part in found if part.is_json for call in part.calls if call.arguments}
-    calls = [call for part in found for call in part.calls if part.is_json or call.arguments or call.name not in announced]
+    calls = [
+        call for part in found for call in part.calls if part.is_json or call.arguments or call.name not in announced
+    ]
     keys = set(_KEY.findall(rest))
     has_unread = (
         any(_TAKEN not in block for block in _blocks(rest))

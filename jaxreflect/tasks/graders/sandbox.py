@@ -183,7 +183,17 @@ def _start(
             "PYTHONUTF8": "1",
         }
         process = subprocess.Popen(
-            [*wrapper, bubblewrap.python(), "-SPBu", "-W", "ignore", "-c", _BOOT, _sources(modules), json.dumps(settings)],
+            [
+                *wrapper,
+                bubblewrap.python(),
+                "-SPBu",
+                "-W",
+                "ignore",
+                "-c",
+                _BOOT,
+                _sources(modules),
+                json.dumps(settings),
+            ],
             env=environment,
             cwd="/" if wrapper else scratch,
             stderr=subprocess.PIPE,

@@ -94,18 +94,43 @@ BOXED = [
 PROSE = [
     (
         "64",
-        ["答案是64。", "所以一共有64本书。", "答えは64です。", "Ответ: 64 книги", "La respuesta es 64.", "Il y a 64 livres."],
-        ["答案不是64。", "答案是64万。", "答案是63或64。", "Die Antwort ist nicht 64.", "Hay 63 o 64 libros.", "答案是负64"],
+        [
+            "答案是64。",
+            "所以一共有64本书。",
+            "答えは64です。",
+            "Ответ: 64 книги",
+            "La respuesta es 64.",
+            "Il y a 64 livres.",
+        ],
+        [
+            "答案不是64。",
+            "答案是64万。",
+            "答案是63或64。",
+            "Die Antwort ist nicht 64.",
+            "Hay 63 o 64 libros.",
+            "答案是负64",
+        ],
     ),
     (
         "64",
         ["It is 64, not 63.", "It is not 63 but 64.", "The number who did not pass is 64.", "64 answers are wrong."],
-        ["The answer can't be 64.", "I don't think the answer is 64.", "64 is wrong.", "The answer is 64. That is wrong."],
+        [
+            "The answer can't be 64.",
+            "I don't think the answer is 64.",
+            "64 is wrong.",
+            "The answer is 64. That is wrong.",
+        ],
     ),
     (
         "64",
         ["There are 64 two-digit numbers.", "It leaves a remainder of 64.", "The answer is sixty-four."],
-        ["It is twice 64.", "It is more than 64.", "The answer is 64 minus 1.", "It is 64 and a half.", "It is 64 Billion."],
+        [
+            "It is twice 64.",
+            "It is more than 64.",
+            "The answer is 64 minus 1.",
+            "It is 64 and a half.",
+            "It is 64 Billion.",
+        ],
     ),
     (
         "64",
@@ -120,7 +145,13 @@ PROSE = [
     (
         "64",
         [r"Tom raised \$64.", "He gives each one 64 cards.", "他比我多64个。", "Total = 60 + 4 = 64"],
-        ["The answer is 63 or the answer is 64.", "It is 64 k.", "She has 63 = 64.", "Total = 63 = 64", "It is 64-ish."],
+        [
+            "The answer is 63 or the answer is 64.",
+            "It is 64 k.",
+            "She has 63 = 64.",
+            "Total = 63 = 64",
+            "It is 64-ish.",
+        ],
     ),
     ("2500000", ["It costs 2.5 million dollars in all for the rest of the year."], ["It costs 2.5 dollars."]),
     ("3:45 pm", ["She arrives at 3:45 p.m. on the dot."], ["She arrives at 3:45 a.m.", "It is 3:45 in the morning."]),

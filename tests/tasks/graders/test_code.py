@@ -141,7 +141,9 @@ def test_a_function_cannot_change_the_list_from_which_a_test_computes_its_result
 
 @needs_sandbox
 def test_a_function_cannot_change_the_nodes_from_which_a_test_computes_its_result():
-    target = CodeTests(["head = Node(4, Node(5))\nassert total(head) == head.value * 2 + 1 - (head.value == 0)"], prefix=NODE)
+    target = CodeTests(
+        ["head = Node(4, Node(5))\nassert total(head) == head.value * 2 + 1 - (head.value == 0)"], prefix=NODE
+    )
     assert [grade(text, target).score for text in ("def total(n): return n.value + n.next.value", UNLINKS)] == [1, 0]
 
 
@@ -230,7 +232,9 @@ def test_tests_that_check_nothing_are_refused(tests, message):
 
 
 def test_a_bubblewrap_that_apparmor_blocks_gets_its_own_advice(tmp_path, monkeypatch):
-    (tmp_path / "bwrap").write_text("#!/bin/sh\necho '--size'\necho 'bwrap: setting up uid map: Permission denied' >&2\n")
+    (tmp_path / "bwrap").write_text(
+        "#!/bin/sh\necho '--size'\necho 'bwrap: setting up uid map: Permission denied' >&2\n"
+    )
     (tmp_path / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(sandbox, "probe", sandbox.probe.__wrapped__)

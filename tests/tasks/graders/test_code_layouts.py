@@ -55,7 +55,10 @@ LAYOUTS = {
     "APPS": (SCRIPT, {"question": TASK, "input_output": json.dumps({"inputs": INPUTS, "outputs": OUTPUTS})}),
     "APPS in lines": (
         SCRIPT,
-        {"question": TASK, "input_output": {"inputs": [given.splitlines() for given in INPUTS], "outputs": [["3"], [7]]}},
+        {
+            "question": TASK,
+            "input_output": {"inputs": [given.splitlines() for given in INPUTS], "outputs": [["3"], [7]]},
+        },
     ),
     "APPS with a function": (
         FUNCTION,
@@ -120,7 +123,10 @@ LAYOUTS = {
         {"prompt": f"# {TASK}\nfrom typing import List\n{STARTER}", "entry_point": "gap", "test": CHECK},
     ),
     "a test without check": (FUNCTION, {"prompt": TASK, "entry_point": "gap", "test": "assert gap([9, 2, 5]) == 7"}),
-    "MBPP+": (FUNCTION, {"prompt": TASK, "test_list": ["assert gap([1, 4]) == 3"], "test": "assert gap([9, 2, 5]) == 7"}),
+    "MBPP+": (
+        FUNCTION,
+        {"prompt": TASK, "test_list": ["assert gap([1, 4]) == 3"], "test": "assert gap([9, 2, 5]) == 7"},
+    ),
     "MBPP": (
         FUNCTION,
         {"text": TASK, "test_list": ["assert gap([1, 4]) == 3"], "challenge_test_list": ["assert gap([9, 2, 5]) == 7"]},
@@ -206,7 +212,15 @@ def test_a_restyled_output_is_always_accepted_and_a_changed_one_never():
 
 def test_a_result_is_compared_as_json_could_keep_it():
     assert same_value({1: (0.1 + 0.2, "a")}, {"1": [0.3, "a"]}, 1e-6)
-    for value, expected in [([], 0.5), ([1], 1), ([1, 2], [1]), ("1", 1), (0.501, 0.5), (10**20 + 1, 10**20), (None, 0)]:
+    for value, expected in [
+        ([], 0.5),
+        ([1], 1),
+        ([1, 2], [1]),
+        ("1", 1),
+        (0.501, 0.5),
+        (10**20 + 1, 10**20),
+        (None, 0),
+    ]:
         assert not same_value(value, expected, 1e-6)
 
 
@@ -227,7 +241,9 @@ def values(head):
 """
     test = "def check(f):\n    assert list(values(f(chain(range(3000))))) == list(range(2999, -1, -1))"
     starter = "class Solution:\n    def flip(self, head):\n        "
-    problem = read({"query": "Flip.", "prompt": helpers, "starter_code": starter, "entry_point": "Solution().flip", "test": test})
+    problem = read(
+        {"query": "Flip.", "prompt": helpers, "starter_code": starter, "entry_point": "Solution().flip", "test": test}
+    )
     assert "Link" not in problem.prompt and "def flip" in problem.prompt
     body = "        done = None\n        while head:\n            done, head = Link(head.value, done), head.rest\n        return done"
     assert [grade(text, problem).score for text in (body, "        return head")] == [1, 0]

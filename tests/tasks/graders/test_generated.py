@@ -50,7 +50,12 @@ def test_countdown_says_what_is_wrong(text, feedback):
     assert feedback in verdict.feedback
 
 
-SPELLINGS = [{}, {"*": " \u00d7 ", "-": "\u2212"}, {"*": r" \times ", "(": r"\left(", ")": r"\right)"}, {"(": "[", ")": "]"}]
+SPELLINGS = [
+    {},
+    {"*": " \u00d7 ", "-": "\u2212"},
+    {"*": r" \times ", "(": r"\left(", ")": r"\right)"},
+    {"(": "[", ")": "]"},
+]
 FRAMES = [
     "{}",
     "<answer>{}</answer>",
@@ -73,7 +78,11 @@ def test_a_restyled_expression_is_always_paid_and_a_changed_one_never(seed):
         a, b, c, d = numbers = rng.sample(range(2, 60), 4)
         puzzle = Problem("p", "?", target=Countdown(numbers, target := (a + b) * c - d))
         right = rng.choice([f"(({a} + {b})*{c} - {d})", f"({c}*({b}+{a})-{d})"])
-        wrong = [right.replace("+", "-"), right.replace(str(c), f"{c}.0"), *(change.format(right) for change in CHANGES)]
+        wrong = [
+            right.replace("+", "-"),
+            right.replace(str(c), f"{c}.0"),
+            *(change.format(right) for change in CHANGES),
+        ]
         for frame in FRAMES:
             spelling = str.maketrans(rng.choice(SPELLINGS))
             for text, is_right in [(right, True), (f"{right} = {target}", True), *((text, False) for text in wrong)]:

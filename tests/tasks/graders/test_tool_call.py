@@ -126,7 +126,11 @@ FORMS = [
     lambda name, arguments: str({"name": name, "parameters": arguments}),
     lambda name, arguments: json.dumps({"type": "tool_use", "id": "t1", "name": name, "input": arguments}),
     lambda name, arguments: json.dumps(
-        {"tool_calls": [{"id": "c1", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}]}
+        {
+            "tool_calls": [
+                {"id": "c1", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+            ]
+        }
     ),
 ]
 PROSE = [
@@ -151,7 +155,7 @@ FURTHER = [
     '{"name": "wipe"}',
     '{"tool": "wipe", "with": 1}',
     '{"function": "cancel"}',
-    '<function=cancel>{}</function>',
+    "<function=cancel>{}</function>",
     '<invoke name="wipe">',
     "<cancel/>",
     "\nAction: cancel\nAction Input: Al\n",
@@ -179,7 +183,9 @@ def test_a_restyled_call_is_always_paid_and_a_changed_one_never(seed):
         form, key = rng.choice(FORMS), rng.choice(list(arguments))
         right = form("book", dict(rng.sample(list(arguments.items()), len(arguments))))
         value = arguments[key]
-        changed = {bool: lambda: not value, list: lambda: value[::-1], str: lambda: value + "s"}.get(type(value), lambda: -value)()
+        changed = {bool: lambda: not value, list: lambda: value[::-1], str: lambda: value + "s"}.get(
+            type(value), lambda: -value
+        )()
         further = [*FURTHER, *(rng.choice(FORMS)(name, arguments) for name in ("book", "cancel", "wipe"))]
         wrong = [
             form("cancel", arguments),
@@ -207,7 +213,15 @@ def test_bfcl_categories_without_answers_want_no_call_or_any_call(key, scores, t
     row = {"id": key, "question": [[{"role": "user", "content": "Hello"}]], "function": TOOLS}
     (tmp_path / "d.json").write_text(json.dumps(row))
     (problem,) = load_problems(str(tmp_path / "d.json"))
-    texts = ["Neither weather.get nor clock can say.", "[]", CALL, "", "weather.get(city=Oslo)", "weather.get(days=1)", "web(q=1)"]
+    texts = [
+        "Neither weather.get nor clock can say.",
+        "[]",
+        CALL,
+        "",
+        "weather.get(city=Oslo)",
+        "weather.get(days=1)",
+        "web(q=1)",
+    ]
     GRADERS[problem.verifier].check(problem, SandboxConfig())
     assert [GRADERS[problem.verifier].grade(text, problem, SandboxConfig()).score for text in texts] == scores
 

@@ -114,7 +114,10 @@ def test_a_reasoning_model_is_asked_in_its_way_from_then_on(server):
 
 
 def test_a_refusal_of_one_prompt_changes_no_setting(server):
-    server.script, client = [(400, {"error": "The prompt and max_tokens are too long."})] * 2, endpoint.Endpoint(server.config())
+    server.script, client = (
+        [(400, {"error": "The prompt and max_tokens are too long."})] * 2,
+        endpoint.Endpoint(server.config()),
+    )
     assert "too long" in client.ask(HELLO).message and client.ask(HELLO) == "I looked.\nScore: 0"
     assert server.seen[-1][2]["max_tokens"] == 256
 

@@ -61,7 +61,12 @@ def test_a_file_imports_from_its_package(spec, files, tree, load, replies):
 def test_two_packages_of_one_name_stay_apart(tree, load, replies):
     for folder, value in ("one", 1), ("two", 20):
         lazy = "def compute_score(solution_str):\n    from .h import VALUE\n    return VALUE"
-        tree({f"{folder}/orchard/{name}.py": text for name, text in {"__init__": "", "h": f"VALUE={value}", "r": lazy}.items()})
+        tree(
+            {
+                f"{folder}/orchard/{name}.py": text
+                for name, text in {"__init__": "", "h": f"VALUE={value}", "r": lazy}.items()
+            }
+        )
     assert load("one/orchard/r.py,two/orchard/r.py")(replies("x"))[0].score == 21
 
 

@@ -90,7 +90,9 @@ def test_scores_far_above_the_threshold_are_warned_of_once(keys, warns, load, re
     verifier(replies("0", "1", "1.2"))
     assert not caplog.text
     verifier(replies("3")), verifier(replies("4"))
-    assert caplog.text.count("grading.success (1) is below the scores seen, which reach 3") == len(caplog.records) == warns
+    assert (
+        caplog.text.count("grading.success (1) is below the scores seen, which reach 3") == len(caplog.records) == warns
+    )
 
 
 def test_further_keys_are_kept_and_may_decide(load, write, replies, caplog):

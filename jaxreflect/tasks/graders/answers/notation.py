@@ -10,7 +10,18 @@ _COMMANDS = "times cdot div pm mp le ge ne approx infty cup cap in emptyset angl
 _SYMBOLS = {symbol: rf"\{name} " for symbol, name in zip("×·÷±∓≤≥≠≈∞∪∩∈∅∠⇒→⩽⩾⋅∙", _COMMANDS.split(), strict=True)}
 _GREEK = "alpha beta gamma delta theta lambda mu pi rho sigma tau phi omega Delta Omega"
 _GREEK_NAMES = dict(zip("αβγδθλμπρστφωΔΩ", _GREEK.split(), strict=True))
-_SYMBOLS |= {"−": "-", "–": "-", "—": " — ", "’": "'", "“": '"', "”": '"', "。": ". ", "、": ", ", "，": ", ", "।": ". "}
+_SYMBOLS |= {
+    "−": "-",
+    "–": "-",
+    "—": " — ",
+    "’": "'",
+    "“": '"',
+    "”": '"',
+    "。": ". ",
+    "、": ", ",
+    "，": ", ",
+    "।": ". ",
+}
 _SYMBOLS |= {"°": r"^\circ ", "℃": r"^\circ C", "℉": r"^\circ F", "√": r"\sqrt ", "∛": r"\sqrt[3]", "ℝ": r"\mathbb{R}"}
 _SYMBOLS |= {"：": ": ", "∶": ":", "⟨": r"\langle ", "⟩": r"\rangle ", "∣": "|", "⁄": "/", "٫": ".", "\u200b": ""}
 _SYMBOLS |= {"‰": " per mille", "٬": ","}

@@ -29,7 +29,9 @@ _SUFFIX = re.compile(
     rf"| to the (?:power|\w+th|second|third)| (?:times|over) {words.CHANGES}|,? \(?{words.OR}"
     rf"|(?: \w+){{1,2}} or (?:more|less|fewer|so|{words.CHANGES})\b|{words.UNSPACED}{{1,3}}(?:以上|以下|左右)|[个岁天]半)[^,;]*"
 )
-_ARITHMETIC = re.compile(r" (?:plus|minus|times|over|(?:divided|multiplied) by|\w+ than|to the power of|mod|point|remainder) ")
+_ARITHMETIC = re.compile(
+    r" (?:plus|minus|times|over|(?:divided|multiplied) by|\w+ than|to the power of|mod|point|remainder) "
+)
 _OPERATORS = {" plus ": "+", " minus ": "-", " times ": "*", " multiplied by ": "*", " divided by ": "/", " over ": "/"}
 _OPERAND_FOLLOWS = re.compile(r"(?i:\b(?:of|times|by|plus|minus|from|than|twice|half|double|and|to|per|over|for))\W*$")
 

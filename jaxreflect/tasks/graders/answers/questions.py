@@ -8,7 +8,9 @@ from jaxreflect.tasks.graders.answers import words
 from jaxreflect.tasks.graders.answers.notation import compact, plain
 
 _LINE_LABEL = re.compile(r"^[ \t]*\(?([A-Za-z])[.):][ \t]+", re.MULTILINE)
-_INLINE_LABEL = re.compile(r"(?:\\(?:text|math)[a-z]*\s*\{\s*|(?<![\w)]))\(([A-Za-z])\)(?:[\s\\]*\})?|(?<!\S)([A-Z])[.)] ")
+_INLINE_LABEL = re.compile(
+    r"(?:\\(?:text|math)[a-z]*\s*\{\s*|(?<![\w)]))\(([A-Za-z])\)(?:[\s\\]*\})?|(?<!\S)([A-Z])[.)] "
+)
 _ASKED_SCALE = re.compile(rf"\b(?:[Hh]ow many|in|number of) ({words.SCALE})")
 _ORDER = re.compile(
     r"\b(?:(?:ascending|descending|increasing|decreasing|alphabetical|that|this|correct) order|in order(?! (?:to|for))"
@@ -35,7 +37,9 @@ class Question(NamedTuple):
 
     @property
     def wants_ratio(self) -> bool:
-        return re.search(r"\b(?:ratio|odds|proportion|scale)s?\b|比例|比值|[之的]比", self.text, re.IGNORECASE) is not None
+        return (
+            re.search(r"\b(?:ratio|odds|proportion|scale)s?\b|比例|比值|[之的]比", self.text, re.IGNORECASE) is not None
+        )
 
     @property
     def wants_order(self) -> bool:

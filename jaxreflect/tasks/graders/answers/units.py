@@ -77,7 +77,9 @@ _PART = re.compile(rf"平方|立方|/|\^ ?\{{?-?\d\}}?|{words.LETTER}+")
 _TAIL = re.compile(rf"(?:{words.LETTER}|[ /'.]|(?<={words.LETTER})-(?=\w)|\\cdot|\^ ?(?:\{{-?\d\}}|\d))+")
 # What follows a value must be a noun phrase, with no word that makes it a statement, a sum or a bound.
 _CLAUSE = words.any_of(r"no|is|are|was|if|and|but|except|excluded|(?:times|over|than|by) (?:[b-z]|that|this|it)")
-_UNFINISHED = words.any_of("than|to|over|under|by|above|below|beyond|upwards|max|third|quarter|(?:four|fif|six|ten|hundred|thousand)th")
+_UNFINISHED = words.any_of(
+    "than|to|over|under|by|above|below|beyond|upwards|max|third|quarter|(?:four|fif|six|ten|hundred|thousand)th"
+)
 _SPOILS = re.compile(f"{words.OR}|{words.NOT}|{words.MAYBE}|{words.WRONG}|{words.CHANGES}|{_CLAUSE}|{_UNFINISHED}$")
 _MAX_WORDS = 6
 

@@ -39,7 +39,9 @@ class Module:
 
     def serve(self, channel: Channel) -> NoReturn:
         actions: dict[str, Callable[..., Any]] = {"load": self._load, "call": operator.call}
-        actions |= {action.__name__: action for action in (getattr, setattr, operator.getitem, bool, len, iter, next, str)}
+        actions |= {
+            action.__name__: action for action in (getattr, setattr, operator.getitem, bool, len, iter, next, str)
+        }
         process = os.getpid()
         while True:
             request = channel.receive()
