@@ -21,6 +21,7 @@ from jaxreflect.lab.folder import SweepFolder
 from jaxreflect.lab.records import summarise
 from jaxreflect.run import console, determinism, loop
 from jaxreflect.run.directory import RunDirectory
+from jaxreflect.run.idle_options import refuse_idle_options
 from jaxreflect.run.lease import BusyError
 from jaxreflect.run.trainer import Trainer
 
@@ -45,6 +46,8 @@ def sweep(design: Sweep, workdir: str | os.PathLike[str], workers: int = 0) -> C
     with console.messages():
         folder, began = SweepFolder(workdir), time.time()
         left = [job for job in design.jobs if not folder.is_finished(job, design.resolve(job))]
+        if not any(RunDirectory(folder.run(job)).stored() or job not in left for job in design.jobs):
+            refuse_idle_options([design.resolve(Job(arm, design.jobs[0].seed)) for arm in design.arms])
         folder.register(design)
         logger.info("%d of %d runs are left to do", len(left), len(design.jobs))
         work = _Work(design, folder, began, workers)
@@ -100,7 +103,7 @@ class _Work:
 
     def _train(self, job: Job) -> None:
         logger.log(self._chatter, "%s: starting", job)
-        result = loop.train(self.design.resolve(job).as_dict(), self.folder.run(job))
+        result = loop.train_resolved(self.design.resolve(job), RunDirectory(self.folder.run(job)))
         record = summarise(RunDirectory(result.workdir), job.arm, _POINTS)
         hosts.on_leader(lambda: self.folder.finish(job, dataclasses.replace(record, hardware=_hardware())))
         accuracies = [f"{point['value']:.1%}" for point in record.curve("eval/accuracy")]

@@ -60,8 +60,8 @@ class Checkpoints:
     ) -> None:
         """With a config, the run must be locked. Without, the checkpoints are only read.
 
-        A method may remember `problems` by their ids, which name a file and a line. A checkpoint therefore notes where in
-        the training set each of those stands, and a restored state has the ids that they have now.
+        A method may remember `problems` by their ids, which name a file and a line. A checkpoint therefore notes where
+        in the training set each of those stands, and a restored state has the ids that they have now.
         """
         self._run, self._shelf, self._config, self._problems = run, run.shelf, config, problems
         self._saving: tuple[int, concurrent.futures.Future[None]] | None = None

@@ -13,8 +13,6 @@ from jaxreflect.engine.terms import Term
 from jaxreflect.errors import UserError, refuse, unknown
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Method
-from jaxreflect.methods.idle_options import idle_options
-from jaxreflect.methods.registry import METHODS
 from jaxreflect.run.settings import Resolved, Settings
 from jaxreflect.run.term_probe import reads_across_rows
 
@@ -32,27 +30,18 @@ def misgivings(method: Method, settings: Settings, actor: Actor) -> Iterator[str
         yield f"This run ends within a round, whose weights may be the initial ones again. Raise steps to {end}."
 
 
-def _object(faults: Iterable[str], only_warn: bool) -> None:
-    for fault in faults:
-        if not only_warn:
-            raise UserError(fault)
-        logger.warning("%s", fault)
-
-
-def require_options_to_act(config: Resolved, resumes: bool) -> None:
-    """A stored run must go on, and a user's subclass may read an option in its own way, so those are only warned of."""
-    _object(idle_options(config.method), only_warn=resumes or config.method_name not in METHODS)
-
-
 def require_separate_rows(terms: Sequence[Term], resumes: bool) -> None:
-    users = (term for term in terms if not type(term).__module__.startswith("jaxreflect."))
-    faults = (
-        f"The loss of the term {term.name!r} at one row depends on other rows, so its gradient would depend on which "
-        "rows share a micro-batch. Compute what compares rows in collect, and pass it in Row.advantages or Row.extras."
-        for term in users
-        if reads_across_rows(term)
-    )
-    _object(faults, only_warn=resumes)
+    """A stored run must be able to go on, so it is only warned."""
+    for term in terms:
+        if not type(term).__module__.startswith("jaxreflect.") and reads_across_rows(term):
+            fault = (
+                f"The loss of the term {term.name!r} at one row depends on other rows, so its gradient would depend on "
+                "which rows share a micro-batch. Compute what compares rows in collect, and pass it in Row.advantages "
+                "or Row.extras."
+            )
+            if not resumes:
+                raise UserError(fault)
+            logger.warning("%s", fault)
 
 
 def with_lag(config: Resolved) -> Method:

@@ -21,6 +21,7 @@ from jaxreflect.run.checkpoints import Checkpoints
 from jaxreflect.run.config import load_config
 from jaxreflect.run.course import Course
 from jaxreflect.run.directory import RunDirectory, flatten
+from jaxreflect.run.idle_options import refuse_idle_options, warn_of_idle_options
 from jaxreflect.run.metrics import row_record
 from jaxreflect.run.profiling import profiled
 from jaxreflect.run.settings import Resolved, resolve
@@ -47,36 +48,40 @@ def train(config: Any, workdir: str | os.PathLike[str]) -> Result:
     """
     with console.messages(), hosts.together():
         resolved = resolve(load_config(os.fspath(config)) if isinstance(config, str | os.PathLike) else config)
-        determinism.configure(resolved.settings.engine.deterministic)
-        run = RunDirectory(workdir)
-        _require_same_command(resolved, run)
-        run.check_usable(resolved.record(), resolved.defaults())
-        if resumes := run.has_checkpoint():
-            run.check_model()
-            resolved = resuming.as_begun(resolved, run.stored() or {})
-        checks.require_options_to_act(resolved, resumes)
-        models.enable_compilation_cache()
-        mappings.release_programs_above(mappings.BETWEEN_RUNS)
-        # A run that has a checkpoint no longer needs the model it started from, nor a network.
-        trainer = Trainer(resolved, open_model(str(run.model)) if resumes else None)
-        checks.require_separate_rows(trainer.terms, resumes)
-        mesh = trainer.model.programs.mesh
-        logger.info("Backend: %s, using %d of %d device(s)", jax.default_backend(), mesh.size, jax.device_count())
-        logger.info("Sizes for each data shard: %s", trainer.sizes)
-        with (
-            contextlib.closing(trainer),
-            run.locked(),
-            Checkpoints(run, resolved.settings.checkpoint, trainer.problems) as checkpoints,
-            hosts.watch(),
-        ):
-            stop = (
-                _run_steps(resolved, trainer, run, checkpoints) if _begin(resolved, trainer, run, checkpoints) else None
-            )
-            saved = checkpoints.latest
-        if stop:
-            hosts.gather(None, "the stop")  # Host 0 may take longer to close, and all must raise together.
-            _leave(stop, saved, run)
-        return read_result(run)
+        return train_resolved(resolved, RunDirectory(workdir), refuses_idle=True)
+
+
+def train_resolved(resolved: Resolved, run: RunDirectory, *, refuses_idle: bool = False) -> Result:
+    """`train`, on hosts that have joined. A sweep refuses idle options itself, over all its arms."""
+    determinism.configure(resolved.settings.engine.deterministic)
+    _require_same_command(resolved, run)
+    run.check_usable(resolved.record(), resolved.defaults())
+    if resumes := run.has_checkpoint():
+        run.check_model()
+        resolved = resuming.as_begun(resolved, run.stored() or {})
+    elif refuses_idle:
+        refuse_idle_options([resolved])
+    warn_of_idle_options(resolved)
+    models.enable_compilation_cache()
+    mappings.release_programs_above(mappings.BETWEEN_RUNS)
+    # A run that has a checkpoint no longer needs the model it started from, nor a network.
+    trainer = Trainer(resolved, open_model(str(run.model)) if resumes else None)
+    checks.require_separate_rows(trainer.terms, resumes)
+    mesh = trainer.model.programs.mesh
+    logger.info("Backend: %s, using %d of %d device(s)", jax.default_backend(), mesh.size, jax.device_count())
+    logger.info("Sizes for each data shard: %s", trainer.sizes)
+    with (
+        contextlib.closing(trainer),
+        run.locked(),
+        Checkpoints(run, resolved.settings.checkpoint, trainer.problems) as checkpoints,
+        hosts.watch(),
+    ):
+        stop = _run_steps(resolved, trainer, run, checkpoints) if _begin(resolved, trainer, run, checkpoints) else None
+        saved = checkpoints.latest
+    if stop:
+        hosts.gather(None, "the stop")  # Host 0 may take longer to close, and all must raise together.
+        _leave(stop, saved, run)
+    return read_result(run)
 
 
 def _require_same_command(resolved: Resolved, run: RunDirectory) -> None:

@@ -75,7 +75,7 @@ def check_metrics(run: RunDirectory, settings: Settings, step: int) -> None:
 
 
 def check_ids(records: Iterable[Mapping[str, Any]], problems: Sequence[Problem]) -> None:
-    """For a checkpoint that does not say where its problems stood: the logged ids must still be those of their prompts."""
+    """Where a checkpoint does not say where its problems stood, the logged ids must still belong to their prompts."""
     by_id = {problem.id: problem for problem in problems}
     for record in (record for record in records if record["role"] == "attempt" and "problem" in record):
         named = by_id.get(record["problem"])

@@ -126,9 +126,12 @@ def test_a_changed_closure_stops_a_resume_and_keeps_runs_apart(tmp_path):
 
 
 def test_a_sweep_does_not_add_seeds_to_results_of_other_code(tmp_path):
-    lab.sweep(lab.Sweep(brief(1), {"arm": {}}, seeds=1), tmp_path)
+    def design(sign, seeds):
+        return lab.Sweep("smoke", {"arm": {"verifier": paying(sign)}}, seeds, {"steps": 1, "eval.problems": 0})
+
+    lab.sweep(design(1, seeds=1), tmp_path)
     with pytest.raises(UserError, match="the code of verifier has changed"):
-        lab.sweep(lab.Sweep(brief(-1), {"arm": {}}, seeds=2), tmp_path)
+        lab.sweep(design(-1, seeds=2), tmp_path)
 
 
 REMEMBERING = """
@@ -150,7 +153,7 @@ def stored(tmp_path_factory):
     """A run of two steps whose method remembers its four problems, and its config for three."""
     folder = tmp_path_factory.mktemp("identity")
     (folder / "method.py").write_text(REMEMBERING)
-    write_jsonl(folder / "rows.jsonl", [{"prompt": f"Say {word}"} for word in ("ant", "bee", "cod", "doe")])
+    write_jsonl(folder / "rows.jsonl", [{"prompt": f"Say {word}", "answer": "1"} for word in ("a", "b", "c", "d")])
     keys = {"eval.problems": 0, "verifier": "digits", "data.train": str(folder / "rows.jsonl")}
 
     def config(**overrides):

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import pytest
 
 import jaxreflect
+from jaxreflect import lab
 from jaxreflect.errors import UserError
 from jaxreflect.methods import Term
-from jaxreflect.methods.idle_options import idle_options
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.run import checks
 from jaxreflect.run.config import shipped_configs
+from jaxreflect.run.idle_options import idle_options, refuse_idle_options
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.term_probe import reads_across_rows
 from tests.helpers import smoke
@@ -23,24 +24,46 @@ IDLE = [
     ("self_distillation", "ratio_cap", 3.0, {"enters": "weight"}, {"enters": "loss"}),
     ("grpo", "success_share", 0.5, {}, {"replay": "buffer"}),
     ("trace", "teacher_rate", 0.5, {}, {"teacher": "average"}),
-    ("srt", "min_votes", 2, {}, {"reward": "soft_votes"}),
+    ("grpo", "min_votes", 2, {}, {"reward": "soft_votes"}),
 ]
 
 
 @pytest.mark.parametrize("method, option, value, idle, acting", IDLE)
 def test_an_option_acts_or_is_refused(method, option, value, idle, acting, tmp_path):
-    keys = {f"method.{key}": setting for key, setting in (idle | {option: value}).items()}
-    with pytest.raises(UserError, match=f"method.{option}={value} does nothing without"):
-        jaxreflect.train(smoke(method, **keys), tmp_path)
-    checks.require_options_to_act(resolve(smoke(method, **keys)), resumes=True)
-    assert not list(idle_options(METHODS[method](**idle | acting | {option: value})))
+    def config(options):
+        return smoke(method, **{f"method.{key}": setting for key, setting in (options | {option: value}).items()})
+
+    with pytest.raises(UserError, match=f"method.{option}={value!r} does nothing without"):
+        jaxreflect.train(config(idle), tmp_path)
+    assert f"method.{option}" not in idle_options(resolve(config(idle | acting)))
+
+
+@pytest.mark.parametrize(
+    "key, switch", [("lora.alpha", "lora.rank"), ("optimizer.decay_start", "optimizer.decay_steps")]
+)
+def test_so_does_a_key_outside_the_method(key, switch):
+    with pytest.raises(UserError, match=f"{key}=7.* does nothing without {switch}"):
+        refuse_idle_options([resolve(smoke(**{key: 7}))])
+    assert not idle_options(resolve(smoke(**{key: 7, switch: 2})))
+
+
+def test_a_part_of_a_shipped_config_may_be_switched_off():
+    config = resolve(jaxreflect.load_config("sdpo_on_spans", {"method.teacher": "frozen"}))
+    assert "method.teacher_rate" in idle_options(config)
+    refuse_idle_options([config])
+
+
+def test_a_sweep_is_refused_only_if_a_value_acts_in_no_arm(tmp_path):
+    estimators = {"method.kl_estimator": ["k2", "k3"]}
+    with pytest.raises(UserError, match=r"kl_estimator='k2' does nothing without method\.kl_weight"):
+        lab.sweep(lab.Sweep("smoke", lab.grid(["grpo"], estimators)), tmp_path)
+    crossed = lab.Sweep("smoke", lab.grid(["grpo"], estimators | {"method.kl_weight": [0, 0.1]}), seeds=1)
+    refuse_idle_options([crossed.resolve(job) for job in crossed.jobs])
 
 
 def test_no_shipped_config_sets_an_idle_option():
     names = [*shipped_configs(), *(f"{config}:{method}" for config in ("smoke", "lab") for method in METHODS)]
-    assert {
-        name: found for name in names if (found := [*idle_options(resolve(jaxreflect.load_config(name)).method)])
-    } == {}
+    assert not {name: found for name in names if (found := idle_options(resolve(jaxreflect.load_config(name))))}
 
 
 def term_with(loss):
