@@ -61,7 +61,8 @@ def _settings(model: str, overrides: Mapping[str, Any], spec: str = "") -> Setti
 
 def _stored_env(stored: dict[str, Any], asked: str | None) -> dict[str, Any]:
     """A run's own code is not run unasked."""
-    if asked is None and ".py" in f"{stored['name']} {stored['options'].get('functions')}":
+    named = f"{stored['name']} {stored['options'].get('functions')}"
+    if asked is None and (".py" in named or ":" in named):  # A file, or module:name.
         raise UserError(f"This run's environment runs code of its own. To allow that, add --env {stored['name']}.")
     return stored if asked in (None, stored["name"]) else {}
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 
 import pytest
 
@@ -20,17 +21,41 @@ FORM = "def form(solution_str): return {'score': 1, 'characters': len(solution_s
 THINKING = "{{ messages[-1].content }}{% if enable_thinking is not defined or enable_thinking %}<think>\n{% endif %}"
 
 
-def test_a_run_logs_each_reward_and_form_alone_is_not_right(tmp_path):
-    (tmp_path / "r.py").write_text(FORM)
-    keys = {"verifier": f"exact,{tmp_path}/r.py:form", "grading__weights": "1,2", "rollout__cut_off": "grade"}
-    [line] = jaxreflect.train(smoke(steps=1, eval__problems=0, **keys), tmp_path / "run").metrics
-    [file] = (tmp_path / "run" / "rollouts").glob("train-*")
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A run of one step, and that step's metrics."""
+    folder = tmp_path_factory.mktemp("rewards")
+    (folder / "r.py").write_text(FORM)
+    keys = {"verifier": f"exact,{folder}/r.py:form", "grading__weights": "1,2", "rollout__cut_off": "grade"}
+    [line] = jaxreflect.train(smoke(steps=1, eval__problems=0, **keys), folder / "run").metrics
+    return folder / "run", line
+
+
+def test_a_run_logs_each_reward_and_form_alone_is_not_right(trained):
+    run, line = trained
+    [file] = (run / "rollouts").glob("train-*")
     rows = read_jsonl(file)
     assert (line["reward"], line["reward/form"], line["reward/exact"], line["first_accuracy"]) == (2, 1, 0, 0)
     assert line["reward/form/characters"] == pytest.approx(
         sum(row["reward/form/characters"] for row in rows) / len(rows)
     )
     assert all(row["reward/form"] == 1 and not row["correct"] for row in rows) and line["largest_reward"] == 2
+
+
+@pytest.mark.parametrize(("name", "options"), [("unasked:Game", {}), ("tools", {"functions": ["python", "unasked:f"]})])
+def test_a_look_at_a_run_imports_no_module_that_it_names(name, options, trained, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "unasked.py").write_text("open('imported', 'w').close()")
+    file = shutil.copytree(trained[0], tmp_path / "run") / "config.json"
+    stored = json.loads(file.read_text()) | {"verifier": "unasked:f"}
+    stored["env"] |= {"name": name, "options": options}
+    stored["method"] |= {"name": "unasked:Method"}
+    file.write_text(json.dumps(stored))
+    assert main(["eval", "--model=run", f"--data={stored['data']['train']}"]) == 2
+    assert f"add --env {name}" in capsys.readouterr().err
+    assert main(["generate", "--model=run", "--prompt=Hello", "--revise"]) == 2
+    assert "Give --revise a method" in capsys.readouterr().err and not (tmp_path / "imported").exists()
 
 
 def test_grade_prints_each_reward(tmp_path, capsys):
