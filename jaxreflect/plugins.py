@@ -5,6 +5,7 @@ import hashlib
 import importlib
 import importlib.machinery
 import importlib.util
+import logging
 import re
 import sys
 import sysconfig
@@ -17,14 +18,13 @@ from typing import Any
 
 from jaxreflect.errors import UserError, unknown
 
+logger = logging.getLogger(__name__)
+
 PREFIX = "jaxreflect_plugin_"  # Begins the name of each module that no other process could import by name.
 
 _IN_A_MODULE = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d][\w.]*")
-_LIBRARIES = (
-    *(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "purelib", "platlib")),
-    f"{Path(__file__).parent}/",
-    "<frozen",
-)
+_LIBRARIES = (f"{sysconfig.get_path('stdlib')}/", f"{Path(__file__).parent}/", "<frozen")
+_INSTALLED = re.compile(r"/(site|dist)-packages/")  # There may be several, as after `pip install --user`.
 
 
 def is_plugin(spec: str) -> bool:
@@ -34,7 +34,7 @@ def is_plugin(spec: str) -> bool:
 
 def is_library(filename: str) -> bool:
     """Whether a file belongs to Python, to an installed package or to jaxreflect."""
-    return filename.startswith(_LIBRARIES)
+    return filename.startswith(_LIBRARIES) or bool(_INSTALLED.search(filename))
 
 
 @contextmanager
@@ -60,32 +60,55 @@ def blame_plugin(spec: str) -> AbstractContextManager[None]:
 
 
 def load_module(path: str | Path) -> types.ModuleType:
-    """Runs a Python file as a module. It may import the files beside it, and those of its package."""
-    given = Path(path).expanduser()
-    file = given.resolve()
+    """Runs a Python file as a module. It may import from its folder, its package and the working directory."""
+    file = Path(path).expanduser().resolve()
     if not file.is_file():
         raise UserError(f"There is no file {str(path)!r}.")
-    if not given.is_absolute():
-        _search(Path.cwd())
     with blame(path):
-        return run_source(file, file.read_bytes())
+        source = file.read_bytes()
+        is_new = _module_name(file, source) not in sys.modules
+        module = run_source(file, source)
+    if is_new:
+        _warn_of_namesakes(file, source)
+    return module
+
+
+def _module_name(file: Path, source: bytes) -> str:
+    """One module for each version of a file: its classes stay the same, and an edit is picked up."""
+    return PREFIX + _digest(bytes(file) + source)
 
 
 def run_source(file: Path, source: bytes) -> types.ModuleType:
     """The module that `source` makes, as the content of `file`."""
-    # One module for each version of a file: its classes stay the same, and an edit is picked up.
-    name = PREFIX + _digest(bytes(file) + source)
+    name = _module_name(file, source)
     if name not in sys.modules:
-        tree = ast.parse(source, str(file))
         module = types.ModuleType(name)
-        module.__file__, module.__package__ = str(file), _package(file, tree)
-        sys.modules[name] = module
-        try:
-            exec(compile(tree, str(file), "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
+        module.__package__ = _package(file, ast.parse(source, str(file)))
+        if not is_library(str(file)):
+            _search_last(Path.cwd())
+        _execute(module, file, source)
     return sys.modules[name]
+
+
+def _warn_of_namesakes(file: Path, source: bytes) -> None:
+    """A process has one module of a name, so the second of two files with a `utils.py` beside it gets the first's."""
+    nodes = list(ast.walk(ast.parse(source)))
+    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    names |= {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
+    for name in sorted(names):
+        beside, taken = file.with_name(f"{name}.py"), getattr(sys.modules.get(name), "__file__", None)
+        if taken and beside.is_file() and not is_library(taken) and Path(taken).resolve() != beside.resolve():
+            text = "%s imports %s and gets %s, not the file beside it. For that one, write: from . import %s"
+            logger.warning(text, file, name, taken, name)
+
+
+def _execute(module: types.ModuleType, file: Path, source: bytes) -> None:
+    module.__file__, sys.modules[module.__name__] = str(file), module
+    try:
+        exec(compile(source, str(file), "exec"), vars(module))
+    except BaseException:
+        del sys.modules[module.__name__]
+        raise
 
 
 def _package(file: Path, tree: ast.Module) -> str:
@@ -96,7 +119,7 @@ def _package(file: Path, tree: ast.Module) -> str:
         top = top.parent
     _search(file.parent)
     if dots or (top / "__init__.py").is_file():
-        _search(top.parent)
+        _search_last(top.parent)
     return ".".join([_importable_name(top), *file.parent.relative_to(top).parts]) if dots else ""
 
 
@@ -111,15 +134,24 @@ def _importable_name(folder: Path) -> str:
         spec.submodule_search_locations = [str(folder)]
         package = sys.modules[name] = importlib.util.module_from_spec(spec)
         if init.is_file():
-            package.__file__ = str(init)
-            exec(compile(init.read_bytes(), str(init), "exec"), vars(package))
+            _execute(package, init, init.read_bytes())
     return name
 
 
+class _LastResort(str):
+    """An entry of `sys.path` that must not hide the neighbours of a file that is loaded later."""
+
+
 def _search(folder: Path) -> None:
-    """Last on the path, so that a user's file hides no library."""
-    if str(folder) not in sys.path:
+    """After the libraries, so that a user's file hides none."""
+    if not any(entry == str(folder) and not isinstance(entry, _LastResort) for entry in sys.path):
         sys.path.append(str(folder))
+        sys.path.sort(key=lambda entry: isinstance(entry, _LastResort))
+
+
+def _search_last(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(_LastResort(folder))
 
 
 def _digest(content: bytes) -> str:
@@ -130,7 +162,7 @@ def load_place(place: str) -> types.ModuleType:
     """What stands before the colon: a file, or a module that is installed or lies in the working directory."""
     if place.endswith(".py"):
         return load_module(place)
-    _search(Path.cwd())
+    _search_last(Path.cwd())
     with blame(place):
         try:
             return importlib.import_module(place)

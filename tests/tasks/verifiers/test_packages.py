@@ -55,7 +55,31 @@ def tree(tmp_path, monkeypatch):
 def test_a_file_imports_from_its_package(spec, files, tree, load, replies):
     tree({"orchard/h.py": "VALUE = 5"} if spec.startswith("orchard") else {})
     tree(files | {spec: files[spec] + SCORE})
-    assert load(spec)(replies("x"))[0].score == 5
+    assert user_functions(spec)[0]("x") == 5
+    if not spec.startswith("orchard"):  # A worker must find its own way to these.
+        assert load(spec)(replies("x"))[0].score == 5
+
+
+def test_a_neighbour_comes_before_the_working_directory(tree, tmp_path, caplog):
+    tree({"common.py": "VALUE = 1", "one/c.py": "", "two/common.py": "VALUE = 2", "three/common.py": "VALUE = 3"})
+    tree({f"{folder}/r.py": "from common import VALUE" for folder in ("two", "three")})
+    plugins.load_module("one/c.py")
+    assert plugins.load_module(tmp_path / "two/r.py").VALUE == 2 and not caplog.text
+    plugins.load_module("three/r.py"), plugins.load_module("three/r.py")
+    assert caplog.text.count("two/common.py, not the file beside it") == 1
+
+
+def test_a_package_that_failed_to_import_is_tried_again(tree):
+    tree({"my-lab/__init__.py": "1 / 0", "my-lab/r.py": "from . import VALUE"})
+    with pytest.raises(UserError, match=r"__init__.py, line 1: ZeroDivisionError"):
+        plugins.load_module("my-lab/r.py")
+    tree({"my-lab/__init__.py": "VALUE = 5"})
+    assert plugins.load_module("my-lab/r.py").VALUE == 5
+
+
+def test_every_folder_of_installed_packages_is_a_library():
+    assert plugins.is_library("/home/me/.local/lib/python3.11/site-packages/jax/core.py")
+    assert plugins.is_library(textwrap.__file__) and not plugins.is_library("/home/me/my-packages/r.py")
 
 
 def test_two_packages_of_one_name_stay_apart(tree, load, replies):
