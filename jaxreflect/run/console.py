@@ -48,6 +48,10 @@ def messages() -> Iterator[None]:
         package.propagate = propagate
 
 
+def _short(value: float) -> str:
+    return f"{value:.3f}" if abs(value) < 1e6 else f"{value:.3g}"
+
+
 class Progress:
     """A bar with the reward and the time left on a terminal or in a notebook; elsewhere, a line a step."""
 
@@ -87,7 +91,7 @@ class Progress:
             self._durations.append(metrics["time/step"])
             # The median, because the steps that compile are slow.
             left = datetime.timedelta(seconds=round(statistics.median(self._durations) * self._course.steps_left(step)))
-            shown = [f"{key} {metrics[key]:.3f}" for key in ("reward", "loss") if metrics[key] is not None]
+            shown = [f"{key} {_short(metrics[key])}" for key in ("reward", "loss") if metrics[key] is not None]
             rate = [f"{metrics['time/tokens_per_second']:.0f} tokens/s"] if metrics["tokens/sampled"] else []
             text = "  ".join([*shown, f"{metrics['time/step']:.1f} s/step", *rate, f"{left} left"])
             if not self._live:

@@ -24,7 +24,7 @@ def _at_once(line: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "overflow", "The gradient was not finite, so the update was skipped. Lower optimizer.learning_rate."
     if (largest := line.get("largest_reward") or 0) > _HUGE:
         text = f"Rewards reach a size of {largest:.3g}, so advantages or gradients may overflow and train nothing"
-        yield "huge", f"{text}. Scale the rewards down, as with grading.weights."
+        yield "huge", f"{text}. Scale the rewards down, in your function or with grading.weights."
     if line.get("below_cut_off") and line.get("cut_off"):
         text = "Finished replies score below cut-off ones, which rewards never stopping. Lower rollout.cut_off_score."
         yield "stopping", text

@@ -135,11 +135,12 @@ class Scoring:
 
     def _by_default(self) -> str | None:
         scoring = [(entry, name) for entry, name in zip(self._entries, self._names, strict=True) if entry != "unscored"]
+        built_in = [name for entry, name in scoring if entry in GRADERS]
+        is_plain = tuple(self._weights) == (1,)  # The score is then the reward's own value.
+        if len(built_in) == 1 and not is_plain and 0 < self.success <= 1:  # Another threshold is meant for the sum.
+            return built_in[0]
         if len(scoring) < 2:
             return None
-        built_in = [name for entry, name in scoring if entry in GRADERS]
-        if len(built_in) == 1 and 0 < self.success <= 1:  # Another threshold can only be meant for the sum.
-            return built_in[0]
         logger.warning(
             f"A reply counts as right if the sum of {len(scoring)} rewards reaches grading.success "
             f"({self.success:g}), which a wrong answer in good form may do. Set grading.decided_by to the reward that "

@@ -3,7 +3,7 @@ import textwrap
 import pytest
 
 from jaxreflect.tasks.problem import Problem, Response
-from jaxreflect.tasks.verifiers import GradingConfig, load_verifier
+from jaxreflect.tasks.verifiers import GradingConfig, batch, functions, load_verifier, verl
 
 
 @pytest.fixture
@@ -39,3 +39,23 @@ def replies():
         return [Response(Problem(f"p{n // group}", prompt, answer, **fields), text) for n, text in enumerate(texts)]
 
     return replies
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Calls sound reward functions without workers, which take long to start."""
+
+    class Direct:
+        def __init__(self, name, setup, size):
+            self.work = setup()
+
+        def map(self, items, seconds, keys):
+            return [self.work(item) for item in items]
+
+        def forget(self): ...
+
+        def close(self): ...
+
+    monkeypatch.setattr(verl, "Pool", Direct)
+    monkeypatch.setattr(batch, "Pool", Direct)
+    monkeypatch.setattr(functions, "start", lambda function: lambda arguments: function.load()(**arguments))

@@ -9,6 +9,8 @@ from jaxreflect.tasks.problem import Verdict
 from jaxreflect.tasks.verifiers import GradingConfig, JudgeConfig
 from jaxreflect.tasks.verifiers.scoring import Scoring, short_names
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 REWARDS = """
 def tidy(completions):
     return [1.0] * len(completions)
@@ -38,6 +40,11 @@ def test_the_only_built_in_verifier_decides(load, write, replies, caplog):
     assert [verdict.score for verdict in paid_for_form + charged] == [2, 1, 0.375, -0.125]
     assert right(paid_for_form) == right(charged) == [True, False] and not caplog.text
     assert charged[0].rewards == {"exact": 1, "long": -0.125}
+
+
+@pytest.mark.parametrize(("weight", "success"), [(0.25, 1), (5, 5), (1, 1)])
+def test_a_weight_does_not_make_a_lone_built_in_verifier_wrong(weight, success, load, replies):
+    assert right(load("exact", weights=(weight,), success=success)(replies("42", "41"))) == [True, False]
 
 
 def test_a_judge_is_not_the_built_in_verifier(load, replies):
@@ -115,7 +122,7 @@ def test_an_unknown_name_is_refused(load, write, replies):
     with pytest.raises(UserError, match="Did you mean 'matches'"):
         load(f"exact,{path}:matches", decided_by="matchs")
     for spec, name in [("exact", "acc"), ("exact,digits", "exact/acc")]:
-        with pytest.raises(UserError, match="Choose from: .*exact, sum"):
+        with pytest.raises(UserError, match=r"Choose from: .*exact, sum"):
             load(spec, decided_by=name)
     for spec, name in [(path, "note"), (f"exact,{path}", "compute_score/accuracy")]:
         with pytest.raises(UserError, match=rf"'{name}'.*acc.*must be a number"):

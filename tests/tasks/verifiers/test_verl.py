@@ -20,24 +20,29 @@ def scores(verdicts):
     return [verdict.score for verdict in verdicts]
 
 
-def test_the_arguments_may_have_other_names(load, write, replies):
-    signatures = {
-        "check(model_output, ground_truth, timeout_score=0)": ("model_output", "ground_truth"),
-        "check(ground_truth, predict_str, **options)": ("predict_str", "ground_truth"),
-        "check(completion, test_cases, continuous=False)": ("completion", "test_cases"),
-        "check(task, completion, reference, extra)": ("completion", "reference"),
-        "check(response, ground_truth)": ("response", "ground_truth"),
-        "compute_score_exact(solution, answer)": ("solution", "answer"),
-        "compute_score(answer, solution)": ("answer", "solution"),
-        "compute_score(answer, ground_truth)": ("answer", "ground_truth"),
-        "compute_score(solution_str, ground_truth, target=3, text='')": ("solution_str, target", "ground_truth, 3"),
-    }
-    specs = []
-    for number, (signature, (reply, truth)) in enumerate(signatures.items()):
-        source = f"def {signature}: return (({reply}) == ({truth})) - ('41' in str(({reply})))"
-        specs.append(write(source, f"r{number}.py") + ":" + signature.partition("(")[0])
-    same, other = load(specs, decided_by="sum", workers=1)(replies("42", "41"))
-    assert (same.score, other.score) == (len(signatures), -len(signatures))
+@pytest.mark.parametrize(
+    ("signature", "seen"),
+    [
+        ("check(model_output, ground_truth, timeout_score=0)", "model_output, ground_truth"),
+        ("check(ground_truth, predict_str, **options)", "predict_str, ground_truth"),
+        ("check(completion, test_cases, continuous=False)", "completion, test_cases"),
+        ("check(task, completion, reference, extra)", "completion, reference"),
+        ("check(response, ground_truth)", "response, ground_truth"),
+        ("compute_score_exact(solution, answer)", "solution, answer"),
+        ("compute_score(answer, solution)", "answer, solution"),
+        ("compute_score(answer, ground_truth)", "answer, ground_truth"),
+        ("compute_score(solution_str, ground_truth, target='', text='')", "solution_str + text, ground_truth + target"),
+    ],
+)
+def test_the_arguments_may_have_other_names(signature, seen, in_process, load, write, replies):
+    path = write(f"def {signature}: return ({seen}) == ('a reply', '42')")
+    assert scores(load(f"{path}:{signature.partition('(')[0]}")(replies("a reply", "another"))) == [1, 0]
+
+
+@pytest.mark.parametrize("signature", ["compute_score(a, b)", "compute_score(prediction, solution)"])
+def test_an_unknown_name_is_not_guessed_from_its_place(signature, load, write):
+    with pytest.raises(UserError, match=r"data_source, .*ground_truth"):
+        load(write(f"def {signature}: return 1"))
 
 
 def test_a_function_that_reads_columns_stays_in_trls_form(load, write, replies):

@@ -73,13 +73,15 @@ def test_each_kind_of_fault_costs_one_row(load, write, replies, caplog):
     assert "A reply to p0 is unscored" in caplog.text
 
 
-def test_a_power_tower_from_a_thread_comes_back_and_is_counted(load, replies):
-    """The grader sees that a tower is too large. It cannot see that of a power of a power, which meets the deadline."""
-    batch = replies(r"\boxed{42}", r"\boxed{9^{9^{9^{9^9}}}}", r"\boxed{(((9^{9999})^{9999})^{9999})^{9999}}")
+def test_a_power_tower_from_a_thread_comes_back_and_is_counted(load, write, replies):
+    """The built-in grader sees that a tower is too large. A function that computes it meets the deadline."""
+    path = write("def compute_score(solution_str): return 9 ** 9 ** 9 ** 9 > 0 if '^' in solution_str else 0")
+    batch = replies(r"\boxed{42}", r"\boxed{9^{9^{9^{9^9}}}}")
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        right, tower, nested = thread.submit(load("math", timeout=2, workers=1), batch).result(timeout=120)
-    assert right.correct and tower.score == 0
-    assert nested.score is None and "deadline" in nested.error
+        right, tower = thread.submit(load("math", timeout=2, workers=1), batch).result(timeout=120)
+        plain, computed = thread.submit(load(path, timeout=2, workers=1), batch).result(timeout=120)
+    assert right.correct and tower.score == plain.score == 0
+    assert computed.score is None and "deadline" in computed.error
 
 
 def test_a_program_that_loops_is_wrong_and_not_unscored(load, replies):
