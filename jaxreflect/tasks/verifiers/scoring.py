@@ -98,7 +98,7 @@ class Scoring:
         )
 
     def _rewards(self, verdicts: Sequence[Verdict]) -> dict[str, float]:
-        rewards = {}
+        rewards: dict[str, float] = {}
         for name, verdict in zip(self._names, verdicts, strict=True):
             rewards |= {self._key_name(name, key): value for key, value in verdict.rewards.items()}
             rewards |= {} if verdict.score is None else {name: verdict.score}
