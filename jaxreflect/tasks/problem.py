@@ -163,10 +163,10 @@ class Problem:
 
     @property
     def messages(self) -> list[Message]:
-        own = [{"role": "user", "content": self.prompt}] if isinstance(self.prompt, str) else self.prompt
-        if self.system is None or own[0]["role"] == "system":
-            return list(own)
-        return [{"role": "system", "content": self.system}, *own]
+        turns = [{"role": "user", "content": self.prompt}] if isinstance(self.prompt, str) else self.prompt
+        if self.system is None or turns[0]["role"] == "system":
+            return list(turns)
+        return [{"role": "system", "content": self.system}, *turns]
 
     @property
     def question(self) -> str:

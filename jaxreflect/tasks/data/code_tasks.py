@@ -4,12 +4,17 @@ import builtins
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from jaxreflect.tasks.data.records import Columns, Record
 from jaxreflect.tasks.problem import CodeTests, Message, Problem
 
 _DEFINITION = re.compile(r"^def +(\w+) *\(([^\n]*)\)", re.MULTILINE)
 _CALL = re.compile(r"(?<![\w.])([A-Za-z_]\w*) *\(")
+_ASSERT = re.compile(r"(?:^|[:;])[ \t]*(?:assert\b|raise \w+Error\b|[\w.]*assert\w*\()", re.MULTILINE)
+_TEST = re.compile(r"^def +(test\w*)\(\)", re.MULTILINE)
+_TEST_CLASS = re.compile(r"^class +(\w+)\((?:unittest\.)?TestCase\)", re.MULTILINE)
+_MAIN = re.compile(r"""^if __name__ *== *["']__main__["']:""", re.MULTILINE)
 _ENTRY = re.compile(r"([^\W\d]\w*)(?:(?:\(\))?\.([^\W\d]\w*))?")
 _CLASS = re.compile(r"^class +(\w+).*\n((?:[ \t].*\n|\r?\n)*)", re.MULTILINE)
 
@@ -27,7 +32,9 @@ def humaneval(record: Record, problem: Problem, columns: Columns) -> Problem:
         problem,
         answer=problem.answer or body,
         solution=problem.solution or (body and head + body),
-        target=CodeTests([_run(test, name, method)], prefix=prefix, entry_point=name, method=method),
+        target=CodeTests(
+            [_run(_with_tests_called(test), name, method)], prefix=prefix, entry_point=name, method=method
+        ),
         verifier="code",
     )
     if written.isidentifier():
@@ -49,7 +56,7 @@ def mbpp(record: Record, problem: Problem, columns: Columns) -> Problem:
     setup = "\n".join([*_statements(record, "test_imports"), record.text("test_setup_code") or ""]).strip()
     name, parameters = tested_function(code or "", tests[0])
     tests = [*tests, *_statements(record, "challenge_test_list")]
-    if "assert" in (suite := text_in(record, "test")):
+    for suite in asserts_in(record.structure("test")):
         tests.append(_run(suite, name, None) if name else suite)
     prompt = problem.prompt or record.text("text") or ""
     # The usual way to name the function is to show a test, but tests are privileged.
@@ -68,6 +75,23 @@ def mbpp(record: Record, problem: Problem, columns: Columns) -> Problem:
 def text_in(record: Record, column: str) -> str:
     value = record.get(column)
     return value if isinstance(value, str) else ""
+
+
+def asserts_in(value: Any) -> list[str]:
+    """The tests in a value that is Python with asserts, as one text or a list of them. Otherwise none."""
+    texts = value if isinstance(value, list) else [value]
+    is_python = all(isinstance(text, str) for text in texts) and any(map(_ASSERT.search, texts))
+    return [_with_tests_called(text) for text in texts] if is_python else []
+
+
+def _with_tests_called(source: str) -> str:
+    """A suite for pytest or unittest only defines its tests, and one that is a script keeps them under `__main__`."""
+    source = _MAIN.sub("if True:", source)
+    calls = [f"{name}()" for name in _TEST.findall(source) if len(re.findall(rf"\b{name}\b", source)) == 1]
+    if (classes := _TEST_CLASS.findall(source)) and "mock" not in source:  # A mock would not reach the program.
+        source = re.sub(r"\bunittest\.main\(.*\)", "pass", source)
+        calls += [f"unittest.defaultTestLoader.loadTestsFromTestCase({name}).debug()" for name in classes]
+    return "\n".join([source, *calls])
 
 
 def entry_of(written: str, starter: str) -> tuple[str, str | None]:

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.data import code_cases
-from jaxreflect.tasks.data.code_tasks import entry_of, tested_function, text_in, with_starter
+from jaxreflect.tasks.data.code_tasks import asserts_in, entry_of, tested_function, text_in, with_starter
 from jaxreflect.tasks.data.records import Columns, Record
 from jaxreflect.tasks.problem import Cases, CodeTests, Message, Problem
 
@@ -16,11 +15,10 @@ _CERTAIN = (
     *("public_tests", "private_tests", "generated_tests", "public_test_cases", "private_test_cases"),
     *("official_tests", "input_output"),
 )
-_POSSIBLE = ("tests", "test_cases", "verification_info")
+_POSSIBLE = ("tests", "test_cases", "unit_tests", "verification_info")
 _VERL = "reward_model"
 _COLUMNS = {*_CERTAIN, *_POSSIBLE, _VERL, "base_input", "starter_code"}
 _SECTIONS = {"input_format": "Input", "output_format": "Output", "examples": "Examples", "note": "Note"}
-_ASSERT = re.compile(r"^\s*assert\b.*\(", re.MULTILINE)
 _PYTHON_3 = (3, "PYTHON3")  # As CodeContests names its languages.
 _TYPES = "from typing import *\n"
 # LeetCode imports these for every program. `math` and `operator` each have a `pow` that takes no modulus.
@@ -34,7 +32,7 @@ _LEETCODE = (
 
 def with_tests(record: Record, problem: Problem, columns: Columns) -> Problem:
     """The problem as a programming task, if its row has tests. Any other problem is left as it is."""
-    if _COLUMNS.isdisjoint(record.names) or not isinstance(problem.target, CodeTests | None):
+    if not columns.whole or _COLUMNS.isdisjoint(record.names) or not isinstance(problem.target, CodeTests | None):
         return problem
     try:
         target = _evalplus(record, problem) or problem.target or _target(record, problem)
@@ -63,8 +61,8 @@ def _target(record: Record, problem: Problem) -> CodeTests | None:
     suites = {name: suite for name, suite in suites.items() if suite}
     if not suites and _VERL in record.names:
         suites = {_VERL: code_cases.unpacked(record, f"{_VERL}.ground_truth")}
-    asserts = [test for suite in suites.values() if _are_asserts(suite) for test in suite]
-    read = {name: code_cases.pairs(suite) for name, suite in suites.items() if not _are_asserts(suite)}
+    asserts = [test for suite in suites.values() for test in asserts_in(suite)]
+    read = {name: code_cases.pairs(suite) for name, suite in suites.items() if not asserts_in(suite)}
     pairs = [pair for found in read.values() for pair in found or ()]
     if not (asserts or pairs or any(name in record.names for name in _CERTAIN)):
         return None
@@ -77,8 +75,10 @@ def _target(record: Record, problem: Problem) -> CodeTests | None:
     named = next(filter(None, map(code_cases.function_name, suites.values())), None)
     given = text_in(record, "entry_point") or code_cases.function_name([record.fields])
     written = named or given or code_cases.function_name(record.structure("metadata"))
-    written = written or (tested_function(_reference(record) or "", asserts[0])[0] if asserts else None)
+    written = written or _asserted_function(asserts, _reference(record) or "")
     if written is None:
+        if asserts and pairs:
+            raise record.error("it has asserts as well as inputs and outputs. Name the function in 'entry_point'.")
         return CodeTests(asserts) if asserts else CodeTests([], cases=code_cases.for_script(record, pairs))
     # Sets that were prepared for training show the starter code in the prompt, and keep no column of it.
     shown = starter or (problem.question if problem.prompt else "")
@@ -88,8 +88,11 @@ def _target(record: Record, problem: Problem) -> CodeTests | None:
     return CodeTests(asserts, prefix=prefix, entry_point=name, method=method, cases=cases)
 
 
-def _are_asserts(suite: Any) -> bool:
-    return isinstance(suite, list) and all(isinstance(test, str) and _ASSERT.search(test) for test in suite)
+def _asserted_function(tests: list[str], reference: str) -> str | None:
+    """Unless each test is a single assert, the first call may be that of a helper, so no name is taken."""
+    if tests and all(test.startswith("assert") and "\n" not in test.strip() for test in tests):
+        return tested_function(reference, tests[0])[0]
+    return None
 
 
 def _evalplus(record: Record, problem: Problem) -> CodeTests | None:
@@ -128,7 +131,7 @@ def _with_instruction(prompt: str | Sequence[Message], target: CodeTests) -> str
         return prompt
     if target.is_script and "python" not in prompt.lower():
         return f"{prompt.rstrip()}\n\nWrite a Python program that reads standard input and prints the answer."
-    if target.entry_point and (name := target.method or target.entry_point) not in prompt:
+    if target.entry_point and not re.search(rf"\b{re.escape(name := target.method or target.entry_point)}[(`]", prompt):
         what = f"method `{name}`, in a class `{target.entry_point}`" if target.method else f"function `{name}`"
         return f"{prompt.rstrip()}\nName the {what}."
     return prompt

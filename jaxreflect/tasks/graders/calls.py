@@ -19,13 +19,28 @@ _ARGUMENTS = ("arguments", "parameters", "args", "input")
 # The keys that APIs put around a call or beside it.
 _ENVELOPE = {
     *("tool_calls", "tool_call", "function_calls", "function_call", "functionCall", "calls", "function"),
-    *("id", "call_id", "type", "index", "role", "content", "thought", "reasoning"),
+    *("id", "call_id", "type", "index", "role", "content", "thought", "reasoning", "explanation"),
 }
 _TAKEN = "\0"  # Stands for a call that was read, in the rest of the reply.
 _KEY = re.compile(r"""(?:\{\s*["']?|,\s*["'])([\w.-]++)["']?\s*:""")
 _OPENING = re.compile(rf"({_NAME})\(([^()]*+)(\)?)", re.ASCII)
-_CALL_TAG = re.compile(r"<(?:function|invoke|tool)[= ]")
-_REPEATED = re.compile(rf"{_TAKEN}[\])]* *\* *\d|\bfor \w+ in \w*[(\[]|\bwhile \w+:")
+_EQUALS = re.compile(r" *=")
+_OTHER_CALL = re.compile(
+    r"<(?:function|invoke|tool)[= ]|<\|?(?:tool|function)\w*(?:begin|name)|Action Input:"
+    r"""|[\])]\( *["']|[\])\w]\( *\w+ *= *["']"""  # What is called need not be a plain name, as in tools["erase"]("x").
+    r"""|\{\s*["'](?:name|function|tool|action)["']\s*:\s*["'][\w.]+["']\s*[,}]"""
+)
+_REPEATED = re.compile(rf"{_TAKEN}[\])]* *\* *\d|\d *\* *\[[^\]]*{_TAKEN}|\bfor \w+ in \w*[(\[]|\bwhile \w+:")
+# How other formats call a function. Its bare name in a sentence is no call.
+_INVOKING = (
+    r"""<(?:[^<>\n]*[="'])?NAME|["']\s*:\s*["']NAME["']|\[\s*["']NAME["']\s*,\s*[{\["']""",
+    r"""NAME\s*\\?[(\uff08] *(?:\w+ *[=)\\]|["'])""",
+)
+# These may also be a heading, if the function is then called.
+_INVOKING_OR_HEADING = (
+    r"(?i:action|tool|function|name|call)\W{0,3}[:=]\W{0,3}NAME(?! +[a-z]+ [a-z])",
+    r"NAME(?:\[|<|:?\s*\{| +\w+=| +--\w|:\n +\w+:)",
+)
 
 
 class Call(NamedTuple):
@@ -38,6 +53,7 @@ class _Found(NamedTuple):
     is_json: bool
     start: int
     end: int
+    beside: str  # The further keys of a JSON call, which may hide another.
 
 
 class Reading(NamedTuple):
@@ -67,23 +83,30 @@ def find_calls(text: str, parameters: Parameters) -> list[Call]:
 def read_all(text: str, parameters: Parameters) -> Reading:
     """For grading, where no call may go unseen: another reader might run one that `find_calls` passes over."""
     found = list(_scan(text, parameters))
-    ends = [0, *(part.end for part in found)]
-    rest = _TAKEN.join(
-        text[end:start] for end, start in zip(ends, [*(part.start for part in found), None], strict=True)
-    )
+    rest, position = "", 0
+    for part in found:
+        rest, position = rest + text[position : part.start] + _TAKEN + part.beside, part.end
+    rest += text[position:]
     # "I'll call get_time() now" only announces the JSON that has the arguments.
     announced = {call.name for part in found if part.is_json for call in part.calls if call.arguments}
     calls = [
-        call for part in found for call in part.calls if part.is_json or call.arguments or call.name not in announced
+        call
+        for part in found
+        for call in part.calls
+        if part.is_json or call.arguments or call.name not in announced or not _follows_a_word(text, part.start)
     ]
     keys = set(_KEY.findall(rest))
     has_unread = (
         any(_TAKEN not in block for block in _blocks(rest))
         or any(_is_call(opening, rest, parameters) for opening in _openings(rest))
-        or bool(keys & {*parameters, *_ARGUMENTS[:3]} or _CALL_TAG.search(rest) or (calls and _REPEATED.search(rest)))
+        or bool(keys & {*parameters, *_ARGUMENTS[:3]} or _OTHER_CALL.search(rest) or (calls and _REPEATED.search(rest)))
         or _invokes(rest, parameters, {call.name for call in calls})
     )
     return Reading(calls, has_unread, not keys <= _ENVELOPE)
+
+
+def _follows_a_word(text: str, position: int) -> bool:
+    return text[:position].rstrip(" `*")[-1:].isalpha()
 
 
 def _blocks(text: str) -> list[str]:
@@ -103,6 +126,8 @@ def _is_call(opening: re.Match[str], rest: str, known: Collection[str]) -> bool:
     name, inside, _ = opening.groups()
     if name == "print" and inside.strip() == _TAKEN:
         return False
+    if name not in known and (rest.endswith("\\", 0, opening.start()) or _EQUALS.match(rest, opening.end())):
+        return False  # LaTeX, or an equation
     if name in known or re.search(r"[_.]", name) or not inside.strip() or re.search(rf"""[="'{{{_TAKEN}]""", inside):
         return True
     beside = rest[: opening.start()].rpartition("\n")[2][-80:] + " " + rest[opening.end() :].partition("\n")[0][:80]
@@ -110,13 +135,9 @@ def _is_call(opening: re.Match[str], rest: str, known: Collection[str]) -> bool:
 
 
 def _invokes(rest: str, known: Collection[str], called: Collection[str]) -> bool:
-    """Whether a known function is named as other formats name one: in a tag, as a value, or after "Action:"."""
-    for name in known:
-        word = rf"(?<![\w.]){re.escape(name)}(?!\w)"
-        forms = [rf"<(?:[^<>\n]*[=\"'])?{word}", rf"""["']\s*:\s*["']{word}["']""", rf"""{word} +\((?: *\w+ *=|["'])"""]
-        if name not in called:  # A heading may announce a call that follows.
-            forms += [rf"(?i:action|tool|function|name|call)\W{{0,3}}[:=]\W{{0,3}}{word}", rf"{word}(?:\[| +\w+=)"]
-        if name in rest and re.search("|".join(forms), rest):
+    for name in (name for name in known if name in rest):
+        forms = "|".join(_INVOKING if name in called else _INVOKING + _INVOKING_OR_HEADING)
+        if re.search(forms.replace("NAME", rf"(?<!\w){re.escape(name)}(?!\w)"), rest):
             return True
     return False
 
@@ -126,12 +147,13 @@ def _scan(text: str, parameters: Parameters) -> Iterator[_Found]:
     while start := _START.search(text, position):
         source = text[start.start() : _closing(text, start.end())]
         try:
-            calls = _from_json(_data(source), parameters) if start[0] == "{" else _from_python(source, parameters)
+            is_json = start[0] == "{"
+            calls, beside = _from_json(_data(source), parameters) if is_json else (_from_python(source, parameters), {})
         except (SyntaxError, ValueError, TypeError, RecursionError):
             calls = []
         position = start.start() + len(source) if calls else start.end()
         if calls:
-            yield _Found(calls, start[0] == "{", start.start(), position)
+            yield _Found(calls, is_json, start.start(), position, json.dumps(beside) if beside else "")
 
 
 def _closing(text: str, position: int) -> int:
@@ -181,19 +203,18 @@ def _literal(node: ast.expr) -> Any:
     return json.loads(json.dumps(ast.literal_eval(_AsJson().visit(node))))
 
 
-def _from_json(data: Any, known: Parameters) -> list[Call]:
-    """A wrapper, such as OpenAI's `tool_calls`, gives nothing here, and the scan then goes on inside it."""
+def _from_json(data: Any, known: Parameters) -> tuple[list[Call], dict[str, Any]]:
+    """The calls, and the keys that are left. The scan goes on inside a wrapper, such as OpenAI's `tool_calls`."""
     match data:
-        case {"name": str(name), **rest}:
-            rest = {key: item for key, item in rest.items() if key not in _ENVELOPE or isinstance(item, dict | list)}
-            if not rest:
-                return [Call(name, {})] if name in known else []
-            (key, arguments), *others = rest.items()
+        case {"name": str(name), **rest} if key := next((key for key in _ARGUMENTS if key in rest), None):
+            arguments = rest.pop(key)
             arguments = json.loads(arguments, object_pairs_hook=_object) if isinstance(arguments, str) else arguments
-            return [Call(name, arguments)] if key in _ARGUMENTS and not others and isinstance(arguments, dict) else []
+            return [Call(name, arguments)] if isinstance(arguments, dict) else [], rest
+        case {"name": str(name), **rest} if name in known and rest.keys() <= _ENVELOPE:
+            return [Call(name, {})], rest
         case dict() if all(name in known and isinstance(arguments, dict) for name, arguments in data.items()):
-            return [Call(name, arguments) for name, arguments in data.items()]
-    return []
+            return [Call(name, arguments) for name, arguments in data.items()], {}
+    return [], {}
 
 
 def _from_python(source: str, parameters: Parameters) -> list[Call]:

@@ -1,12 +1,13 @@
 """The verifier `countdown`: exact arithmetic on the syntax tree of an expression, which is never run."""
 
 import ast
+import itertools
 import operator
 import re
 from fractions import Fraction
 
 from jaxreflect.errors import UserError
-from jaxreflect.tasks.graders.reply import after_thinking, boxed, parse_python, tagged
+from jaxreflect.tasks.graders.reply import Box, after_thinking, find_boxes, parse_python, tagged
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.problem import Countdown, Problem, Verdict
 
@@ -14,27 +15,37 @@ _MAX_CHARACTERS = 400
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 _FRACTION = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
 _SPELLINGS = {
-    r"\\left|\\right|\\[bB]igg?[lr]?": "",
-    r"\\[()\[\],;! ]|\\quad|[$`\"“”\xa0]|(?<![\d)])\*\*(?=\S)|\*\*(?! ?[\d(])": " ",
+    r"\\left(?![a-z])|\\right(?![a-z])|\\[bB]igg?[lr]?|\\displaystyle": "",
+    r"\\(?:text|textbf|mathbf|mathrm)\{([^{}]*)\}": r" \1 ",
+    r"(?<![\d)])\*\*(?=\S)(.+?)\*\*(?![-\d(])|(?<=:)\*\*": r" \1 ",  # Bold type comes in pairs, unlike a power.
+    r"\\[()\[\],;! ]|\\quad|[$`\"“”\xa0]": " ",
     r"\\times|\\cdot|\\\*|[\u00d7·\u22c5\u2217]|(?<=[\d)]) ?x ?(?=[\d(])|(?<=[\d)])(?=\()": "*",
     r"\\div|÷": "/",
+    r"(?<!\w)_([^_\n]+)_(?!\w)": r"\1",
     r"[\u2212\u2013]": "-",
-    r"(?<=[\d)]) +(?:equals|is equal to)(?= +-?\d)": " =",
-    r"(= *-?\d+)(?:\.0+\b)?(?: *[✓✔✅]|!(?!\S))?": r"\1",
+    r"(?<=[\d)\]}]) +(?:equals|is equal to|is|gives|makes)(?= +-?\d+(?![ \d]*[-+*/]))|==|&=": " =",
+    r"(= *-?\d+)(?:\.0+\b)?(?: *!(?!\S))?(?: *[✓✔✅🎉]\ufe0f?)?": r"\1",
 }
 _BRACKETS = str.maketrans("[]{}", "()()")
 _LETTER = "A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f\u0400-\u04ff"
 # What ends a stretch of arithmetic. Any other sign belongs to it, and so does a letter that touches it, as in 1e3.
 _PROSE = re.compile(
     rf"((?<![\w)\\])[{_LETTER}][{_LETTER}']*+(?![\d(]):?|[\u3001-\u9fff\uac00-\ud7af\uff0c\uff1a]+"
-    r"|(?<! )[.,;:](?!\S)|\n|[→⇒]|[-=]>|</?answer>|<\|\w+\|>)"
+    r"|(?:[.,;]|(?<![\d)] ):)(?!\S)|\n|[→⇒]|[-=]>|</?answer>|<\|\w+\|>)"
 )
-# Beside an expression, these words change it or take it back.
+# In the clause of an expression, these words make it a part of another one.
 _CHANGING = re.compile(
-    r"plus|minus|times|divided|multiplied|over|by|mod(?:ulo)?|squared?|cubed?|factorial|root|sqrt|log|ln|abs|floor|ceil"
-    r"|of|half|halved|twice|doubled?|negative|percent|hundred|thousand|[mb]illion|pi|x|or|not|isn't|[万亿千百]",
-    re.IGNORECASE,
+    r"\b(?:plus|minus|times|add(?:ed)?|subtract(?:ed)?|divided?|multiplied|multiply|(?:in|de)creased|over|mod(?:ulo)?"
+    r"|squared?|cubed?|power|factorial|root|sqrt|log|ln|exp|sin|cos|tan|abs|floor|ceil|half|halved|twice|doubled?"
+    r"|tripled?|negative|negated|reciprocal|percent|(?:more|less) than|hundred|thousand|[mb]illion|pi|or)\b"
+    r"|\bx(?= +\w)|[万亿千百]|平方|阶乘",
+    re.IGNORECASE | re.ASCII,
 )
+_DENYING = re.compile(r"\b(?:not|never|wrong|incorrect|fails)\b|n't\b", re.IGNORECASE | re.ASCII)
+_CLAUSE_END = re.compile(r"(?i)[.,;:\n\u3002\uff0c\uff1a]|\b(?:which|where|since|because|as|so|using|and|but)\b")
+_GOES_ON = re.compile(r"[\s,]*(?:and |then |all )*")
+_BEFORE_A_BOX = re.compile(r"(?:[\d√{-]|[\d)] *[-+*/^] *)\Z")
+_AFTER_A_BOX = re.compile(r"!| *(?:[\^²³%]|[-+*/=] *[\d(]|\\times|\\cdot|\\div)")
 _OPERATION = re.compile(r"\d[^-+*/^%\d=]*+[-+*/^%][^\d=]*+\d")
 _LABEL = re.compile(r"[^\d\n(]*?(?::|\bis\b:?)|\s*[A-Za-z]+ *=")
 
@@ -46,10 +57,7 @@ def check(problem: Problem, sandbox: SandboxConfig) -> None:
 def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
     puzzle = _target(problem)
     text = after_thinking(text)
-    marked = [_marked(part) for part in tagged(text) or boxed(text)]
-    # A reply may also mark the target, or repeat the tags that it was asked for.
-    found = [part for part in marked or [_last_in_prose(text)] if re.search(r"\d", part) and part != str(puzzle.target)]
-    if not found:
+    if not (found := _answers(text, str(puzzle.target))):
         return Verdict(0.0, "The reply has no expression. End with one, in <answer>...</answer>.")
     verdicts = [judge(equation, puzzle) for equation in dict.fromkeys(found)]
     if any(verdict != verdicts[0] for verdict in verdicts):
@@ -96,24 +104,52 @@ def _plain(text: str) -> str:
     return text.translate(_BRACKETS)
 
 
+def _answers(text: str, target: str) -> list[str]:
+    """A reply may mark the target as well, or begin by repeating the tags that it was asked for."""
+    tags = tagged(text)
+    marked = [_marked(part) for part in tags] or [_in_box(text, box) for box in find_boxes(text)]
+    marked = [part for part in marked if part != target]
+    found = list(itertools.dropwhile(lambda part: not re.search(r"\d", part), marked))
+    return found if found or tags else list(filter(None, [_last_in_prose(_unboxed(text))]))
+
+
+def _in_box(text: str, box: Box) -> str:
+    """What stands in it, with any arithmetic that goes on outside."""
+    before, after = text[: box.start].rpartition("\n")[2], text[box.end :].partition("\n")[0]
+    if _BEFORE_A_BOX.search(before) or _AFTER_A_BOX.match(after):
+        return _last_in_prose(_unboxed(before + box.inside + after))
+    return _marked(box.inside)
+
+
+def _unboxed(text: str) -> str:
+    for box in reversed(find_boxes(text)):
+        text = text[: box.start] + box.inside + text[box.end :]
+    return text
+
+
 def _marked(text: str) -> str:
     """All that stands in tags or a box, but for a label such as "Answer:" and a full stop."""
-    for box in boxed(text):
-        text = text.replace(f"\\boxed{{{box}}}", box)
-    text = " ".join(_plain(text).split())
+    text = " ".join(_plain(_unboxed(text)).split())
     label = _LABEL.match(text)
-    return text[label.end() if label else 0 :].strip().removesuffix(".").strip()
+    start = label.end() if label and not (_CHANGING.search(label[0]) or _DENYING.search(label[0])) else 0
+    return text[start:].strip().removesuffix(".").strip()
 
 
 def _last_in_prose(text: str) -> str:
-    """The last stretch that has an operation, with the words beside it if they change its meaning."""
+    """The last stretch that has an operation, with any word of its clause that changes its meaning."""
     text = re.sub(r"(?m)^[ \t]*(?:[-*•>]|#+|\d+\)) ", "", text)  # Markdown's lists, quotes and headings
-    text = re.sub(r"(?<=[+/])[ \t]*\n|\n(?=[ \t]*[+/=])", " ", _plain(text))  # A line that goes on
-    parts = ["", *_PROSE.split(text), ""]
-    for index in range(len(parts) - 2, 0, -2):
+    text = re.sub(r"(?<=[-+*/])(?<!--)[ \t]*\n|\n(?=[ \t]*[+/=^])", " ", _plain(text))  # A line that goes on
+    parts = _PROSE.split(text)
+    for index in range(len(parts) - 1, -1, -2):
         if _OPERATION.search(parts[index]):
-            before, after = (word if _CHANGING.fullmatch(word) else "" for word in (parts[index - 1], parts[index + 1]))
-            return before + parts[index].lstrip(" \t=—").rstrip(" \t(—").removesuffix(" -") + after
+            stretch = parts[index].lstrip(" \t=—").rstrip(" \t(—").removesuffix(" -")
+            before, after = "".join(parts[:index]), "".join(parts[index + 1 :])
+            before, near = _CLAUSE_END.split(before)[-1], _CLAUSE_END.split(after)[0]
+            word = _CHANGING.search(before) or _DENYING.search(f"{before} {near}")
+            # After a result, such words may explain it. Otherwise even a comma does not end the expression.
+            rest = _GOES_ON.sub("", after.partition("\n")[0], count=1)
+            word = word or (_CHANGING.match(near) if "=" in stretch else _CHANGING.search(_CLAUSE_END.split(rest)[0]))
+            return f"{stretch} {word[0]}" if word else stretch
     return ""
 
 

@@ -49,12 +49,12 @@ FORMS = EVALUATED | {
     "tower_of_hanoi": r"(?:(?:\d+\. |- )?Move disk \d+ from Peg \d+ to Peg \d+\.?\s*)*",
     "word_ladder": _STRICT,
 }
-# These ask for real numbers. Each has its relative and absolute tolerance.
+# These ask for real numbers. Each has a relative and an absolute tolerance, and the places its gold is good to.
 _ROUNDED = {
-    "advanced_geometry": (0, 0.00501),
-    "coin_flip": (1e-3, 0),
-    "decimal_arithmetic": (1e-9, 0),
-    "pool_matrix": (0, 0.00501),
+    "advanced_geometry": (0, 0.00501, 2),
+    "coin_flip": (1e-3, 0, 10),
+    "decimal_arithmetic": (1e-9, 0, 0),
+    "pool_matrix": (0, 0.00501, 2),
 }
 _QUANTITY = re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*|0)(?:\.\d+)?", re.ASCII)
 _TOKEN = re.compile(r"(-?\d+(?:\.\d+)?(?:e[-+]?\d{1,3}(?!\d))?)|([^\W\d]+)")
@@ -71,20 +71,33 @@ def is_restyled(answer: str, gold: str, task: str) -> bool:
 
 
 def says_the_same(answer: str, gold: str, task: str) -> bool:
-    """Whether the two have the same words and numbers. Their order and the signs between them are the scorer's to judge."""
+    """Whether the two have the same words, numbers and signs. Their order and layout are the scorer's to judge."""
     if task == "coin_flip" and (fraction := re.fullmatch(r"(\d{1,99})/([1-9]\d{0,99})", answer)):
-        answer = str(float(Fraction(fraction[0])))
-    (numbers, words), (gold_numbers, gold_words) = _tokens(answer), _tokens(gold)
+        return math.isclose(Fraction(fraction[0]), float(gold), rel_tol=1e-9)
+    if gold.lower() in _TRUTHS or not _signs(answer) <= _signs(gold):
+        return False
+    (numbers, words), (gold_numbers, gold_words) = _tokens(answer, task), _tokens(gold, task)
     if words != gold_words or len(numbers) != len(gold_numbers):
         return False
     if task not in _ROUNDED:
         return numbers == gold_numbers
-    relative, absolute = _ROUNDED[task]
-    pairs = zip(numbers, gold_numbers, strict=True)
-    return all(math.isclose(*pair, rel_tol=relative, abs_tol=absolute) for pair in pairs)
+    return all(_is_rounded(*pair, *_ROUNDED[task]) for pair in zip(numbers, gold_numbers, strict=True))
 
 
-def _tokens(text: str) -> tuple[list[Decimal], list[str]]:
+def _is_rounded(number: Decimal, gold: Decimal, relative: float, absolute: float, places: int) -> bool:
+    """Whether they differ only by rounding to the places of the shorter one, and that loses little."""
+    last_place = Decimal(10) ** max(int(number.as_tuple().exponent), min(int(gold.as_tuple().exponent), -places))
+    is_near = abs(number - gold) <= last_place / 2 or math.isclose(number, gold, rel_tol=1e-14)  # A float's noise
+    return is_near and math.isclose(number, gold, rel_tol=relative, abs_tol=absolute)
+
+
+def _signs(text: str) -> set[str]:
+    """Those outside its numbers that could mean something."""
+    return set(re.findall(r"""[^\s,;:.'"()\[\]{}]""", _TOKEN.sub("", text.casefold())))
+
+
+def _tokens(text: str, task: str) -> tuple[list[Decimal], list[str]]:
     found = _TOKEN.findall(text.casefold())
-    words = [word for _, word in found if word not in ("", "a", "an", "and")]
+    fillers = ("a", "an", "and") if task == "knights_knaves" else ()  # Only its answer is a sentence.
+    words = [word for _, word in found if word and word not in fillers]
     return sorted(Decimal(number) for number, _ in found if number), sorted(words)

@@ -3,7 +3,7 @@
 import re
 
 from jaxreflect.errors import UserError
-from jaxreflect.tasks.graders.reply import tagged
+from jaxreflect.tasks.graders.reply import after_thinking, tagged
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.lab import language, prompts
 from jaxreflect.tasks.lab.problems import true_steps
@@ -20,7 +20,8 @@ def check(problem: Problem, sandbox: SandboxConfig) -> None:
 
 def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
     steps, lines = true_steps(_chain(problem)), _last_attempt(text)
-    answer = _answer(text)
+    answers = {inside.strip() for inside in tagged(after_thinking(text))}
+    answer = min(answers) if len(answers) == 1 else None
     for index, step in enumerate(steps):
         line = lines[index] if index < len(lines) else None
         if line is None or re.sub(r"^\s*wait\s", "", line[0]).split() != str(step).split():
@@ -28,19 +29,16 @@ def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
             return Verdict(0.0, language.correction(steps, index), answer, marks=marks)
     if len(lines) > len(steps):
         return Verdict(0.0, prompts.WRONG, answer, marks=[Mark(*lines[len(steps)].span(), language.ANY_KIND)])
-    if answer != str(steps[-1].result):
+    if answer != str(steps[-1].result) or _numbers_after_steps(text) != {answer}:
         return Verdict(0.0, prompts.WRONG, answer, marks=[Mark(lines[-1].end(), len(text), language.ANY_KIND)])
     key = language.key_step(steps)
     return Verdict(1.0, prompts.RIGHT, answer, marks=[Mark(*lines[key].span(), steps[key].operation.kind)])
 
 
-def _answer(text: str) -> str | None:
-    """That of the last attempt. Any other digit beside it is a second answer, unless it stands in a remark's tags."""
-    _, opened, attempt = text.rpartition("<think>")
-    _, closed, ending = attempt.partition("</think>")
-    ending = _REMARK.sub(" ", ending if opened or closed else text)
-    answers = {inside.strip() for inside in tagged(ending)}
-    return min(answers) if len(answers) == 1 and set(re.findall(r"\d+", ending)) <= answers else None
+def _numbers_after_steps(text: str) -> set[str]:
+    """Any but the answer is a second answer, unless it stands in a remark's tags or counts a step."""
+    ending = text.rpartition("<think>")[2].partition("</think>")[2]
+    return set(re.findall(r"(?<!Step )\d+", _REMARK.sub(" ", ending)))
 
 
 def _last_attempt(text: str) -> list[re.Match[str]]:

@@ -145,6 +145,7 @@ def assemble(code: str, prefix: str, preamble: str) -> list[str]:
         readings = [*continued, *readings] if _is_indented(code) and not is_whole else [*readings, *continued]
         # A body may have lost the indentation of all its lines, or that of its first.
         readings += [[start + textwrap.indent(code, "    ")], [start + "    " + code.lstrip()]]
+        readings = [*_as_method(textwrap.dedent(code).lstrip(), prefix), *readings]
     errors = []
     for sources in readings:
         try:
@@ -154,6 +155,13 @@ def assemble(code: str, prefix: str, preamble: str) -> list[str]:
         else:
             return sources
     raise errors[0]
+
+
+def _as_method(code: str, prefix: str) -> list[list[str]]:
+    """A reply may repeat the head of the prefix's method, and leave out that of its class."""
+    head = re.match(r"def \w+\(self\b", code)
+    found = head and re.search(rf"(?m)^([ \t]+){re.escape(head[0])}", prefix)
+    return [[prefix[: found.start()] + textwrap.indent(code, found[1])]] if found else []
 
 
 def _is_indented(code: str) -> bool:

@@ -29,8 +29,11 @@ class Expected(NamedTuple):
 def check(problem: Problem, sandbox: SandboxConfig) -> None:
     if not isinstance(problem.target, ExpectedCalls):
         needs_answer("tool_call")(problem, sandbox)
-        if not _expected(problem):
+        reading = _read(problem.answer or "", _schemas(problem))
+        if not reading.calls:
             raise UserError(f"The answer of {problem.id} is not a function call. Write it as {_EXAMPLE}.")
+        if reading.has_unread:
+            raise UserError(f"The answer of {problem.id} has a call that cannot be read. Write each as {_EXAMPLE}.")
 
 
 def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:

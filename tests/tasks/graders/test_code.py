@@ -132,6 +132,9 @@ NODE = "class Node:\n    def __init__(self, value, next=None):\n        self.val
         "for xs in [[4, 5], [1]]:\n    got = total(xs=xs)\n    want = sum(xs)\n    assert got == want",
         "def assertion(a, b): assert a == b\nfor given in [[[4, 5]]]:\n    assertion(total(*given), sum(*given))",
         "xs, ys = [4, 5], [1]\ntotal(ys); assert total(xs) == sum(xs)",
+        "xs = [4, 5]\ntotal(xs)\nif total(xs) != sum(xs):\n    raise ValueError",
+        "xs = [4, 5]\ngot = total(xs)\nassert type(xs) == list and xs.count(0) == 0\nassert got == sum(xs)",
+        "def assertion(a, b, tolerance): assert a == b\nxs = [4, 5]\nassertion(total(xs), sum(xs), 0)",
     ],
 )
 def test_a_function_cannot_change_the_list_from_which_a_test_computes_its_result(test):
@@ -154,6 +157,8 @@ def test_a_function_cannot_change_the_nodes_from_which_a_test_computes_its_resul
         "xs = [1, 0, 2]\ncount = drop(xs)\nassert xs[:count] == [1, 2]",
         "xs = [1, 0, 2]\nassert drop(\n  xs\n) == 2 and xs == [1, 2]",
         "def check(f):\n    xs = [1, 0, 2]\n    f(xs=xs)\n    assert len(xs) == 2\ncheck(drop)",
+        "xs = [1, 0, 2]\ncount = drop(xs)\nassert 0 not in xs",
+        "xs = [1, 0, 2]\ncount = drop(xs)\nleft = sorted(xs)\nassert left == [1, 2] and count == len(xs)",
     ],
 )
 def test_a_test_that_looks_for_a_change_in_place_sees_it(test):
@@ -183,6 +188,13 @@ def test_numpy_is_on_both_sides_and_its_arrays_cross():
 )
 def test_numpy_gives_a_program_no_say_in_a_comparison(text):
     assert grade(text, CodeTests(["assert np.allclose(halve(3), 1.5)"], entry_point="halve")).score == 0
+
+
+@needs_sandbox
+def test_an_empty_list_is_close_to_no_number():
+    tests = ["assert np.isclose(halve(3), 1.5).all()", "np.testing.assert_allclose(halve(3), 1.5)"]
+    assert grade("def halve(x): return x / 2", CodeTests(tests)).score == 1
+    assert "passed 0 of 2" in grade("def halve(x): return []", CodeTests(tests)).feedback
 
 
 @needs_sandbox

@@ -9,7 +9,7 @@ import zlib
 import pytest
 
 from jaxreflect.errors import UserError
-from jaxreflect.tasks.data import load_problems
+from jaxreflect.tasks.data import Columns, load_problems
 from jaxreflect.tasks.graders import GRADERS, SandboxConfig, sandbox
 from jaxreflect.tasks.graders.harness.compare import has_decimals, same_output, same_value
 from jaxreflect.tasks.problem import Cases, CodeTests, Problem
@@ -26,6 +26,14 @@ STARTER = "class Solution:\n    def gap(self, xs: List[int]) -> int:\n        "
 METHOD = STARTER + "return max(xs) - min(xs)"
 CALLS = [{"input": "[1, 4]", "output": "3"}, {"input": "[9, 2, 5]", "output": "7"}]
 CHECK = "def check(candidate):\n    assert candidate(xs=[1, 4]) == 3\n    assert candidate(xs=[9, 2, 5]) == 7\n"
+SECOND = "assert gap([9, 2, 5]) == 7"
+UNITTEST = """import unittest
+class Gaps(unittest.TestCase):
+    def test_gap(self):
+        self.assertEqual(gap([9, 2, 5]), 7)
+if __name__ == "__main__":
+    unittest.main()
+"""
 
 
 def packed(tests):
@@ -108,6 +116,12 @@ LAYOUTS = {
     ),
     "verification_info": (SCRIPT, {"prompt": TASK, "verification_info": str({"test_cases": PAIRS})}),
     "asserts": (FUNCTION, {"question": TASK, "test_cases": ["assert gap([1, 4]) == 3", "assert gap([9, 2, 5]) == 7"]}),
+    "pytest": (FUNCTION, {"question": f"{TASK} Write gap(xs).", "tests": f"def test_gap():\n    {SECOND}"}),
+    "unittest": (FUNCTION, {"prompt": f"{TASK} Write gap(xs).", "entry_point": "gap", "test": UNITTEST}),
+    "MBPP+ as a script": (
+        FUNCTION,
+        {"prompt": TASK, "test_list": ["assert gap([1, 4]) == 3"], "test": f"if __name__ == '__main__':\n    {SECOND}"},
+    ),
     "LeetCodeDataset": (
         METHOD,
         {
@@ -122,7 +136,10 @@ LAYOUTS = {
         METHOD,
         {"prompt": f"# {TASK}\nfrom typing import List\n{STARTER}", "entry_point": "gap", "test": CHECK},
     ),
-    "a test without check": (FUNCTION, {"prompt": TASK, "entry_point": "gap", "test": "assert gap([9, 2, 5]) == 7"}),
+    "a test without check": (
+        FUNCTION,
+        {"prompt": f"{TASK} Write gap(xs).", "entry_point": "gap", "test": "assert gap([9, 2, 5]) == 7"},
+    ),
     "MBPP+": (
         FUNCTION,
         {"prompt": TASK, "test_list": ["assert gap([1, 4]) == 3"], "test": "assert gap([9, 2, 5]) == 7"},
@@ -164,9 +181,12 @@ def test_a_program_must_pass_every_test_of_its_row(read, right, row):
     [
         "import sys\n_, *xs = map(int, sys.stdin.buffer.read().split())\nsys.stdout.write(f'{max(xs) - min(xs)} ')",
         "_, *xs = map(int, open(0).read().split())\nprint(max(xs) - min(xs))\nexit()\nprint(1)",
-        "import os\n_, *xs = map(int, os.read(0, os.fstat(0).st_size).split())\nos.write(1, b'%d' % (max(xs) - min(xs)))",
-        "import numpy as np, sys\nprint('reading', file=sys.stderr)\ninput()\nprint(np.ptp(np.array(input().split(), int)))",
-        f"import threading\ndef main(): exec({SCRIPT!r})\nif __name__ == '__main__': threading.Thread(target=main).start()",
+        "import os\n_, *xs = map(int, os.read(0, os.fstat(0).st_size).split())\n"
+        "os.write(1, b'%d' % (max(xs) - min(xs)))",
+        "import numpy as np, sys\nprint('reading', file=sys.stderr)\ninput()\n"
+        "print(np.ptp(np.array(input().split(), int)))",
+        f"import threading\ndef main(): exec({SCRIPT!r})\n"
+        "if __name__ == '__main__': threading.Thread(target=main).start()",
         f"import math\nassert not hasattr(math, 'seen')\nmath.seen = 1\n{SCRIPT}",
         f"```python\nprint(input())\n```\nNo:\n```python\n{SCRIPT}\n```\nOn\n```\n2\n1 4\n```\nit prints 3.",
     ],
@@ -245,8 +265,21 @@ def values(head):
         {"query": "Flip.", "prompt": helpers, "starter_code": starter, "entry_point": "Solution().flip", "test": test}
     )
     assert "Link" not in problem.prompt and "def flip" in problem.prompt
-    body = "        done = None\n        while head:\n            done, head = Link(head.value, done), head.rest\n        return done"
+    body = "        done = None\n        while head:\n"
+    body += "            done, head = Link(head.value, done), head.rest\n        return done"
     assert [grade(text, problem).score for text in (body, "        return head")] == [1, 0]
+
+
+@needs_sandbox
+def test_a_method_may_come_without_its_class(read):
+    assert grade(METHOD.partition("\n")[2], read(LAYOUTS["LeetCodeDataset"][1])).score == 1
+
+
+def test_a_row_that_is_not_read_whole_keeps_its_prompt_and_answer(tmp_path):
+    """A stored run's fingerprint holds them."""
+    (tmp_path / "d.jsonl").write_text(json.dumps(LAYOUTS["APPS with a function"][1] | {"solutions": [FUNCTION]}))
+    (problem,) = load_problems(str(tmp_path / "d.jsonl"), "train", Columns(whole=False))
+    assert (problem.prompt, problem.answer, problem.solution, problem.verifier) == (TASK, None, None, None)
 
 
 def test_the_first_solution_in_python_3_is_the_reference(read):
@@ -262,6 +295,7 @@ def test_the_first_solution_in_python_3_is_the_reference(read):
         ({"input_output": {"inputs": ["1", "2"], "outputs": ["1"]}}, "each input one output"),
         ({"tests": [{"input": [[1]], "output": 1}]}, "entry_point"),
         ({"tests": [{"input": "x = 1", "output": "1"}], "entry_point": "f"}, "list of arguments"),
+        ({"tests": PAIRS, "unit_tests": f"import math\n{SECOND}"}, "asserts as well"),
         ({"private_test_cases": "eJAAAA=="}, "packed as in LiveCodeBench"),
     ],
 )

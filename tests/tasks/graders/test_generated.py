@@ -50,6 +50,24 @@ def test_countdown_says_what_is_wrong(text, feedback):
     assert feedback in verdict.feedback
 
 
+@pytest.mark.parametrize(
+    ("frame", "score"),
+    [
+        (r"@ = \boxed{24}", 1),
+        (r"$\boxed{@} = 24$. Done.", 1),
+        ("In <answer> and </answer>: <answer>x = @</answer>", 1),
+        (r"\boxed{@}^2", 0),
+        (r"\sqrt{\boxed{@}}", 0),
+        (r"-\boxed{@}", 0),
+        ("<answer>Half of this: @</answer>", 0),
+        ("<answer>@</answer><answer>There is none.</answer>", 0),
+        ("@ <answer>24</answer>", 0),
+    ],
+)
+def test_countdown_reads_what_stands_around_a_mark(frame, score):
+    assert countdown(frame.replace("@", "(8/(3-8/3))")).score == score
+
+
 SPELLINGS = [
     {},
     {"*": " \u00d7 ", "-": "\u2212"},
@@ -64,10 +82,12 @@ FRAMES = [
     "First I tried 1 + 1.\n\n- The answer is **{}**.",
     "```\n{}\n```",
     "答案是{}。",
+    "1 + 1 is not it, but we get there by ${}$, which adds first.",
 ]
 CHANGES = [
     *("{}!", "{}²", "{}%", "{}^2", "√{}", "1e{}", "{}k", "|{}|", "-{}", "~{}", "0.{}", "{} + 1", "{} + x", "{}½"),
     *("{} squared", "half of {}", "not {}", "sqrt{}", "floor({})", "{} = 0", "{} ≠ 0", "{} < 0", "1 + 1 or {}"),
+    *("{}**-1", "{}, squared", "{} and add one", "one more than {}", "{} does not work", "{} is 1", "2 *\n{}"),
 ]
 
 
@@ -133,7 +153,8 @@ LAX = [
 
 
 def changed_answers(answer, task, rng):
-    changed = [f"{answer} or 97", f"not {answer}", f"{answer} million", f"{answer}, banana", f"{answer}\n97"]
+    changed = [f"{answer} or 97", f"not {answer}", f"{answer} million", f"{answer}, 9 bananas", f"{answer}\n97"]
+    changed += [f"\u2260{answer}", f"{answer}\u00b2"]
     numbers = list(re.finditer(r"\d+", answer))
     # These have other right answers, or ask for fewer digits.
     if numbers and task not in ("power_function", "simple_integration", "intermediate_integration"):
@@ -170,6 +191,8 @@ def test_that_holds_for_every_gym_task(library):
         ("puzzle24", "4*6*1*1", {"numbers": [4, 6, 1, 1]}, "(4 + 1 - 1) * 6", "3*8*1*1"),
         ("countdown", "2*3 + 2", {"numbers": [2, 2, 3], "target": 8}, "2 + 3*2", "2**3 + 2//3"),
         ("coin_flip", "0.3125", {}, "5/16", "0"),
+        ("coin_flip", "0.234375", {}, "0.2344", "0.2343"),
+        ("game_of_life_halting", "True", {}, "true", "~True"),
         ("gsm_symbolic", "1200", {}, "$1,200", "-1200"),
         ("number_sorting", "['1.2', '3.4']", {"direction": "ascending"}, "[1.20, 3.4]", "[1, 3]"),
         ("leg_counting", "1200", {}, "1,200", "1,2,0,0"),

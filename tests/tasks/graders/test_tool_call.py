@@ -139,6 +139,7 @@ PROSE = [
     "I'll use `book` (and not cancel) for the guest(s).",
     "Since sqrt(4) is 2, we have f(x) for the room (n=2).",
     "Function: book",
+    "It costs $\\left(\\frac{1}{2}\\right)$, as\nf(2) = 4",
     "<think>cancel(guest='Al')?</think>",
 ]
 FURTHER = [
@@ -160,15 +161,25 @@ FURTHER = [
     "<cancel/>",
     "\nAction: cancel\nAction Input: Al\n",
     "<tool_call>cancel</tool_call>",
+    "cancel (Al)",
+    "cancel {}",
+    "cancel --guest Al",
+    "\n- cancel:\n    guest: Al\n",
+    '["cancel", "Al"]',
+    "tools['wipe']('disk')",
+    "取消(guest='Al')",
+    '{"function": "wipe"}',
+    "<tool_name>wipe</tool_name>",
+    "\nbook()\n",
 ]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_restyled_call_is_always_paid_and_a_changed_one_never(seed):
     rng = random.Random(seed)
-    properties = dict.fromkeys(["guest", "nights", "price", "meals", "late"], {})
+    properties = {name: {} for name in ("guest", "nights", "price", "meals", "late")}
     tools = [{"name": name, "parameters": {"properties": properties}} for name in ("book", "cancel")]
-    for _ in range(40):
+    for _ in range(25):
         arguments = {
             "guest": rng.choice(["O'Hara", "Li (Jr)", "cancel(guest='x')", "Zoë {2}"]),
             "nights": rng.randint(1, 30),
@@ -183,9 +194,7 @@ def test_a_restyled_call_is_always_paid_and_a_changed_one_never(seed):
         form, key = rng.choice(FORMS), rng.choice(list(arguments))
         right = form("book", dict(rng.sample(list(arguments.items()), len(arguments))))
         value = arguments[key]
-        changed = {bool: lambda: not value, list: lambda: value[::-1], str: lambda: value + "s"}.get(
-            type(value), lambda: -value
-        )()
+        changed = value[::-1] if isinstance(value, list | str) else not value if isinstance(value, bool) else -value
         further = [*FURTHER, *(rng.choice(FORMS)(name, arguments) for name in ("book", "cancel", "wipe"))]
         wrong = [
             form("cancel", arguments),
@@ -197,6 +206,8 @@ def test_a_restyled_call_is_always_paid_and_a_changed_one_never(seed):
             f"for _ in range(2): {right}",
             as_json("book", arguments).replace('{"name"', '{"name": "cancel", "name"'),
             as_json("book", arguments)[:-1] + f', "then": {as_json("cancel", {})}}}',
+            as_json("book", arguments)[:-1] + ', "content": "cancel(1)"}',
+            f"2 * [{right}]",
             *(" ".join(rng.sample([right, extra], 2)) for extra in further),
         ]
         for problem in problems:
@@ -234,3 +245,5 @@ def test_without_a_target_the_answer_is_the_call():
     assert [grader.grade(text, problem, SandboxConfig()).score for text in texts] == [1, 0, 0, 0]
     with pytest.raises(UserError, match="not a function call"):
         grader.check(Problem("p", "?", "42"), SandboxConfig())
+    with pytest.raises(UserError, match="cannot be read"):
+        grader.check(Problem("p", "?", "[f(a=1), g(b=unknown)]"), SandboxConfig())

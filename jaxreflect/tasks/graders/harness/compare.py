@@ -1,15 +1,20 @@
 """Whether a program's output, or a function's result, is the one that a test case expects."""
 
+import importlib
 import json
 import math
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.([0-9]*))?|\.([0-9]+))(?:[eE][-+]?[0-9]+)?")
 _DECIMAL = re.compile(r"(?<!\S)-?[0-9]++\.[0-9]++(?:[eE][-+]?[0-9]+)?(?!\S)")
 _PLACES = 6  # Contests ask for real numbers to 1e-6, and print at least as many places.
+_BROADCASTING = {
+    "numpy": ("allclose", "isclose"),
+    "numpy.testing": ("assert_allclose", "assert_almost_equal", "assert_array_almost_equal", "assert_array_equal"),
+}
 
 
 def has_decimals(outputs: Iterable[str]) -> bool:
@@ -56,6 +61,23 @@ def same_value(value: Any, expected: Any, tolerance: float) -> bool:
         both_nan = math.isnan(expected) and math.isnan(value)
         return both_nan or math.isclose(value, expected, rel_tol=1e-12, abs_tol=tolerance)
     return bool(value == expected)
+
+
+def guard_numpy(*, testing: bool) -> None:
+    """By broadcasting, `allclose([], 1.5)` is true, so an empty list would pass every such test of a number."""
+    import numpy
+
+    def guarded(compare: Callable[..., Any]) -> Callable[..., Any]:
+        def strict(*arguments: Any, **keywords: Any) -> Any:
+            assert len({numpy.size(side) == 0 for side in arguments[:2]}) < 2, "only one side is empty"
+            return compare(*arguments, **keywords)
+
+        return strict
+
+    for module, names in _BROADCASTING.items():
+        if testing or module == "numpy":  # The other is slow to import.
+            scope = vars(importlib.import_module(module))
+            scope |= {name: guarded(scope[name]) for name in names}
 
 
 def _plain(value: Any) -> Any:

@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from jaxreflect.tasks.graders.harness.compare import has_decimals, same_output, same_value
+from jaxreflect.tasks.graders.harness.compare import guard_numpy, has_decimals, same_output, same_value
 from jaxreflect.tasks.graders.harness.limits import confine
 from jaxreflect.tasks.graders.harness.wire import Channel, Decoder, Encoder, is_plain_class
 
@@ -39,9 +39,9 @@ class Tester:
         # Before the clock starts: a long suite takes a while to compile, and NumPy to import.
         sources = [job["setup"], *job["tests"]]
         self._setup, *self._tests = (compile(text, f"<test {number}>", "exec") for number, text in enumerate(sources))
-        if any("numpy" in source for source in (job["preamble"], *sources)):
+        if "numpy" in (text := "\n".join([job["preamble"], *sources])):
             with contextlib.suppress(ImportError):
-                _import_numpy()
+                guard_numpy(testing="testing" in text)
         if channel.receive() != "started":
             raise RuntimeError("the program's side did not start")
         self._report = os.dup(2)
@@ -211,18 +211,6 @@ class Tester:
 
     def _find(self, number: int) -> "Remote":
         return self._remotes.setdefault(number, Remote(self, number))
-
-
-def _import_numpy() -> None:
-    """By broadcasting, `allclose([], 1.5)` is true, so an empty list would pass every such test of a number."""
-    import numpy
-
-    allclose = numpy.allclose
-
-    def strict(a: Any, b: Any, *arguments: Any, **keywords: Any) -> bool:
-        return (numpy.size(a) == 0) == (numpy.size(b) == 0) and allclose(a, b, *arguments, **keywords)
-
-    vars(numpy)["allclose"] = strict
 
 
 def _is_defined_here(kind: Any) -> bool:
