@@ -203,7 +203,7 @@ def _literal(node: ast.expr) -> Any:
     return json.loads(json.dumps(ast.literal_eval(_AsJson().visit(node))))
 
 
-def _from_json(data: Any, known: Parameters) -> tuple[list[Call], dict[str, Any]]:
+def _from_json(data: Any, known: Parameters) -> tuple[list[Call], dict[Any, Any]]:
     """The calls, and the keys that are left. The scan goes on inside a wrapper, such as OpenAI's `tool_calls`."""
     match data:
         case {"name": str(name), **rest} if key := next((key for key in _ARGUMENTS if key in rest), None):

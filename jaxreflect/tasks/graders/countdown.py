@@ -115,7 +115,8 @@ def _answers(text: str, target: str) -> list[str]:
 
 def _in_box(text: str, box: Box) -> str:
     """What stands in it, with any arithmetic that goes on outside."""
-    before, after = text[: box.start].rpartition("\n")[2], text[box.end :].partition("\n")[0]
+    before = text[max(0, box.start - _MAX_CHARACTERS) : box.start].rpartition("\n")[2]
+    after = text[box.end : box.end + _MAX_CHARACTERS].partition("\n")[0]
     if _BEFORE_A_BOX.search(before) or _AFTER_A_BOX.match(after):
         return _last_in_prose(_unboxed(before + box.inside + after))
     return _marked(box.inside)

@@ -81,11 +81,12 @@ def says_the_same(answer: str, gold: str, task: str) -> bool:
         return False
     if task not in _ROUNDED:
         return numbers == gold_numbers
-    return all(_is_rounded(*pair, *_ROUNDED[task]) for pair in zip(numbers, gold_numbers, strict=True))
+    return all(_is_rounded(*pair, task) for pair in zip(numbers, gold_numbers, strict=True))
 
 
-def _is_rounded(number: Decimal, gold: Decimal, relative: float, absolute: float, places: int) -> bool:
+def _is_rounded(number: Decimal, gold: Decimal, task: str) -> bool:
     """Whether they differ only by rounding to the places of the shorter one, and that loses little."""
+    relative, absolute, places = _ROUNDED[task]
     last_place = Decimal(10) ** max(int(number.as_tuple().exponent), min(int(gold.as_tuple().exponent), -places))
     is_near = abs(number - gold) <= last_place / 2 or math.isclose(number, gold, rel_tol=1e-14)  # A float's noise
     return is_near and math.isclose(number, gold, rel_tol=relative, abs_tol=absolute)

@@ -52,8 +52,8 @@ def plan(target: CodeTests) -> Plan:
 def job(target: CodeTests, sources: Sequence[str]) -> dict[str, Any]:
     """What `sandbox.run` needs to test the program in `sources`."""
     planned = plan(target)
-    statements = {"preamble": planned.imports + planned.preamble, "setup": target.setup, "tests": list(target.tests)}
-    found = statements | {"program": list(sources), "names": planned.names, "entry": target.entry_point}
+    found: dict[str, Any] = {"program": list(sources), "names": planned.names, "entry": target.entry_point}
+    found |= {"preamble": planned.imports + planned.preamble, "setup": target.setup, "tests": list(target.tests)}
     if cases := target.cases:
         found |= {"cases": list(itertools.zip_longest(cases.inputs, cases.outputs, fillvalue=""))}
         found |= {"reference": cases.reference, "tolerance": cases.tolerance, "number_keys": cases.number_keys}
