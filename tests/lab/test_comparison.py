@@ -74,7 +74,8 @@ def test_a_failed_seed_is_shown_and_left_out_of_the_pairs(tmp_path):
     comparison = lab.compare(write_sweep(tmp_path, {"a": [0.1, 0.2, 0.9], "b": [0.2, 0.4, None], "c": [None] * 3}))
     assert comparison.rows[1].difference[::2] == (pytest.approx(0.15), 2)
     assert "2 of 3" in str(comparison) and "b, seed 2, failed: It broke." in str(comparison)
-    assert len(lab.figure(tmp_path).axes[0].lines) == 3 and "0 of 3" in lab.report(tmp_path).html
+    assert len(lab.figure(tmp_path).axes[0].lines) == 3 + 5  # A mean for each arm, and each finished seed.
+    assert "0 of 3" in lab.report(tmp_path).html
 
 
 def test_single_runs_that_differ_only_in_their_seed_are_one_arm(tmp_path):
