@@ -3,13 +3,16 @@
 It follows what that code refers to, and not whole files, so that a comment, or a config in the same file, may change.
 """
 
+import argparse
 import ast
+import collections
 import dis
 import enum
 import functools
 import hashlib
 import importlib.util
 import inspect
+import numbers
 import os
 import re
 import sys
@@ -20,13 +23,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from jaxreflect import plugins
 from jaxreflect.run.directory import flatten
 from jaxreflect.run.settings import Resolved
 from jaxreflect.tasks.verifiers import user_functions
 
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, enum.Enum, np.generic)
+_PLAIN = (type(None), numbers.Number, str, bytes, range, enum.Enum, np.generic, np.ufunc)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _CODE_KEYS = ("method.name", "method.annotator", "method.similarity", "env.name", "env.options.functions")
 
@@ -97,12 +101,12 @@ class _Walk:
         return self._contents(value)
 
     def _contents(self, value: Any) -> Any:
-        if isinstance(value, list):
+        if isinstance(value, list | collections.deque):
             return [self.describe(item) for item in value]
         if isinstance(value, dict):
             return [self.describe(item) for item in value.items()]
         if isinstance(value, np.ndarray):
-            return self.describe(value.tolist())
+            return self.describe(value.tolist() if value.dtype.hasobject else hashlib.sha256(value.tobytes()).digest())
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if isinstance(value, functools.partial):
@@ -118,7 +122,7 @@ class _Walk:
         if isinstance(value, types.BuiltinFunctionType | types.ModuleType):
             return value.__name__
         if self._owns(type(value).__module__) or isinstance(value, types.SimpleNamespace):
-            return self.describe((type(value), getattr(value, "__dict__", None)))
+            return self.describe((type(value), object.__getstate__(value)))
         # A library's object, such as a model or a client, counts by its type and by what it wraps.
         wrapped = value.__func__ if isinstance(value, staticmethod | classmethod) else None
         return type(value).__qualname__, self.describe(wrapped or inspect.getattr_static(value, "__wrapped__", None))
@@ -136,14 +140,13 @@ class _Walk:
         return self.describe((kind.__bases__, members))
 
     def _function(self, function: types.FunctionType) -> Any:
-        closure = []
-        for cell in function.__closure__ or ():
-            closure.append(None if cell == types.CellType() else self.describe(cell.cell_contents))
+        instructions = list(_instructions(function.__code__))
+        words = list(dict.fromkeys(word for _, word in instructions if isinstance(word, str)))
+        cells = (cell for cell in function.__closure__ or () if cell != types.CellType())
+        closure = [self._used_part(cell.cell_contents, words) for cell in cells]
         scope = function.__globals__
         if not self._is_users(scope.get("__name__", ""), scope.get("__file__")):
             return function.__name__, closure
-        instructions = list(_instructions(function.__code__))
-        words = list(dict.fromkeys(word for _, word in instructions if isinstance(word, str)))
         used = dict.fromkeys(word for operation, word in instructions if operation in ("LOAD_GLOBAL", "LOAD_NAME"))
         return (
             [(operation, self.describe(argument)) for operation, argument in instructions],
@@ -152,6 +155,12 @@ class _Walk:
             [self._global(scope, name, words) for name in used],
             [self._imported(word) for operation, word in instructions if operation == "IMPORT_NAME"],
         )
+
+    def _used_part(self, value: Any, words: list[str]) -> Any:
+        """A script's flags and its config also hold what may change on a resume, such as the number of steps."""
+        if not isinstance(value, argparse.Namespace | ConfigDict):
+            return self.describe(value)
+        return [self._used_part(getattr(value, word), words) for word in words if word.isidentifier() and word in value]
 
     def _global(self, scope: Mapping[str, Any], name: str, words: list[str]) -> Any:
         """`words` are the names in the code that uses it, and so any that it takes from a module."""
@@ -164,7 +173,7 @@ class _Walk:
             return None
         statements = [] if callable(value) else self._statements(scope, name)
         if not statements:
-            return self.describe(value)
+            return self._used_part(value, words)
         # By its source, since its value may be a clock's, a path or a cache, which differ between launches.
         if (id(scope), name) in self._followed:
             return name

@@ -1,5 +1,7 @@
 """A run knows its problems, its code and its files."""
 
+import argparse
+import fractions
 import json
 import logging
 import shutil
@@ -7,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 
+import ml_collections
 import pytest
 
 import jaxreflect
@@ -98,6 +101,15 @@ def test_the_fingerprint_is_the_same_in_every_process(tmp_path):
     command = [sys.executable, "-c", textwrap.dedent(script)]
     environments = ({"PYTHONHASHSEED": seed, "JAX_PLATFORMS": "cpu"} for seed in "12")
     assert len({subprocess.check_output(command, env=variables, cwd=ROOT) for variables in environments}) == 1
+
+
+@pytest.mark.parametrize("holder", [argparse.Namespace, lambda **values: ml_collections.ConfigDict(values)])
+def test_of_flags_and_configs_only_the_values_in_use_count(holder):
+    def scaled(flags):
+        return fingerprint([lambda completions: [flags.scale] * len(completions)])
+
+    half, third = fractions.Fraction(1, 2), fractions.Fraction(1, 3)
+    assert scaled(holder(scale=half, steps=1)) == scaled(holder(scale=half, steps=2)) != scaled(holder(scale=third))
 
 
 def paying(sign):
