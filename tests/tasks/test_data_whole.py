@@ -75,6 +75,11 @@ CHOICES = {
     "columns": lambda i: {"Question": FISH, **LETTERED, "Answer": f"({'ABC'[i]})"},
     "medmcqa": lambda i: {"question": FISH, "opa": "seal", "opb": "cod", "opc": "newt", "cop": i},
     "answers": lambda i: {"question": FISH, "answers": ANIMALS, "label": i},
+    "answers by index": lambda i: {"question": FISH, "answers": ANIMALS, "answer": i},
+    "camel case": lambda i: {"question": FISH, "answerChoices": ANIMALS, "correctIndex": i},
+    "input and target": lambda i: {"input": FISH, **LETTERED, "target": "ABC"[i]},
+    "bars": lambda i: {"question": FISH, "choices": " | ".join(ANIMALS), "gold_idx": i},
+    "lines": lambda i: {"question": FISH, "option_list": "\n".join(ANIMALS), "answer": ANIMALS[i]},
     "listed already": lambda i: {"prompt": LISTED, "choices": ANIMALS, "answer": i},
 }
 
@@ -100,6 +105,22 @@ def test_a_right_answer_beside_wrong_ones_takes_every_place():
     assert {problem.answer for problem in problems} == set("ABC")
 
 
+@in_every_format
+@pytest.mark.parametrize(
+    "marked",
+    [
+        {"target_scores": {"cod": 1, "seal": 0, "newt": 0}},
+        {"mc1_targets": {"choices": ANIMALS, "labels": [0, 1, 0]}},
+        {"multiple_choice_targets": ANIMALS, "multiple_choice_scores": [0, 1, 0]},
+        {"answers": [{"answer": animal, "isCorrect": animal == "cod"} for animal in ANIMALS]},
+    ],
+)
+def test_options_may_say_themselves_which_is_right(marked, form, caplog):
+    (problem,) = read({"question": FISH, **marked}, form=form)
+    assert sorted(line[3:] for line in problem.prompt.splitlines()[1:]) == sorted(ANIMALS)
+    assert f"{problem.answer}. cod" in problem.prompt and not warnings(caplog)
+
+
 def test_the_whole_file_decides_what_a_number_means(caplog):
     def answers(*given):
         return [p.answer for p in read(*({"question": "?", "choices": ["2", "9", "1"], "answer": a} for a in given))]
@@ -119,6 +140,7 @@ def test_the_whole_file_decides_what_a_number_means(caplog):
         {"prompt": "1) seal 2) cod 3) newt", "choices": ANIMALS, "answer": "2"},
         {"prompt": "Add 3 and 4.", "a": 3, "b": 4, "op1": 3, "op2": 4, "num_options": 2, "answer": "7"},
         {"prompt": "Solve it.", "answer1": "2", "answer2": "two", "answer": "2"},
+        {"prompt": "Solve it.", "answers": ["two", "a pair"], "answer": "2"},
         {"prompt": "Solve it.", "options": {"temperature": 1}, "answer": "2"},
     ],
 )
@@ -157,6 +179,8 @@ SHAREGPT = [{"from": "system", "value": "Be brief."}, {"from": "human", "value":
     [
         ({"conversations": [*SHAREGPT, {"from": "gpt", "value": "Hi."}]}, [RULES, ASK]),
         ({"system": "Be brief.", "conversation": [ASK, SAY]}, [RULES, ASK]),
+        ({"conversations": [{"from": "human", "text": "Say hi."}, {"from": "gpt", "text": "Hi."}]}, [ASK]),
+        ({"instruction": "Say hi.", "input": "<noinput>", "output": "Hi."}, "Say hi."),
         ({"prompt": [ASK], "completion": [SAY]}, [ASK]),
         ({"prompt": [ASK], "completion": [SAY, ASK, SAY]}, [ASK, SAY, ASK]),
         ({"prompt": "Say hi.", "completion": "Hi."}, "Say hi."),
@@ -188,6 +212,18 @@ def test_what_a_model_said_is_no_reference():
     for column in ("response", "completion"):
         (response,) = load_responses(saved({"prompt": "?", column: "3"}), response=column)
         assert (response.text, response.problem.reference) == ("3", None)
+
+
+def test_a_thought_beside_the_last_turn_is_in_the_solution_but_not_the_answer():
+    thinking = SAY | {"reasoning_content": "A greeting."}
+    for problem in read({"messages": [ASK, thinking]}, {"prompt": [ASK], "completion": [thinking]}):
+        assert (problem.solution, problem.answer) == ("<think>\nA greeting.\n</think>\n\nHi.", "Hi.")
+
+
+def test_a_turn_of_no_weight_is_not_learnt():
+    turns = [SHAREGPT[1], {"from": "gpt", "value": "No.", "weight": 0}] * 2
+    (problem,) = read({"conversations": turns})
+    assert problem.prompt[1]["weight"] == 0 and problem.reference is None
 
 
 def test_a_last_function_call_is_the_answer():
@@ -240,6 +276,9 @@ def test_a_story_goes_before_its_question_once(column, gap, caplog):
         ({"story": STORY, "prompt": RENDERED}, {}),
         ({"choices": ANIMALS, "prompt": RENDERED}, {}),
         ({"system": "Be rude.", "prompt": [RULES, ASK]}, {}),
+        ({"document": "farm_17.pdf", "question": "How many?"}, {}),
+        ({"code": "x = 7\nx -= 2", "question": "What is x?"}, {}),
+        ({"story": STORY, "question": "How many?"}, {"whole": False}),
     ],
 )
 def test_a_part_that_is_left_out_is_named_once(row, columns, caplog):
@@ -248,8 +287,23 @@ def test_a_part_that_is_left_out_is_named_once(row, columns, caplog):
     assert warnings(caplog).count(f"{left_out!r} looks like a part of the prompt") == 1
 
 
+@pytest.mark.parametrize(
+    ("row", "left_out"),
+    [
+        ({"answer": "5", "question": "How many?", "the_facts": STORY}, "the_facts"),
+        ({"question": FISH, "animals": ANIMALS, "answer": "B"}, "animals"),
+        ({"question": FISH, "possible_answers": ANIMALS, "answer": 1}, "possible_answers"),
+        ({"prompt": FISH, "extra_info": {"choices": ANIMALS}, "answer": "B"}, "extra_info.choices"),
+    ],
+)
+def test_a_part_is_noticed_under_any_name_and_in_any_place(row, left_out, caplog):
+    read(row)
+    assert f"{left_out!r} looks like a part of the prompt" in warnings(caplog)
+
+
 def test_columns_about_a_problem_give_no_warning(caplog):
     about = {"source": "A book of sums for the young.", "subject": "farm sums", "num_options": 0, "image": None}
+    about |= {"tags": ["farm", "sums"], "multiple_choice": False, "extra_info": {"index": 3}}
     assert read({"question": "How many?", **about, "explanation": STORY, "answer": 5})[0].prompt == "How many?"
     assert not warnings(caplog)
 
@@ -258,6 +312,10 @@ def test_columns_about_a_problem_give_no_warning(caplog):
 def test_a_list_of_one_answer_is_that_answer(form, caplog):
     (problem,) = read({"question": "?", "solution": ["Halve it."], "final_answer": ["x+1"]}, form=form)
     assert problem.answer == "x+1" and not warnings(caplog)
+
+
+def test_an_infinite_answer_stays_as_typed():
+    assert read({"question": "?", "answer": -float("inf")})[0].answer == "-Infinity"
 
 
 def test_answers_in_other_wrappings(caplog):
@@ -296,7 +354,7 @@ def test_a_doubtful_backslash_gives_a_warning_and_real_control_characters_give_n
     read({"prompt": "def f(x):\n\tfrac = x % 1\n\ttotal = 0\nelse\r\nend, for $5\ne.g. $6"})
     load_responses(saved({"response": "\frac12"}))
     assert not warnings(caplog)
-    for latex in (r"$x \ne 1$", r"\\pi \times 2"):
+    for latex in (r"$x \ne 1$", r"\\pi \times 2", r"\backsim", r'\frac12", "solution": "\\pi'):
         caplog.clear()
         typed("d.jsonl", f'{{"prompt": "{latex}"}}')
         assert "line 1" in warnings(caplog) and "single backslash" in warnings(caplog)
@@ -343,7 +401,7 @@ def test_without_whole_only_the_three_columns_are_read(caplog, capsys):
     }
     assert main(["data", saved(row), "--no-whole"]) == 0
     assert json.loads(capsys.readouterr().out) == {"id": "d.jsonl, line 1", "prompt": "\frac12", "answer": "1"}
-    assert typed("d.csv", "prompt;answer\n?;0,75\n", whole=False)[0].answer == "0,75" and not warnings(caplog)
+    assert typed("d.csv", "prompt;answer\n?;0,75\n", whole=False)[0].answer == "0,75"
     assert typed("d.csv", "Class,Maths\nquestion,points\nWhy?,1\n", whole=False)[0].prompt == "Why?"
     with pytest.raises(UserError, match="ends with a message from the assistant"):
         read({"prompt": [ASK, SAY]}, whole=False)

@@ -4,18 +4,17 @@ A 2 may be the second option, the third, or the one that reads "2". One row cann
 readings that fit it, and the file is read in the way that fits every row.
 """
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.data import cells
-from jaxreflect.tasks.data.choices import KEYS, LETTERS, Options
+from jaxreflect.tasks.data.choices import ANSWER_KEY, LETTERS, OTHER_KEY, Options
 from jaxreflect.tasks.data.records import ANSWERS, Record
 
 _LABEL, _TEXT, _FROM = "its letter", "its text", ("its number, counting from 0", "its number, counting from 1")
-# `label` and its kin may mean something else, so they count only where there is no answer.
-_COLUMNS = (*KEYS[:4], *(name for group in ANSWERS for name in group), *KEYS[4:], "target")
 _NUMBER = re.compile(r"-?\d{1,9}(?:\.0)?")
 _LETTER = re.compile(
     r"(?:(?:the )?(?:correct )?(?:answer|option|choice)(?: is)?[ :_]*)?\(?([a-z])(?:\)?\.?| ?[).:]\s*(.+))", re.I | re.S
@@ -48,9 +47,10 @@ def key_of(
 
     `letters` are the labels under which the prompt shows the options.
     """
-    if options.right is not None and named is None:
-        return Key(record.where, "correct_answer", options.columns[0], "", {_LABEL: letters[options.right]})
-    columns = [named] if named else [name for name in _COLUMNS if name.partition(".")[0] in record.names]
+    if options.right and named is None:
+        right = ", ".join(sorted(letters[place] for place in options.right))
+        return Key(record.where, options.columns[0], options.columns[0], right, {_LABEL: right})
+    columns = [named] if named else _key_columns(tuple(record.names))
     values = [(column, _value(record, column)) for column in columns]
     keys = [_key(record, column, value, options, letters) for column, value in values if not cells.is_empty(value)]
     if fallback and not any(key.readings or key.text == "-1" for key in keys):  # The answer that a solution marks.
@@ -58,6 +58,13 @@ def key_of(
     key = next((key for key in keys if key.readings and not key.is_number), keys[0] if keys else None)
     # A test split whose answers are secret has -1 in their place.
     return None if key and key.text == "-1" and not key.readings else key
+
+
+@functools.lru_cache(maxsize=256)
+def _key_columns(names: tuple[str, ...]) -> list[str]:
+    usual = [name for group in ANSWERS for name in group if name.partition(".")[0] in names]
+    others = sorted(filter(OTHER_KEY.fullmatch, names), key=lambda name: name.startswith("label"))
+    return [*filter(ANSWER_KEY.fullmatch, names), *usual, *others, *["target"] * ("target" in names)]
 
 
 def _value(record: Record, column: str) -> Any:
@@ -80,7 +87,7 @@ def _key(record: Record, column: str, value: Any, options: Options, letters: Seq
     }
     if as_text is not None:  # The options are lists themselves.
         readings = {_TEXT: letters[as_text]}
-    elif column.endswith(("_idx", "_index")) and _FROM[0] in readings:
+    elif column.endswith(("idx", "index")) and _FROM[0] in readings:
         readings.pop(_TEXT, None)
     is_number = all(_NUMBER.fullmatch(text) for text in texts)
     is_index = is_number and not any(isinstance(item, str) for item in items)
@@ -113,10 +120,17 @@ def _readings(text: str, options: Options, letters: Sequence[str]) -> Iterator[t
 
 
 def _place_of_text(text: str, options: Options) -> int | None:
-    for form in (str, lambda option: " ".join(option.casefold().split()).removesuffix(".0").rstrip(".")):
-        if text and form(text) in (forms := [form(option) for option in options.texts]):
-            return forms.index(form(text))
-    return None
+    if not text:
+        return None
+    if text in options.texts:
+        return options.texts.index(text)
+    loose = [_loosely(option) for option in options.texts]
+    return loose.index(_loosely(text)) if _loosely(text) in loose else None
+
+
+@functools.lru_cache(maxsize=64)
+def _loosely(text: str) -> str:
+    return " ".join(text.casefold().split()).removesuffix(".0").rstrip(".")
 
 
 def letters_of(keys: Sequence[Key], notices: cells.Notices) -> list[str | None]:
@@ -147,7 +161,7 @@ def _ways_of_numbers(keys: Sequence[Key]) -> set[str]:
 
 def _letter(key: Key, ways: set[str], notices: cells.Notices) -> str:
     readings = {way: letter for way, letter in key.readings.items() if way in ways} or key.readings
-    way, letter = next(iter(readings.items()))
+    letter = next(iter(readings.values()))
     if len(set(readings.values())) > 1:
         doubt = (
             f"{key.column!r} is {key.text}, and no row shows whether that gives an option in {key.among!r} by "

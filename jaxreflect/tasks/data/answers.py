@@ -17,8 +17,9 @@ def only_item(record: Record, column: str) -> str | None:
     value = record.get(column)
     if isinstance(value, str):
         # Tables and verl's files have to write a list as text. There, `[12]` may still be the answer itself.
-        is_list = (record.from_table or column == "reward_model.ground_truth") and _ONE_TEXT.fullmatch(value)
-        value = cells.unpacked(record, column) if is_list else None
+        if not ((record.from_table or column == "reward_model.ground_truth") and _ONE_TEXT.fullmatch(value)):
+            return None
+        value = cells.unpacked(record, column)
     match value:
         case [str() | int() | float() as item] if not isinstance(item, bool):
             return None if cells.is_empty(item) else cells.filled(str(item))

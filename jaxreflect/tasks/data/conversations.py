@@ -16,30 +16,37 @@ _SHAREGPT_ROLES = {
     **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "function_call"), "assistant"),
     **dict.fromkeys(("observation", "function", "function_response"), "tool"),
 }
+_KEPT_KEYS = ("name", "tool_calls", "tool_call_id", "reasoning_content", "weight")
 _SPEAKERS = (*chats.ROLES, *_SHAREGPT_ROLES)
 _OPENING = re.compile(r"""\s*(?:\[\s*)?\{\s*["']""")
 _SPEAKER = re.compile(rf"""["'](?:role|from)["']\s*:\s*\[?["'](?:{"|".join(_SPEAKERS)})["']""", re.IGNORECASE)
-_SPEECH = re.compile(r"""["'](?:content|value|tool_calls)["']\s*:""")
+_SPEECH = re.compile(r"""["'](?:content|value|text|tool_calls)["']\s*:""")
 # How the usual chat templates begin.
 _RENDERED = re.compile(r"\s*(?:<[|\uff5c][^<>\s]+[|\uff5c]>|<s>|<bos>|<start_of_turn>|\[INST\]|\[gMASK\])")
 
 
 class Exchange(NamedTuple):
-    """A prompt, the words with which the reply has been started, and the reference reply with its function calls."""
+    """A prompt, the words with which the reply has been started, and the reference reply.
+
+    That may call functions, and may have a `thought` that its message keeps apart from its text.
+    """
 
     prompt: str | Sequence[Message]
     started: str = ""
     reply: str | None = None
     calls: Sequence[dict[str, Any]] = ()
+    thought: str = ""
 
 
 def is_conversation(record: Record, column: str) -> bool:
     """Whether the column holds messages, also as text and whatever the order of their keys."""
     value = record.get(column)
     if isinstance(value, str):
+        if not _OPENING.match(value):
+            return False
         if chats.is_chat(record, column):
             return True
-        if not (_OPENING.match(value) and _SPEAKER.search(value) and _SPEECH.search(value)):
+        if not (_SPEAKER.search(value) and _SPEECH.search(value)):
             return False
         if isinstance(value := cells.unpacked(record, column), str):
             return not _begins_with_json(value)  # Broken messages are refused when they are read.
@@ -47,7 +54,7 @@ def is_conversation(record: Record, column: str) -> bool:
     return bool(items) and all(
         isinstance(item, dict)
         and ("role" in item or "from" in item)
-        and item.keys() & {"content", "value", "tool_calls"}
+        and item.keys() & {"content", "value", "text", "tool_calls"}
         for item in items
     )
 
@@ -80,9 +87,12 @@ def messages_in(record: Record, column: str, *, whole: bool) -> list[dict[str, A
 
 
 def _standard(record: Record, column: str, message: dict[str, Any], whole: bool) -> dict[str, Any]:
+    if message.get("role") in chats.ROLES and "function_call" not in message:
+        return message
     if "role" not in message and "from" in message:
-        kept = {key: message[key] for key in ("name", "tool_calls", "tool_call_id") if key in message}
-        message = {"role": message["from"], "content": message.get("value", message.get("content")), **kept}
+        kept = {key: message[key] for key in _KEPT_KEYS if key in message}
+        text = next((message[key] for key in ("value", "content", "text") if key in message), None)
+        message = {"role": message["from"], "content": text, **kept}
     elif not (whole and "role" in message):
         return message
     speaker = str(message["role"]).lower()
@@ -112,9 +122,12 @@ def divided(record: Record, column: str, messages: Sequence[Message], *, whole: 
         return Exchange(messages or "")
     *prompt, last = messages
     if whole and not last.get("prefix"):  # The key by which Mistral and DeepSeek mark a started reply.
+        if last.get("weight") == 0:  # How OpenAI's files mark a turn that is not to be learnt.
+            return Exchange(prompt or "")
         calls = _calls(record, column, last["tool_calls"]) if last.get("tool_calls") else []
         blocks = [f"<tool_call>\n{json.dumps(call, ensure_ascii=False, default=str)}\n</tool_call>" for call in calls]
-        return Exchange(prompt or "", "", cells.filled("\n".join(filter(None, [last["content"], *blocks]))), calls)
+        reply = cells.filled("\n".join(filter(None, [last["content"], *blocks])))
+        return Exchange(prompt or "", "", reply, calls, str(last.get("reasoning_content") or "").strip())
     if last.get("tool_calls"):
         raise record.error(
             f"{column!r} ends with tool_calls, which a reply cannot continue. Add their results, or move that "
@@ -131,7 +144,7 @@ def completed(record: Record, column: str, begun: Exchange) -> Exchange | None:
     prompt, exchange = as_messages(begun.prompt), divided(record, column, messages, whole=True)
     # A rendered prompt holds the earlier turns already.
     if not exchange.prompt or exchange.prompt == prompt or is_rendered(begun.prompt):
-        return begun._replace(reply=exchange.reply, calls=exchange.calls)
+        return begun._replace(reply=exchange.reply, calls=exchange.calls, thought=exchange.thought)
     if messages[0]["role"] != "assistant":  # It repeats the prompt, as in UltraChat and UltraFeedback.
         question = prompt[-1]["content"].strip()
         return exchange if any(question in message["content"] for message in messages) else None

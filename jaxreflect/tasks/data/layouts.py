@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxreflect.tasks.data import benchmarks, cells, chats, code_tasks, contests
 from jaxreflect.tasks.data.bfcl import Bfcl
+from jaxreflect.tasks.data.left_out import warn_of_left_out
 from jaxreflect.tasks.data.records import ANSWERS, PROMPTS, Columns, Record, listing, no_prompt
 from jaxreflect.tasks.graders import GRADERS
 from jaxreflect.tasks.graders.final_answer import solution_answer
@@ -25,6 +26,9 @@ class Layouts:
     def __init__(self, spec: str, columns: Columns) -> None:
         self._columns = columns
         self._notices = cells.Notices()
+        # These have a role, so they cannot have a second one.
+        named = (columns.prompt, columns.answer, columns.solution)
+        self._taken = frozenset(fold(name).partition(".")[0] for name in named if name)
         # Each is known by its columns. The first that fits is used.
         self._published: list[tuple[set[str], Layout]] = [
             *code_tasks.LAYOUTS,
@@ -55,10 +59,15 @@ class Layouts:
     def _prompt_column(self, record: Record) -> str | None:
         return record.choose(self._columns.prompt, PROMPTS, "prompt")
 
+    def _used(self, record: Record) -> frozenset[str]:
+        """The columns that have found their place in the problem that was read last."""
+        return self._taken | {fold(self._prompt_column(record) or "").partition(".")[0]}
+
     def _problem(self, record: Record) -> Problem:
         problem = self._read(record)
         last = problem.prompt if isinstance(problem.prompt, str) else problem.prompt[-1]["content"]
         if last.strip():
+            warn_of_left_out(record, problem, self._used(record), self._notices)
             return problem
         if column := self._prompt_column(record):
             raise record.error(f"the prompt, in column {column!r}, is empty. Fill it in, or remove the row.")

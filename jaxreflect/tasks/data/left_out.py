@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxreflect.tasks.data import cells, choices
 from jaxreflect.tasks.data.conversations import CONVERSATIONS
-from jaxreflect.tasks.data.prompt_parts import PARTS
+from jaxreflect.tasks.data.prompt_parts import NO_INPUT, PARTS
 from jaxreflect.tasks.data.records import Record
 from jaxreflect.tasks.problem import Problem
 
@@ -15,25 +15,39 @@ from jaxreflect.tasks.problem import Problem
 _LIKE_A_PART = re.compile(
     r"(?!(?:num|n|has|is|correct|test)_)(?:.*_)?(?:context|passage|paragraph|story|article|document|premise|"
     r"hypothesis|instruction|input|question|choice|option|alternative|ending|candidate|distractor|image|figure|"
-    r"diagram|audio|video|table|schema)s?_?\d*"
-    r"|(?:choice|option)_?[a-z]|(?:pre_|post_)?text|problem|query|description|evidence|facts|mc\d_targets|[abc]"
+    r"diagram|audio|video|table|schema|preamble|setup|excerpt|snippet|transcript|prefill|instance)"
+    r"s?(?:_?(?:\d+|text|list))?"
+    r"|(?:choice|option)_?[a-z]|(?:pre_|post_)?text|problem|query|description|evidence|facts|[abc]"
+    r"|(?:assistant|response|answer)_prefix"
 )
+# Where other frameworks keep whatever else a row has.
+_HOLDERS = ("extra_info", "metadata", "meta", "info")
+_NESTED_PARTS = ("choices", "options", "context", "passage")
 _ABOUT_THE_REPLY = re.compile(
     "answer|solution|rationale|expla|reason|cot|think|thought|response|output|completion|reply|chosen|rejected|"
-    "feedback|hint|rubric|reference|truth|note|comment|source|licen|title|test|target|label|annotation|support"
+    "feedback|hint|rubric|reference|truth|note|comment|source|licen|title|test|target|label|annotation|support|"
+    "^exp$|analysis|proof|steps|generat|predict|critique|justif|trajector|trace|attempt|revis|origin|correct|url"
 )
+_LETTER_OR_INDEX = re.compile(r"[A-J]|\d")
 _SENTENCE = re.compile(r"""[.!?:\u3002]["')\u201d]?\s*$""")
 
 
 def warn_of_left_out(record: Record, problem: Problem, used: frozenset[str], notices: cells.Notices) -> None:
     """Names each such column once, unless it is among those `used` or the prompt has its text."""
     for name, by_name in _suspects(tuple(record.names), used):
+        key = record.names[name][0]
+        value = record.fields[key]
+        if isinstance(value, bool) or not (by_name or isinstance(value, str | list | dict)):
+            continue
         # The layouts of programs and puzzles know their own inputs and descriptions.
         if notices.given(f"left out {name}") or not (problem.target is None or name in PARTS):
             continue
-        key = record.names[name][0]
-        value = record.fields[key]
-        if (not cells.is_empty(value) if by_name else _is_prose(value)) and not _is_shown(record, key, problem):
+        if name in _HOLDERS and isinstance(value, dict):
+            if not (inner := next((inner for inner in _NESTED_PARTS if inner in value), None)):
+                continue
+            key, value, by_name = f"{key}.{inner}", value[inner], True
+        is_part = not cells.is_empty(value) if by_name else _is_part(record, name, value, problem)
+        if is_part and not _is_shown(key, record.unpacked(value), problem):
             notices.give(
                 f"left out {name}",
                 record.where,
@@ -44,31 +58,47 @@ def warn_of_left_out(record: Record, problem: Problem, used: frozenset[str], not
 
 @functools.lru_cache(maxsize=256)
 def _suspects(names: tuple[str, ...], used: frozenset[str]) -> list[tuple[str, bool]]:
-    """The columns to look at, and whether their name is reason enough. Otherwise they come before the answer."""
-    end = max((place for place, name in enumerate(names) if name in used or name == "answer"), default=0)
+    """The columns to look at, and whether their name is reason enough."""
     suspects = []
-    for place, name in enumerate(names):
-        if name in used or name in choices.KEYS or (len(name) == 1 and not {"a", "b", "c"}.issubset(names)):
+    for name in names:
+        if name in used or choices.is_key(name) or name == "tools":
             continue
         if name in PARTS or name in CONVERSATIONS or _LIKE_A_PART.fullmatch(name):
-            suspects.append((name, True))
-        elif place < end and not _ABOUT_THE_REPLY.search(name):
+            # Single letters may be the numbers of a sum. GPQA keeps the drafts of its questions.
+            if {"a", "b", "c"}.issubset(names) if len(name) == 1 else "revis" not in name:
+                suspects.append((name, True))
+        elif name.endswith("answers") or not _ABOUT_THE_REPLY.search(name):
             suspects.append((name, False))
     return suspects
 
 
-def _is_prose(value: Any) -> bool:
-    if not (isinstance(value, str) and _SENTENCE.search(value[-8:])):
+def _is_part(record: Record, name: str, value: Any, problem: Problem) -> bool:
+    """Whether a column that is not known by its name holds prose, or a list from which the answer may pick."""
+    if isinstance(value, str) and not (record.from_table and value.startswith("[")):
+        return _is_prose(value) and not name.endswith("answers")
+    if not isinstance(items := record.unpacked(value), list):
         return False
-    return value.count(" ") >= 4 or "\u3002" in value
+    if not name.endswith("answers") and items and all(isinstance(item, str) and _is_prose(item) for item in items):
+        return True
+    answer = problem.answer or ""
+    # Many lists are tags, and many answers are digits, so a digit counts only beside a list of answers.
+    picks = _LETTER_OR_INDEX.fullmatch(answer) and (answer.isalpha() or name.endswith("answers"))
+    return bool(picks) and len(items) > 1 and answer not in map(str, items) and "\nB. " not in problem.question
 
 
-def _is_shown(record: Record, key: str, problem: Problem) -> bool:
+def _is_prose(text: str) -> bool:
+    if "\u3002" in text or "\n" in text.strip():
+        return True
+    spaces = text.count(" ")
+    return spaces >= 12 or (spaces >= 3 and _SENTENCE.search(text[-8:]) is not None)
+
+
+def _is_shown(key: str, value: Any, problem: Problem) -> bool:
     shown = _spaced(" ".join(message["content"] for message in problem.messages))
-    texts = [_spaced(cells.composed(text)) for text in _texts(record.unpacked(record.fields[key]))]
+    texts = [_spaced(cells.composed(text)) for text in _texts(value)]
     if key.lower() == "text" and _spaced(problem.question.strip().partition("\n")[0]) in "".join(texts):
         return True  # Many sets keep the prompt and its reply, formatted for training, under this name.
-    return all(text in shown for text in texts)
+    return all(text in shown or NO_INPUT.fullmatch(text) for text in texts)
 
 
 def _spaced(text: str) -> str:

@@ -11,13 +11,15 @@ from jaxreflect.tasks.problem import Message, Problem
 
 # In the order in which they are written.
 _PASSAGES = (
-    *("activity_label", "background", "article", "document", "story", "narrative", "passage", "passages"),
-    *("flores_passage", "paragraph", "context", "contexts", "scenario", "situation", "premise", "body"),
+    *("activity_label", "background", "article", "document", "story", "narrative", "stimulus", "dialogue"),
+    *("passage", "passages", "flores_passage", "paragraph", "context", "contexts", "scenario", "situation"),
+    *("premise", "body"),
 )
 _SYSTEMS = ("system", "system_prompt", "system_message")
 PARTS = frozenset([*_PASSAGES, *_SYSTEMS, "instruction", "history"])
 
 _ONE_NAME = re.compile(r"[\w.:/-]*", re.ASCII)
+NO_INPUT = re.compile(r"\s*<no ?input>\s*", re.IGNORECASE)  # Left in Alpaca by the prompt that generated it.
 
 
 def with_passages(
@@ -54,7 +56,11 @@ def _passage(record: Record, name: str) -> str | None:
     if isinstance(value, list | dict | None):
         return None
     text = cells.filled(record.text(name))
-    return text and text.rstrip().lstrip("\n" if name == "input" else None)  # An input may be indented code.
+    if text is None or NO_INPUT.fullmatch(text):
+        return None
+    if name not in ("input", "activity_label") and _ONE_NAME.fullmatch(text.strip()):  # A topic, an id or a file.
+        return None
+    return text.rstrip().lstrip("\n" if name == "input" else None)  # An input may be indented code.
 
 
 def _holds(prompt: str, text: str) -> bool:

@@ -93,6 +93,8 @@ class Record:
 
     def get(self, name: str) -> Any:
         """The value in a column, or None if there is no such column."""
+        if (keys := self.names.get(name)) and len(keys) == 1:  # Most of the time that a row takes is spent here.
+            return self.fields[keys[0]]
         path = self._path(name)
         return None if path is None else _follow(self.fields, path)
 
@@ -113,7 +115,7 @@ class Record:
         if isinstance(value, float) and math.isnan(value):  # How pandas writes an empty cell.
             return None
         if self.json_text and isinstance(value, float):  # Read again: 1.50, not 1.5.
-            return _follow(json.loads(self.json_text, parse_float=str), self._path(name) or ())
+            return _follow(json.loads(self.json_text, parse_float=str, parse_constant=str), self._path(name) or ())
         return str(value)
 
     def structure(self, name: str) -> Any:
@@ -139,14 +141,17 @@ class Record:
         return value
 
     def choose(self, named: str | None, usual: Sequence[Sequence[str]], role: str) -> str | None:
-        """The column to use as `role`: the one that the user named, or else one with a usual name."""
+        """The column to use as `role`: the one that the user named, or else one with a `usual` name, folded."""
         if named is not None:
             if not self.has(named):
                 raise self.error(f"no column {named!r} to use as the {role}. The columns are {listing(self.fields)}.")
             return named
         for group in usual:
-            if found := [name for name in group if self.has(name)]:
-                filled = [name for name in found if self.get(name) not in (None, "")] if found[1:] else found
+            found = [name for name in group if name in self.names or ("." in name and self.has(name))]
+            if len(found) == 1:
+                return found[0]
+            if found:
+                filled = [name for name in found if self.get(name) not in (None, "")]
                 if any(self.get(name) != self.get(filled[0]) for name in filled[1:]):
                     raise self.error(
                         f"each of {listing(filled)} could be the {role}, and they differ. "

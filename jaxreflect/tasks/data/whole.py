@@ -8,11 +8,10 @@ from jaxreflect.tasks.data import answer_keys, answers, cells, choices, conversa
 from jaxreflect.tasks.data.conversations import CONVERSATIONS, Exchange
 from jaxreflect.tasks.data.escapes import check_backslashes
 from jaxreflect.tasks.data.layouts import Layouts, named_verifier
-from jaxreflect.tasks.data.left_out import warn_of_left_out
 from jaxreflect.tasks.data.records import ANSWERS, PROMPTS, Columns, Record
 from jaxreflect.tasks.problem import Problem, fold
 
-_PROMPTS = (*PROMPTS, *([name] for name in (*CONVERSATIONS[1:], "instruction")))
+_PROMPTS = (*PROMPTS, *((name,) for name in (*CONVERSATIONS[1:], "instruction")))
 # Messages under a name that ends like this hold no reference reply.
 _ONLY_PROMPTS = ("prompt", "question", "problem", "query", "input", "instruction")
 _REPLIES = frozenset(["completion", "output", "response", *CONVERSATIONS])
@@ -24,12 +23,13 @@ class WholeLayouts(Layouts):
     def __init__(self, spec: str, columns: Columns, response: str | None = None) -> None:
         super().__init__(spec, columns)
         self._graded = response and fold(response)
-        # These have a role, so they cannot have a second one. A response must never be its own reference.
-        named = (columns.prompt, columns.answer, columns.solution, response)
-        self._taken = frozenset(fold(name).partition(".")[0] for name in named if name)
+        if response:  # It must never be its own reference.
+            self._taken |= {fold(response).partition(".")[0]}
+        self._placed = self._taken
         self._count, self._separator = 0, ""
         self._keys: dict[int, answer_keys.Key] = {}
         self._ending_in_calls: set[int] = set()
+        self._latest: tuple[Record | None, str | None] = None, None
 
     def key_columns(self) -> set[str]:
         return super().key_columns().union(*_PROMPTS, choices.QUESTIONS)
@@ -53,12 +53,18 @@ class WholeLayouts(Layouts):
                 problem = self._with_accepted(record, problem)
         if has_parts:
             problem = prompt_parts.with_earlier_turns(record, problem, used, self._notices)
-        if column and not self._graded:
-            warn_of_left_out(record, problem, used, self._notices)
-        self._count, self._separator = self._count + 1, record.separator
+        self._count, self._separator, self._placed = self._count + 1, record.separator, used
         return problem
 
+    def _used(self, record: Record) -> frozenset[str]:
+        return self._placed
+
     def _prompt_column(self, record: Record) -> str | None:
+        if self._latest[0] is not record:  # Several steps ask for it.
+            self._latest = record, self._find_prompt(record)
+        return self._latest[1]
+
+    def _find_prompt(self, record: Record) -> str | None:
         column = record.choose(self._columns.prompt, _PROMPTS, "prompt")
         if column is None:
             names = [name for name in choices.QUESTIONS if name in record.names]
@@ -70,7 +76,9 @@ class WholeLayouts(Layouts):
         if nested_turns:
             return super()._usual(record, nested_turns=True)
         exchange, column = self._exchange(record), self._columns.solution or "solution"
-        if not record.has(column) or not conversations.is_conversation(record, column):
+        if not (self._columns.solution or record.has(column)):
+            return self._from_exchange(record, exchange)
+        if not conversations.is_conversation(record, column):
             solution = answers.only_item(record, column) or self._solution(record, exchange.reply)
             if solution != exchange.reply:
                 exchange = Exchange(exchange.prompt, exchange.started, solution)
@@ -89,7 +97,10 @@ class WholeLayouts(Layouts):
         return conversations.divided(record, column, messages, whole=is_whole)
 
     def _answer(self, record: Record, column: str) -> str | None:
-        if isinstance(record.get(column), list) and choices.options_in(record):
+        value = record.get(column)
+        if isinstance(value, str) and "[" not in value and not record.from_table:
+            return cells.filled(value)
+        if isinstance(value, list) and choices.options_in(record):
             return None  # It names options, which are looked up later.
         return answers.only_item(record, column) or super()._answer(record, column)
 
@@ -99,6 +110,8 @@ class WholeLayouts(Layouts):
             self._ending_in_calls.add(self._count)
             calls = json.dumps(exchange.calls, ensure_ascii=False, default=str)
             problem = replace(problem, answer=calls, verifier=None)
+        if exchange.thought and problem.solution:
+            problem = replace(problem, solution=f"<think>\n{exchange.thought}\n</think>\n\n{problem.solution}")
         return replace(problem, started=exchange.started) if exchange.started else problem
 
     def _has_answer_column(self, record: Record) -> bool:
@@ -114,7 +127,7 @@ class WholeLayouts(Layouts):
             exchange = conversations.completed(record, column, Exchange(problem.prompt, problem.started))
             if not (exchange and exchange.reply):
                 continue
-            if column == "completion" and str(record.get("label")).lower() == "false":
+            if column == "completion" and str(record.get("label")).lower() in ("false", "0"):
                 text = "'label' is false, so the completion is one to avoid. Rows like this have no solution."
                 self._notices.give("undesirable", record.where, text)
                 return problem
