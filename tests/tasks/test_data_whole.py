@@ -246,6 +246,8 @@ def test_a_started_reply_is_no_solution(form):
 def test_broken_messages_in_a_cell_do_not_pass_for_text():
     with pytest.raises(UserError, match="not valid JSON"):
         read({"prompt": json.dumps([{"name": "Al", **ASK}])[:-1]}, form="csv")
+    with pytest.raises(UserError, match="a list of messages"):
+        read({"conversation": [{"input": "Say hi.", "output": "Hi."}]}, form="csv")
     text = '[{"name": "Al", "role": "user"}] Who is an admin?'
     assert read({"prompt": text}, form="csv")[0].prompt == text
 
@@ -319,6 +321,7 @@ def test_an_infinite_answer_stays_as_typed():
 
 
 def test_answers_in_other_wrappings(caplog):
+    assert read({"question": "?", "answer": ["Twice 4.\n#### 8"]})[0].answer == "8"
     assert read({"question": "?", "answers": {"text": ["Oslo", "Oslo"], "answer_start": [0, 9]}})[0].answer == "Oslo"
     assert read({"question": "?", "answer": {"value": "Oslo", "aliases": ["Christiania"]}})[0].answer == "Oslo"
     assert read({"prompt": "?", "reward_model": {"ground_truth": '["8"]'}})[0].answer == "8"

@@ -115,8 +115,9 @@ class Layouts:
         answer = None if column is None or nested_turns else self._answer(record, column)
         raw = None if column is None else _raw_answer(record, column)
         marked = solution and solution_answer(solution)
+        is_call = isinstance(raw[0] if isinstance(raw, list) and raw else raw, dict)
         # GSM8K keeps the whole solution under "answer".
-        if answer and not isinstance(raw, list | dict) and (final := solution_answer(answer)):
+        if answer and not is_call and (final := solution_answer(answer)):
             answer, solution, marked = final, solution or answer, final
         elif answer is None:
             answer = marked or (solution if column is None else None)

@@ -90,7 +90,9 @@ class WholeLayouts(Layouts):
     def _exchange(self, record: Record) -> Exchange:
         if (column := self._prompt_column(record)) is None:
             return Exchange("")
-        if not (isinstance(record.get(column), list | dict) or conversations.is_conversation(record, column)):
+        # Under these names, a list in a cell is never meant as text.
+        value = cells.unpacked(record, column) if column in CONVERSATIONS else record.get(column)
+        if not (isinstance(value, list | dict) or conversations.is_conversation(record, column)):
             return Exchange(cells.cell(record, column) or "")
         is_whole = not fold(column).endswith(_ONLY_PROMPTS)
         messages = conversations.messages_in(record, column, whole=is_whole)
