@@ -1,18 +1,14 @@
-"""Rows that spread a problem over several columns, and files whose text is not what it seems."""
+"""Rows that spread a problem over several columns."""
 
-import csv
 import json
-from pathlib import Path
 
-import pyarrow
-import pyarrow.parquet
 import pytest
 
 from jaxreflect import UserError
 from jaxreflect.cli import main
-from jaxreflect.tasks.data import Columns, load_problems, load_responses, problem_record
+from jaxreflect.tasks.data import load_responses, problem_record
 from jaxreflect.tasks.graders import GRADERS, SandboxConfig
-from tests.helpers import write_jsonl
+from tests.tasks.saved_rows import read, saved, typed, warnings
 
 ASK, SAY = {"role": "user", "content": "Say hi."}, {"role": "assistant", "content": "Hi."}
 RULES = {"role": "system", "content": "Be brief."}
@@ -25,34 +21,6 @@ RENDERED = "<|im_start|>user\nSay hi.<|im_end|>\n<|im_start|>assistant\n"
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def saved(*rows, form="jsonl"):
-    """In a table, lists are written as JSON, or as pandas writes them."""
-    path = Path(f"d.{form}")
-    if form == "jsonl":
-        write_jsonl(path, rows)
-    elif form == "parquet":
-        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
-    else:
-        as_text = json.dumps if form == "csv" else str
-        cells = [[as_text(cell) if isinstance(cell, list | dict) else cell for cell in row.values()] for row in rows]
-        with path.open("w", newline="") as file:
-            csv.writer(file, delimiter="," if form == "csv" else "\t").writerows([rows[0], *cells])
-    return str(path)
-
-
-def read(*rows, form="jsonl", **columns):
-    return load_problems(saved(*rows, form=form), columns=Columns(**columns))
-
-
-def typed(name, text, **columns):
-    Path(name).write_text(text)
-    return load_problems(name, columns=Columns(**columns))
-
-
-def warnings(caplog):
-    return "\n".join(record.getMessage() for record in caplog.records if record.levelname == "WARNING")
 
 
 in_every_format = pytest.mark.parametrize("form", ["jsonl", "csv", "tsv", "parquet"])
@@ -328,69 +296,6 @@ def test_answers_in_other_wrappings(caplog):
     assert read({"prompt": "?", "answer": "[8]"}, form="csv")[0].answer == "[8]" and not warnings(caplog)
     (problem,) = read({"question": "?", "golden_answers": ["Oslo", "Christiania"]})
     assert (problem.answer, problem.raw_answer) == ("Oslo", ["Oslo", "Christiania"]) and "several" in warnings(caplog)
-
-
-@pytest.mark.parametrize(
-    ("separator", "given", "expected", "warns"),
-    [
-        (";", ["0,75", "2,375", "1.200,5", "-3,5 kg", "8"], ["0.75", "2.375", "1200.5", "-3.5 kg", "8"], True),
-        (";", ["2,375", "8"], None, True),
-        (";", ["0,75", "0.5"], None, True),
-        ("\t", ["0,75"], None, True),
-        (";", ["2,375", "0.5"], None, False),
-        ("\t", ["2,375", "(1,2)"], None, False),
-    ],
-)
-def test_decimal_commas_are_judged_by_all_answers(separator, given, expected, warns, caplog):
-    problems = typed("d.csv", f"prompt{separator}answer\n" + "".join(f"?{separator}{answer}\n" for answer in given))
-    assert [problem.answer for problem in problems] == (expected or given)
-    assert ("decimal comma" in warnings(caplog)) == warns
-
-
-@pytest.mark.parametrize("latex", [r"\frac12", r"2 \times 3", r"\boxed{1}", r"\text{m}", r"\right)", r"\sqrt2", r"\up"])
-def test_latex_with_single_backslashes_is_refused(latex):
-    with pytest.raises(UserError, match=r"line 2: .*single backslash"):
-        typed("d.jsonl", f'{{"prompt": "?"}}\n{{"prompt": [{{"role": "user", "content": "{latex}"}}]}}')
-
-
-def test_a_doubtful_backslash_gives_a_warning_and_real_control_characters_give_none(caplog):
-    read({"prompt": "def f(x):\n\tfrac = x % 1\n\ttotal = 0\nelse\r\nend, for $5\ne.g. $6"})
-    load_responses(saved({"response": "\frac12"}))
-    assert not warnings(caplog)
-    for latex in (r"$x \ne 1$", r"\\pi \times 2", r"\backsim", r'\frac12", "solution": "\\pi'):
-        caplog.clear()
-        typed("d.jsonl", f'{{"prompt": "{latex}"}}')
-        assert "line 1" in warnings(caplog) and "single backslash" in warnings(caplog)
-    with pytest.raises(UserError, match="single backslash"):
-        typed("d.csv", "prompt\n\"[{'role': 'user', 'content': '\\frac12'}]\"")
-
-
-@pytest.mark.parametrize(
-    "table",
-    [
-        "text,label\nhello,0\nquestion,1\nbye,0\n",
-        "text,label\nhello,0\n\nquestion,1\nbye,0\n",
-        "Review Text,Stars\nquestion,1\nbye,0\n",
-        "text,label\nquestion,answer\nbye,0\n",
-        ",review,stars\n0,problem,1\n1,bye,0\n",
-        "review,stars\nquestion; or not,1\nbye,0\n",
-        'review,stars\n"a\nquestion\nb",1\n',
-        "text\nhello\nquestion\nbye\n",
-    ],
-)
-def test_a_row_is_not_taken_for_the_header(table):
-    with pytest.raises(UserError, match="line 1: no prompt column among"):
-        typed("d.csv", table)
-
-
-def test_a_header_wins_over_a_row_that_reads_like_one_but_a_title_does_not():
-    for header, columns in [("prompt,label", {}), ("review,stars", {"prompt": "review"})]:
-        problems = typed("d.csv", f"{header}\nhello,0\nquestion,answer\n", **columns)
-        assert [problem.prompt for problem in problems] == ["hello", "question"]
-    for title in ("Quiz, week one\n", "Author,Al\n\n", "Quiz,\n", "quiz\n"):
-        assert [problem.prompt for problem in typed("d.csv", f"{title}question,points\nWhy?,1\n")] == ["Why?"]
-    for top in ("Class,Maths,\nquestion,points,level", "Class,Maths,Al\nquestion,answer,level"):
-        assert [problem.prompt for problem in typed("d.csv", f"{top}\nWhy?,1,2\n")] == ["Why?"]
 
 
 def test_without_whole_only_the_three_columns_are_read(caplog, capsys):

@@ -18,6 +18,8 @@ _POINT = re.compile(r"(?:\d+|[1-9]\d{0,2}(?:[, \xa0\u202f]\d{3})+)(?:\.\d+)?")
 
 def with_decimal_points(problems: Sequence[Problem], may_rewrite: bool, notices: Notices) -> list[Problem]:
     """Rewrites the answers if some need a decimal comma and none speaks against it. Warns where there is doubt."""
+    if not any("," in (problem.answer or "") for problem in problems):
+        return list(problems)
     matches = [_QUANTITY.fullmatch(p.answer or "") if p.target is None else None for p in problems]
     numbers = [(problem, match[2]) for problem, match in zip(problems, matches, strict=True) if match]
     with_comma = [(problem, number) for problem, number in numbers if "," in number and _COMMA.fullmatch(number)]
