@@ -224,6 +224,8 @@ def _replies(
         for mode, revision in (revisions or {}).items():
             last = revision.second[index]
             reply |= {f"{mode}_response": last.sample.text, f"{mode}_correct": last.verdict.correct}
+        if record.keys() & {"response", "correct"} and problem.answer is not None:  # Those may have held the answer.
+            reply["answer"] = problem.answer
         yield {**record, **reply}
 
 

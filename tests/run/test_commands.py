@@ -118,3 +118,11 @@ def test_eval_reads_a_runs_own_file_as_the_run_did(tmp_path, capsys):
     workdir = jaxreflect.train(smoke(steps=1, **options), tmp_path / "run").workdir
     [result] = run(capsys, "eval", "--model", workdir, "--data", file, "--json", "--config.mesh.fsdp=1")
     assert (result["verifier"], result["problems"]) == ("digits", 4)
+
+
+def test_saved_replies_keep_an_answer_from_a_column_that_they_write_over(capsys, tmp_path):
+    rows = [{"question": "Which is even?", "options": ["A)3", "B)4", "C)5"], "correct": "B"}]
+    data, replies = write_jsonl(tmp_path / "quiz.jsonl", rows), tmp_path / "replies.jsonl"
+    run(capsys, "eval", "--model=tiny", "--data", data, "--max-new-tokens=4", "--replies", replies, "--json")
+    write_jsonl(replies, [{**row, "response": "B", "stopped": True} for row in read_jsonl(replies)])
+    assert [row["correct"] for row in run(capsys, "grade", replies)] == [True]
