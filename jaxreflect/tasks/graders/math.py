@@ -1,6 +1,7 @@
 """The verifier `math`: one final answer, read as the kind of answer that the gold answer is."""
 
 import functools
+import re
 from typing import TYPE_CHECKING
 
 from jaxreflect.errors import UserError
@@ -8,6 +9,7 @@ from jaxreflect.tasks.graders.answers.finding import final_answers, marked
 from jaxreflect.tasks.graders.answers.notation import plain
 from jaxreflect.tasks.graders.answers.prose import count_words
 from jaxreflect.tasks.graders.answers.questions import Question
+from jaxreflect.tasks.graders.answers.texts import Text
 from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.graders.strings import needs_answer
@@ -69,9 +71,13 @@ def _gold(answer: str, question: Question) -> tuple["Answer", str]:
     from jaxreflect.tasks.graders.answers import kinds
 
     answer = after_thinking(answer) or answer
-    answers = _plain(_marked_gold(answer) or [answer], question)
+    answers = [answer] if answer.isascii() and answer.isdigit() else _plain(_marked_gold(answer) or [answer], question)
     spelling = ", ".join(_distinct(answers, question))
-    return kinds.read_in_context(spelling, question), spelling
+    gold = kinds.read_in_context(spelling, question)
+    # Brackets say that the words are a label, even if they could change a value, as in "15 (score)".
+    if isinstance(gold, Text) and (labelled := re.fullmatch(r"([-\d.,/]+) \([^\d()]+\)", answer.strip())):
+        return kinds.read_in_context(labelled[1], question), spelling
+    return gold, spelling
 
 
 def _plain(found: list[str], question: Question) -> list[str]:
@@ -82,7 +88,7 @@ def _distinct(answers: list[str], question: Question) -> list[str]:
     """Without those that repeat an earlier one in another form."""
     from jaxreflect.tasks.graders.answers import kinds
 
-    if len(answers) > _MAX_ANSWERS or any(map(kinds.is_too_long, answers)):
+    if len(answers) < 2 or len(answers) > _MAX_ANSWERS or any(map(kinds.is_too_long, answers)):
         return answers
     distinct: list[str] = []
     for answer in answers:

@@ -25,7 +25,7 @@ def whole_number(draw):
 
     def spelled(n):
         grouped = f"{n:,}"
-        return [f"{n}", f"{n}.0", grouped, grouped.replace(",", "{,}"), rf"\${grouped}", f"{n} (coins)", f"k = {n}"]
+        return [f"{n}", f"{n}.0", grouped, grouped.replace(",", "{,}"), rf"\${grouped}", f"{n} (dollars)", f"k = {n}"]
 
     spoiled = [f"{n} {word}" for word in ("hundred", "Thousand", "squared", "or more")]
     spoiled += [f"{n - 1} = {n}", f"{n - 2} 2", f"2k = {n}", f"{n}, {n + 1}", f"-{n}", f"{n}k"]

@@ -7,9 +7,10 @@ from jaxreflect.tasks.graders.answers import words
 
 _LABEL = re.compile(
     r"(?i:(?:the )?(?:option|choice|letter|answer):? |选项?)?"
-    r"(?:[(\[] ?([A-Za-z]) ?[)\]]|([A-Za-z])(?: ?\)|(?=$|[.:,] | - )|(?<=[A-Z])(?= (?![-+*/=^<>\\]))))"
+    r"(?:(?=\(.{1,3}\)|\[.{1,3}\]). ?([A-Za-z]) ?[)\]]|([A-Za-z])(?: ?\)|(?=$|[.:,] | - )|(?<=[A-Z])(?= (?![-+*/=^<>\\]))))"
     r"(?:[.:,]| - | —)? ?(.*)"
 )
+_LABEL_LAST = re.compile(r"(.+?),? (?:which is |so )?(?:\(?(?:option|choice) \(?([A-Z])\)?|\(([A-Z])\))")
 _MAX_WORDS = 3  # After a letter, more are a remark, unless they are an option's text.
 _OTHER_LETTER = r"(?:\([A-Za-z]\)|(?<![\w\\'])[A-J](?![\w']))"
 # A remark opens like this. Other words after a letter are taken for the text of its option.
@@ -20,7 +21,7 @@ _REMARK = re.compile(
 _HEDGE = re.compile(
     rf"^\W*(?:{words.OR}|{words.AND}|{words.NOT}|{words.MAYBE}"
     rf"|(?:is |which is |this is )?(?:{words.NOT}|{words.WRONG}))"
-    rf"|(?:{words.OR}|{words.MAYBE}|\b(?:also|actually|wait|be|as well as|so is))\W+(?:\w+\W+){{0,2}}{_OTHER_LETTER}"
+    rf"|(?:{words.OR}|{words.MAYBE}|\b(?:also|actually|wait|[Nn]o(?=,)|be|as well as|so is))\W+(?:\w+\W+){{0,2}}{_OTHER_LETTER}"
     rf"|^\W*(?:to |through |then |plus )?{_OTHER_LETTER}(?! ?\w)|^\W*\([A-Ja-j]\)|^[A-J] [A-J]\b"
     r"|(?:[,;/] ?(?:and )?|\d )(?:\([A-J]\)|[A-J][.)] )(?! ?(?:is|are|does)\b)"
 )
@@ -46,6 +47,8 @@ def lone_letter(text: str) -> str | None:
 
 def picks(text: str, letter: str, options: dict[str, str], named_by: Callable[[str], set[str]]) -> bool:
     """Whether a plain text is the letter, its option, or both. `named_by` gives the options that a text equals."""
+    if not named_by(text) and (last := _LABEL_LAST.fullmatch(text)) and named_by(last[1]):
+        return named_by(last[1]) == {letter} == {last[2] or last[3]}
     label = split_label(text)
     if not label or (label[1] and named_by(text)):
         return named_by(text) == {letter}

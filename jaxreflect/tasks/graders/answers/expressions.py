@@ -12,6 +12,7 @@ from typing import Any
 
 import sympy
 
+from jaxreflect.tasks.graders.answers import words
 from jaxreflect.tasks.graders.answers.notation import VARIABLE
 
 Expression = Any  # SymPy has no type annotations.
@@ -23,6 +24,7 @@ _MAX_DEPTH = 20
 _DIGITS = 60
 
 _TOKEN = re.compile(r"\d*\.\d*\\(?:overline|bar)(?:\{\d+\}|\d)|(?:\d*\.\d+|\d+)(?:[eE][-+]?\d+)?|\\[a-zA-Z]+|\S")
+_CONJUNCTION = re.compile(f"{words.OR}|{words.AND}|{words.NOT}|{words.MAYBE}")
 _CONSTANTS = {"e": sympy.E, "i": sympy.I, r"\pi": sympy.pi, r"\infty": sympy.oo}
 _TRIGONOMETRY = [name + suffix for name in ("sin", "cos", "tan", "cot", "sec", "csc") for suffix in ("", "h")]
 _FUNCTIONS = {rf"\{name}": getattr(sympy, name) for name in _TRIGONOMETRY}
@@ -40,15 +42,19 @@ _GROUPS: dict[str, tuple[str, Callable[[Expression], Expression]]] = {
     r"\lceil": (r"\rceil", sympy.ceiling),
 }
 _TIMES, _OVER = ("*", r"\times", r"\cdot"), ("/", r"\div")
-_ENDS = {"", "+", "-", ",", ")", "]", "}", r"\rfloor", r"\rceil", r"\choose", *_TIMES, *_OVER}
+_ENDS = {"", "+", "-", ",", ")", "]", "}", r"\rfloor", r"\rceil", r"\choose", r"\over", *_TIMES, *_OVER}
 
 
 @functools.lru_cache(maxsize=4096)
 def parse(text: str) -> Expression | None:
     """None unless all of the text is one expression, whose value is defined and small enough to work out."""
+    if text.isascii() and text.isdigit():
+        return sympy.Integer(text)
+    if _CONJUNCTION.search(text):  # Its letters would pass for variables.
+        return None
     parser = _Parser(re.sub(r"(?<![\d.^/])(\d+) (\d+)/(\d+)", r"\1\\frac{\2}{\3}", text))
     try:
-        value = parser.sum()
+        value = parser.whole()
     except (ValueError, TypeError, ArithmeticError, RecursionError):
         return None
     return None if parser.next or value.has(sympy.nan, sympy.zoo, sympy.AccumBounds) else value
@@ -77,6 +83,8 @@ def proportion(first: Expression, second: Expression) -> Expression | None:
 
 def written(value: Expression) -> str:
     """A spelling that most equal values share."""
+    if value.is_Integer and value.p.bit_length() < 10_000:
+        return str(value.p)
     is_long = any(max(abs(number.p), number.q).bit_length() > 10_000 for number in value.atoms(sympy.Rational))
     return str(value.evalf(_DIGITS) if is_long else value)  # Python refuses to print more than 4,300 digits.
 
@@ -159,7 +167,14 @@ class _Parser:
     def _skip(self, *tokens: str) -> str:
         return self._take() if self.next in tokens else ""
 
-    def sum(self) -> Expression:
+    def whole(self) -> Expression:
+        r"""All of a text or a group. `\over` and `\choose` part it in two."""
+        value = self._sum()
+        if self._skip(r"\choose"):
+            return sympy.binomial(_small(value), _small(self._sum()))
+        return value / self._sum() if self._skip(r"\over") else value
+
+    def _sum(self) -> Expression:
         terms = [self._product()]
         while sign := self._skip("+", "-"):
             terms.append(self._product() * (-1 if sign == "-" else 1))
@@ -196,11 +211,14 @@ class _Parser:
             value = sympy.factorial2(_small(value)) if self._skip("!") else sympy.factorial(_small(value))
         if self._skip("°"):
             value *= sympy.pi / 180
+        return self._raised(value)
+
+    def _raised(self, value: Expression) -> Expression:
         return _power(value, self._exponent()) if self._skip("^") else value
 
     def _exponent(self) -> Expression:
         value = self._signed(lambda: _number(self._take()) if self.next[:1].isdigit() else self._atom(bare=True))
-        return _power(value, self._exponent()) if self._skip("^") else value
+        return self._raised(value)
 
     def _argument(self) -> Expression:
         r"""A group in braces, or one character, as in `\frac12`."""
@@ -226,9 +244,9 @@ class _Parser:
             return self._function(token)
         if token in _OF_SEVERAL:
             self._take("(")
-            values = [self.sum()]
+            values = [self._sum()]
             while self._take(",", ")") == ",":
-                values.append(self.sum())
+                values.append(self._sum())
             return _OF_SEVERAL[token](*values)
         return self._name(token, bare)
 
@@ -245,9 +263,7 @@ class _Parser:
         self._open.append(closing)
         if len(self._open) > _MAX_DEPTH:
             raise ValueError("nested too deeply")
-        value = self.sum()
-        if self._skip(r"\choose"):
-            value = sympy.binomial(_small(value), _small(self.sum()))
+        value = self.whole()
         self._take(self._open.pop())
         return function(value)
 
@@ -269,6 +285,9 @@ class _Parser:
             name += f"_{self._argument()}"
         while self._skip("'"):
             name += "'"
-        if token == "f" and self.next == "(" and not bare:  # f(2x) is not 2f(x). Other letters multiply a bracket.
-            name += f"({self._atom()})"
+        if token in "fgh" and self.next == "(" and not bare:  # f(2x) is not 2f(x), but h(a + b) is a product.
+            inside = self._atom()
+            if token != "f" and inside.is_Add:
+                return sympy.Symbol(name, real=True) * self._raised(inside)
+            name += f"({inside})"
         return sympy.Symbol(name, real=True)

@@ -4,30 +4,44 @@ import re
 from typing import Literal
 
 from jaxreflect.tasks.graders.answers import choices, prose, words
-from jaxreflect.tasks.graders.answers.notation import in_ascii, plain
+from jaxreflect.tasks.graders.answers.moments import HALF
+from jaxreflect.tasks.graders.answers.notation import DELIMITED, in_ascii, plain
 from jaxreflect.tasks.graders.answers.prose import DENIES_LAST, DENIES_NEXT, OFFERS, SENTENCE, Mention
 from jaxreflect.tasks.graders.reply import Box, boxed, find_boxes, tagged
 
 Wanted = Literal["value", "words", "choice"]
 
 _NEARBY = 120  # How many characters on each side of an answer can take it back.
+_DENIAL = 50  # How long the words that deny the next value can be.
+_MAX_MARKS = 20
 # Markdown headings begin with #### too, so the line has to look like a value.
 _HASHES = re.compile(r"####[ \t]*(?!\d+[.)] +[A-Za-z])(?=[-+$€£\\(\[.\d]|[a-z] ?=|[A-J][.)] .*\s*\Z|\S+\s*\Z)")
 _ANNOUNCED = re.compile(
     r"(?:\b(?:answers?|(?:correct|right|best) (?:option|choice))"
     r"(?: (?:to|for|in) [^.,:\n]{1,40}?)? (?:is|are|w\w+ be)\b:?"
     r"|\b(?:antwort|réponse|respuesta|resposta|risposta) (?:ist|lautet|est|es|é|è)\b:?"
-    r"|\b(?:answers?|antwort|réponse|respuesta|resposta|risposta|ответ)\s*[:=]"
+    r"|\b(?:answers?|antwort|réponse|respuesta|resposta|risposta|ответ)(?:\s*[:=]| - | \\to )"
     r"|答案?[是为為:]:?|答えは|정?답은|정답:|故选:?)\s*",
     re.IGNORECASE,
 )
+_HINTS = ("answer", "option", "choice", "antwort", "respuesta", "posta")  # An announcement in ASCII has one of these.
 _DENIES_BOX = re.compile(
-    rf"(?:\b(?i:answer|it|result)(?: is|'s)? {words.NOT}(?: be)?|{words.WRONG} answer is|答案不是)(?:[\s*$:]|\\[(\[])*$"
+    rf"(?:\b(?i:answer|it|result)(?: is|'s)? {words.NOT}(?: be)?|{words.WRONG} answer is|答案不是|\\neq?|≠| !=)$"
 )
+_OPENERS = " \t\n*$:"
+_NEGATES_BOX = re.compile(rf"(?:(?:^|[$=(\[\n]|[a-z]{{2}} ) ?-|{words.MINUS}[ $]*)$")
+_RAISES_BOX = re.compile(r"\.?\d+|\^\{?-?\d+\}?| ?\\(?:times|cdot) ?10\^\{?-?\d+\}?")
+_BARE_NUMBER = re.compile(r"-?[\d.,:/]+|\\[dt]?frac\{\d+\}\{\d+\}")
 _SECOND_GUESS = re.compile(rf"(?i:\banswer)\b.*{words.OR}(?i:\W+(?:maybe|perhaps|else|the|final))*\W*$")
+_HAS_CONTENT = re.compile(r"\w")
 _CLOSERS = re.compile(r"(?:\s*(?:\$+|\\[)\]]|\*\*))*")
 _REMARK = re.compile(r",? \(?(?:because|since)\b|, (?:which|as|who)\b")
+_CASES = re.compile(r"\bif\b.*\b(?:and|but)\b.*\d.*\b(?:if|otherwise)\b")
+_EMPHASISED = re.compile(rf"\b(?:is|are|was|be) (\*\*[^*]+\*\*|{DELIMITED})\s*$")
+_DOUBTS = re.compile(f"{words.NOT}|{words.OR}|{words.WRONG}")
+_STEPS = re.compile(r"\\begin\{(align|aligned|equation|gather)(\*?)\}(.{1,4000}?)\\end\{\1\2\}", re.DOTALL)
 _LETTER = r"(?:\([A-J]\)|[A-J](?![\w']))"
+_GUESS_BEFORE_BOX = re.compile(rf"(?:^|\b(?:is|be|[Ee]ither) |: |\n)\$?(-?\d+|{_LETTER})\$?,? or(?: maybe| perhaps)?$")
 _CHOSEN = re.compile(
     rf"(?:\b(?:is|be|it's|choose|pick|select|with|[Oo]ption|[Cc]hoice) |[选是])(?={_LETTER})(?![AI] [a-z]{{3}})"
     rf"|(?<![\w)])(?=\([A-J]\)|[A-J] is (?:the )?(?:correct|right|answer))"
@@ -36,55 +50,109 @@ _CHOSEN = re.compile(
 
 def final_answers(text: str, wanted: Wanted) -> list[str]:
     """The answers that the text marks as final, or else the one that it ends with."""
-    if (answers := marked(text, wanted)) is not None:
+    if (answers := _enclosed(text, wanted)) is not None:
         return answers
     text = _tidied(text)
+    if (answers := _announced(text, wanted)) is not None:
+        return answers
     if wanted == "choice" and (chosen := _chosen(_without_bold(text))) is not None:
         return chosen
-    sentences = [sentence for sentence in SENTENCE.finditer(text) if re.search(r"\w", sentence[0])]
+    sentences = [sentence for sentence in SENTENCE.finditer(text) if _HAS_CONTENT.search(sentence[0])]
     if wanted != "words":
         for index in reversed(range(len(sentences))):
             if (answers := _last_value(text, sentences[index])) is not None:
-                is_afterthought = index and _alternative(text[sentences[index - 1].end() :], "value")
+                is_afterthought = index and _alternative(text[sentences[index - 1].end() :][:_NEARBY], "value")
                 earlier = _last_value(text, sentences[index - 1]) if is_afterthought else None
                 return (earlier or []) + answers
     if not sentences:
         return []
-    last = _without_bold(sentences[-1][0]).strip()
+    last = sentences[-1][0]
+    if (emphasised := _EMPHASISED.search(last)) and not _DOUBTS.search(last[: emphasised.start()]):
+        last = emphasised[1]
+    last = _without_bold(last).strip()
     is_one_number = len(sentences) == 1 and words.in_digits(last).isdigit()
     return [last] if wanted != "value" or is_one_number else []
 
 
 def marked(text: str, wanted: Wanted) -> list[str] | None:
     """None if the text marks no answer, and empty if it takes back the one that it marks."""
+    answers = _enclosed(text, wanted)
+    return _announced(_tidied(text), wanted) if answers is None else answers
+
+
+def _enclosed(text: str, wanted: Wanted) -> list[str] | None:
+    """The answers in tags or boxes."""
     if tags := tagged(text):
-        return [answer for tag in tags for answer in _in_tag(tag, wanted)]
-    if boxes := find_boxes(text):
-        return [(boxed(box.inside) or [box.inside])[0] for box in boxes[:-1]] + _last_box(text, boxes[-1], wanted)
-    text = _without_bold(_tidied(text))
+        after = text.rpartition("</answer>")[2]
+        answers = [answer for tag in tags for answer in _in_tag(tag, wanted)]
+        return answers and answers + (boxed(after) or _restated(after, wanted))
+    if not (boxes := find_boxes(text)):
+        return None
+    answers = [(boxed(box.inside) or [box.inside])[0] for box in boxes]
+    last = _in_context(answers.pop(), text, boxes[-1], wanted)
+    return last and answers + last + _restated(text[boxes[-1].end :], wanted)
+
+
+def _announced(text: str, wanted: Wanted) -> list[str] | None:
+    """The answer after `####`, or after such words as "the answer is"."""
+    text = _without_bold(text)
     for pattern in (_HASHES, _ANNOUNCED):
-        for mark in reversed(list(pattern.finditer(text))):
-            if (answers := _after_mark(text, mark.end(), wanted)) is not None:
-                return [] if _SECOND_GUESS.search(text[max(mark.start() - _NEARBY, 0) : mark.start()]) else answers
+        marks = list(pattern.finditer(text, _first_hint(text) if pattern is _ANNOUNCED else 0))
+        for mark in reversed(marks[-_MAX_MARKS:]):
+            if (answers := _after_mark(text, mark.end(), wanted)) is None:
+                continue
+            before = text[max(mark.start() - _NEARBY, 0) : mark.start()]
+            if not answers or ("nswer" in before and _SECOND_GUESS.search(before)):
+                return []
+            return answers + (_restated(text[mark.end() :], wanted) if pattern is _HASHES else [])
     return None
+
+
+def _first_hint(text: str) -> int:
+    """No announcement begins before this place. Looking for the words is much faster than for the pattern."""
+    if not text.isascii():
+        return 0
+    places = [place for place in map(text.lower().find, _HINTS) if place >= 0]
+    return max(min(places) - len("correct "), 0) if places else len(text)
+
+
+def _restated(after: str, wanted: Wanted) -> list[str]:
+    """A bare number or letter that is announced after the marked answer. It has to agree with that."""
+    if len(after) < len("####0") or wanted == "words":
+        return []
+    bare = r"-?[\d.,/]+" if wanted == "value" else _LETTER
+    return [answer for answer in _announced(_tidied(after), wanted) or [] if re.fullmatch(bare, answer.strip(" ."))]
 
 
 def _in_tag(inside: str, wanted: Wanted) -> list[str]:
     """Without words, all of it is the answer, however many lines it has."""
-    if "box" not in inside and not prose.count_words(in_ascii(inside)):
+    if "box" not in inside and not prose.count_words(in_ascii(inside), shortest=2):
         return [re.sub(r"(?<=\d)\s*\n\s*(?=\d)", ", ", inside.strip())]
     return final_answers(inside, wanted) or ([] if re.search(r"\d|box", inside) else [inside.strip()])
 
 
-def _last_box(text: str, box: Box, wanted: Wanted) -> list[str]:
-    """A box stands for itself, unless the words next to it deny it, scale it or offer another answer."""
-    answer = (boxed(box.inside) or [box.inside])[0]
-    after = _CLOSERS.sub("", in_ascii(text[box.end : box.end + _NEARBY]), count=1)
-    if _DENIES_BOX.search(text[max(box.start - 40, 0) : box.start]) or (wanted == "value" and DENIES_LAST.match(after)):
+def _in_context(answer: str, text: str, box: Box, wanted: Wanted) -> list[str]:
+    """A box stands for itself, unless what is next to it denies it, changes it or offers another answer."""
+    before, beside = text[max(box.start - 40, 0) : box.start], in_ascii(text[box.end : box.end + _NEARBY])
+    lead = before.rstrip(_OPENERS).removesuffix(r"\(").removesuffix(r"\[").rstrip(_OPENERS)
+    after = _CLOSERS.sub("", beside, count=1)
+    if _DENIES_BOX.search(lead) or (wanted == "value" and DENIES_LAST.match(after)):
         return []
-    if scale := re.match(rf" ?(?:\\text\{{ ?)?({words.SCALE})", after):
-        return [f"{answer} {scale[1]}"]
+    if guess := _GUESS_BEFORE_BOX.search(lead):
+        return [f"{guess[1]} or {answer}"]
+    if wanted == "value" and _BARE_NUMBER.fullmatch(answer):
+        power = _RAISES_BOX.match(beside)
+        answer = "-" * bool(_NEGATES_BOX.search(before)) + answer + (power[0] if power else _unit_beside(after))
     return [answer + _alternative(_without_bold(after), wanted)]
+
+
+def _unit_beside(after: str) -> str:
+    """The measure that follows a box, or the half of the day."""
+    if len(after) < 2:
+        return ""
+    after = re.sub(r"^(?:\s|\\[,; ])*\\(?:text|mathrm)\{ ?([^{}]*)\}", r" \1", after)
+    found = re.match(rf" (?:{HALF}|(?:squared|cubed)(?! ?\w))", after)
+    return found[0] if found else prose.unit_of(after)
 
 
 def _after_mark(text: str, start: int, wanted: Wanted) -> list[str] | None:
@@ -96,9 +164,11 @@ def _after_mark(text: str, start: int, wanted: Wanted) -> list[str] | None:
         spelled = sentence[0].strip()
         return [spelled] if words.in_digits(spelled) != spelled or re.fullmatch("[A-Za-z]", spelled) else None
     # "Answer: She sold 48 in April. So..." begins a solution, and does not end one.
-    if prose.count_words(sentence[0][: found[0].start]) > 1 and re.search(r"\d", text[sentence.end() :]):
+    if found[0].start and prose.count_words(sentence[0][: found[0].start]) > 1 and re.search(r"\d", text[sentence.end() :]):
         return None
     standing = [mention for mention in found if not _is_denied(text, start, mention)]
+    if len(found) > 1 and _CASES.search(sentence[0]):
+        return []
     if not standing or (standing[0] != found[0] and not re.search(r"\bbut\b|\bis\b|而是", sentence[0])):
         return []
     return [standing[0].text + _alternative(text[sentence.end() : sentence.end() + _NEARBY], wanted)]
@@ -112,7 +182,7 @@ def _phrase(text: str, start: int, wanted: Wanted) -> list[str]:
     remark = None if wanted == "choice" else _REMARK.search(line)
     answer = line[: remark.start()] if remark else line
     after = text[start + len(answer) : start + len(answer) + _NEARBY]
-    if DENIES_NEXT.search(text[max(start - _NEARBY, 0) : start]) or DENIES_LAST.match(after):
+    if DENIES_NEXT.search(text, max(start - _DENIAL, 0), start) or DENIES_LAST.match(after):
         return []
     return [answer.strip() + _alternative(after, wanted)]
 
@@ -138,36 +208,53 @@ def _last_value(text: str, sentence: re.Match[str]) -> list[str] | None:
     if len(bold := list(re.finditer(r"(?<![\w)])\*\*(.+?)\*\*", sentence[0]))) == 1:
         start, end = bold[0].start(), bold[0].end() - 4
         standing = [mention for mention in standing if mention.start < end and mention.end > start] or standing
-    return [mention.text for mention in standing[-1:]]
+    # "There are 7 values of $n$" ends with a name.
+    values = [mention for mention in standing if not re.fullmatch(r"[A-Za-z][.,]?", mention.text)] or standing
+    return [mention.text for mention in values[-1:]]
 
 
 def _is_denied(text: str, offset: int, mention: Mention) -> bool:
     start, end = offset + mention.start, offset + mention.end
-    return bool(DENIES_NEXT.search(text[max(start - _NEARBY, 0) : start]) or DENIES_LAST.match(text, end))
+    return bool(DENIES_NEXT.search(text, max(start - _DENIAL, 0), start) or DENIES_LAST.match(text, end))
 
 
 def _alternative(after: str, wanted: Wanted) -> str:
     """What the text after an answer offers in its place, as in ". Or maybe 43.", ready to be joined to that answer."""
+    if not prose.OFFER.search(after):
+        return ""
     if wanted != "value":
         other = re.match(rf"(\W*\w[^.\n]{{0,40}}?)(?:[Oo]ption )?({_LETTER}|\w+(?=\W*$))(?! ?\w)", after)
         is_offered = other and OFFERS.match(other[1].lstrip(" \n.,;(")) and (wanted == "words" or len(other[2]) < 4)
         return f" or {other[2]}" if other and is_offered else ""
-    unit = prose.tail_of(after, is_last=False)
+    unit = prose.unit_of(after)
     sentence = SENTENCE.search(after[len(unit) :].lstrip(" \n.,;?!("))
     if not sentence or not (found := prose.mentions(sentence[0])):
         return ""
     lead, other = sentence[0][: found[0].start], found[0]
-    ends_there = prose.count_words(sentence[0][other.end :]) < 2 and len(found) == 1
+    rest = sentence[0][other.end :]
+    ends_there = (prose.count_words(rest) < 2 and len(found) == 1) or re.match(r",? (?:if|depending)\b", rest)
     offer = OFFERS.search(lead)
     if not (offer and ends_there and prose.count_words(lead[: offer.start()]) < 3 and re.search(r"\d", other.text)):
         return ""
-    return "" if "=" in other.text else f"{unit} or {other.text}"
+    return "" if "=" in other.text else f" or {other.text}"
 
 
 def _tidied(text: str) -> str:
-    """Without GSM8K's notes for a calculator, and without the bullets of lists."""
-    return re.sub(r"<<[^<>\n]*>>|^ *[-*] (?=\*\*|[A-Za-z]{2})", "", in_ascii(text), flags=re.MULTILINE)
+    """As running text: without GSM8K's notes for a calculator, bullets, aligned steps and a JSON object's quotes."""
+    text = re.sub(r"<(?:<[^<>\n]*>|/?(?:b|strong|em))>", "", in_ascii(text)).replace(" per cent ", " percent ")
+    text = re.sub(r"\n *[-*] (?=\*\*|(?:\$?[\d.,]+ )?[A-Za-z]{2})", "\n", f"\n{text}")[1:]
+    text = re.sub(r'''"(?:final_)?answer": ?(?:"([^"]*)"|([^,}]*))[\s,}]*''', r"\nAnswer: \1\2\n", text)
+    text = re.sub(r"'(?<=\d')(?=[^\W\d]{2})", " ", text)  # Turkish joins endings to numbers so.
+    return _STEPS.sub(_as_lines, text)
+
+
+def _as_lines(steps: re.Match[str]) -> str:
+    """A row that opens with an equals sign goes on from the one above it."""
+    rows = re.sub(r"\\\\\s*(?==)", "", " ".join(steps[3].replace("&", "").split())).split("\\\\")
+    return rows[-1] if steps[1] == "aligned" else "".join(f"\n${row.strip()}$\n" for row in rows)
 
 
 def _without_bold(text: str) -> str:
+    if "**" not in text and "__" not in text:
+        return text
     return re.sub(r"(?<=[\w)])\*\*(?=-?[\d(])", "^", text).replace("**", "").replace("__", "")

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from jaxreflect.tasks.graders.answers import choices
+from jaxreflect.tasks.graders.answers.expressions import parse
 from jaxreflect.tasks.graders.answers.finding import Wanted
 from jaxreflect.tasks.graders.answers.moments import read_clock, read_date
 from jaxreflect.tasks.graders.answers.notation import COMMA, THOUSANDS, compact, enclosed, is_name, members, split
 from jaxreflect.tasks.graders.answers.quantities import (
+    Amount,
     Formula,
     Quantity,
     read_compound,
@@ -18,7 +20,7 @@ from jaxreflect.tasks.graders.answers.quantities import (
     read_relation,
 )
 from jaxreflect.tasks.graders.answers.questions import Question
-from jaxreflect.tasks.graders.answers.regions import Region, read_region
+from jaxreflect.tasks.graders.answers.regions import BUILDER, Region, read_region
 from jaxreflect.tasks.graders.answers.texts import Text, is_words, read_numeral, read_text
 
 _MAX_CHARACTERS = 1000
@@ -26,7 +28,8 @@ _MAX_SIGNS = 3  # Each ± doubles a list.
 _MAX_BRACKETS = 150
 _TWO_NUMBERS = re.compile(r"-?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+(?P<unit> ?[^\W\d][^,]*)?")
 _MATRIX = re.compile(
-    r"[(\[]? ?\\begin\{([pb]?matrix|smallmatrix|array)\}(?:\{[lcr ]+\})?(.*?)(?:\\\\ ?)?\\end\{\1\} ?[)\]]?"
+    r"(?P<factor>-?(?:\d*|\\frac ?\d\d|\\frac\{\d+\}\{(?:\d+|\\sqrt\{\d+\})\})) ?[(\[]? ?"
+    r"\\begin\{([pb]?matrix|smallmatrix|array)\}(?:\{[lcr ]+\})?(?P<rows>.*?)(?:\\\\ ?)?\\end\{\2\} ?[)\]]?"
 )
 
 
@@ -45,7 +48,7 @@ def read(text: str, question: Question) -> Answer:
     if is_too_long(text):
         return Text(text)
     if text.isascii() and text.isdigit():  # Most answers are, and none of the other kinds need be tried.
-        return _read_value(text, question) or Text(text)
+        return Quantity(Amount(parse(text), places=0), question)
     ratio = read_ratio(text, question)
     return (
         (question.wants_ratio and not text[-1:].isalpha() and ratio)
@@ -78,7 +81,7 @@ def read_in_context(text: str, question: Question) -> Answer:
 
 def is_too_long(text: str) -> bool:
     """Such a text is compared as it is written."""
-    return len(text) > _MAX_CHARACTERS or len(re.findall(r"[(\[{]", text)) > _MAX_BRACKETS
+    return len(text) > _MAX_CHARACTERS or sum(map(text.count, "([{")) > _MAX_BRACKETS
 
 
 def wanted(gold: Answer, text: str) -> Wanted:
@@ -107,7 +110,8 @@ def _read_region(text: str) -> Region | None:
     region, listed = read_region(text), members(text)
     if not region or text == "R" or (len(listed) > 1 and all(map(_entries, listed))):
         return None
-    return None if region.numbers.is_FiniteSet and region.numbers.args else region
+    is_listed = region.numbers.is_FiniteSet and region.numbers.args and not BUILDER.search(text)
+    return None if is_listed else region
 
 
 class NumberOrPair(NamedTuple):
@@ -167,7 +171,7 @@ class Choice(NamedTuple):
         return choices.picks(text, self.letter, options, named_by)
 
     def _may_be_variable(self) -> bool:
-        return self.letter > "D" or re.search(rf"\b{self.letter}\b", self.question.text) is not None
+        return self.letter > "D" or self.question.names(self.letter)
 
 
 def _read_choice(text: str, question: Question) -> Choice | None:
@@ -185,6 +189,7 @@ class Tuple(NamedTuple):
 
     parts: tuple[Answer, ...]
     interval: Region | None
+    names: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -193,21 +198,30 @@ class Tuple(NamedTuple):
     def accepts(self, text: str) -> bool:
         if self.interval and re.search(r"<|>|\\in\b|\\\{", text):
             return self.interval.accepts(text)
-        text = _named(text)[1]
+        name, text = _named(text)
         if (brackets := enclosed(text)) and brackets[0] == "[]" and self.interval:
             return False
+        if (decimal := _TWO_NUMBERS.fullmatch(text)) and decimal["unit"]:
+            return False
         entries = _entries(text) or split(text, r",? and |,")
+        if len(coordinates := _entries(name) or []) == len(entries):
+            entries = [f"{coordinate}={entry}" for coordinate, entry in zip(coordinates, entries, strict=True)]
         names = [_named(entry)[0] for entry in entries]
         if any(names):  # x = 1, y = 2 is the point (1, 2) in either order, and x = 1, x = 2 is no point.
             if len(set(names) - {""}) < len(names):
                 return False
-            entries = sorted(entries) if set(names) <= set("xyz") or set(names) <= set("abcd") else entries
+            if sorted(self.names) == sorted(names):
+                entries = [entries[names.index(name)] for name in self.names]
+            elif set(names) <= set("xyz") or set(names) <= set("abcd"):
+                entries = sorted(entries)
         return _in_order(self.parts, entries)
 
 
 def _entries(text: str) -> list[str] | None:
     if matrix := _MATRIX.fullmatch(text):
-        rows = [[entry.strip() for entry in row.split("&")] for row in matrix[2].split("\\\\")]
+        rows = [[entry.strip() for entry in row.split("&")] for row in matrix["rows"].split("\\\\")]
+        if factor := re.sub("^-$", "-1", matrix["factor"]):
+            rows = [[f"{factor}*({entry})" for entry in row] for row in rows]
         return rows[0] if len(rows) == 1 else [row[0] if len(row) == 1 else f"({', '.join(row)})" for row in rows]
     brackets = enclosed(text)
     if not brackets or brackets[0] not in ("()", "[]", "<>"):
@@ -217,14 +231,14 @@ def _entries(text: str) -> list[str] | None:
 
 
 def _read_tuple(text: str, question: Question) -> Tuple | None:
-    value = _named(text)[1]
+    name, value = _named(text)
     if not (entries := _entries(value)):
         return None
     interval = read_region(value)
     if interval and (value[0] == "[" or re.search(r"\\in", text)):
         return None
     parts = [_read_row(entry, question) or read(entry, question) for entry in entries]
-    return Tuple(tuple(parts), interval)
+    return Tuple(tuple(parts), interval, tuple(_entries(name) or ()))
 
 
 def _read_row(text: str, question: Question) -> Tuple | None:
@@ -238,7 +252,7 @@ class List(NamedTuple):
 
     parts: tuple[Answer, ...]
     is_ordered: bool
-    is_set: bool
+    may_be_tuple: bool
 
     @property
     def key(self) -> str:
@@ -251,9 +265,9 @@ class List(NamedTuple):
             given = _entries(_named(text)[0]) or [""] * len(entries)
             texts = [f"{name}={entry}" for name, entry in zip(given, entries, strict=False)]
             return self._matches(texts) if any(given) else _in_order(self.parts, entries)
-        if entries := _entries(text):  # Two numbers in brackets are more likely a point or an interval than a set.
+        if entries := _entries(text):  # Two numbers in brackets are a point or an interval, and no list.
             is_list = text[0] == "[" and len(entries) > 2
-            return self._matches(entries) if is_list else not self.is_set and _in_order(self.parts, entries)
+            return self._matches(entries) if is_list else self.may_be_tuple and _in_order(self.parts, entries)
         if len(names - {""}) > 1 and "=" not in text:  # Only their order says which value is whose.
             return _in_order(self.parts, _listed(text))
         if all(isinstance(part, Choice) for part in self.parts) and re.fullmatch("[A-J]+", text):
@@ -289,7 +303,9 @@ def _with_each_sign(text: str) -> list[str]:
 
 
 def _read_list(text: str, question: Question) -> List | None:
-    listed, is_set = _listed(text), "{" in _named(text)[1][:2] and enclosed(_named(text)[1]) is not None
+    brackets = enclosed(_named(text)[1])
+    listed, is_set = _listed(text), brackets is not None and brackets[0] == "{}"
     if not all(listed) or (len(listed) == 1 and not is_set) or read_compound(text):
         return None
-    return List(tuple(read(member, question) for member in listed), question.wants_order and not is_set, is_set)
+    may_be_tuple = not is_set and (len(listed) > 2 or question.wants_point)
+    return List(tuple(read(member, question) for member in listed), question.wants_order and not is_set, may_be_tuple)

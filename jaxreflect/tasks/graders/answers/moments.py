@@ -17,12 +17,14 @@ _DATES = [
     rf"(?P<month>{_MONTH}),? (?P<year>\d{{4}})",
 ]
 _DATE_FORMS = [re.compile(form, re.IGNORECASE) for form in _DATES]
-_HALF = r"(?:[AaPp][Mm]\b|in the (?:morning|afternoon|evening)|at night|noon|midnight)"
-_CLOCK = re.compile(rf"(\d\d?)(?: ?: ?([0-5]\d)(?::([0-5]\d))?|\.([0-5]\d)(?= ?{_HALF}))?( o'clock)? ?({_HALF})?")
+HALF = r"(?:[AaPp][Mm]\b|in the (?:morning|afternoon|evening)|at night|noon|midnight)"
+_HALVES = dict.fromkeys(["上午", "早上", "午前"], "am") | dict.fromkeys(["下午", "晚上", "午後"], "pm")
+_CLOCK = re.compile(rf"(\d\d?)(?: ?: ?([0-5]\d)(?::([0-5]\d))?|\.([0-5]\d)(?= ?{HALF}))?( o'clock)? ?({HALF})?")
 
 # For finding them in prose, where the names of months have their capitals.
 _UNNAMED = [re.sub(r"\?P<\w+>", "?:", form.replace("(?P=mark)", "[-/.]")) for form in _DATES]
-MOMENT = rf"(?<![\d.])(?:{'|'.join(_UNNAMED)}|\d\d?(?:[:.]\d\d){{0,2}}(?: o'clock)? ?{_HALF}|\d\d? o'clock)(?!\d)"
+_TIMES = rf"(?:(?:{'|'.join(_HALVES)})\d\d?:\d\d|\d\d?(?:[:.]\d\d){{0,2}}(?: o'clock)? ?{HALF}|\d\d? o'clock)"
+MOMENT = rf"(?=[\dA-Zt上早午下晚])(?<![\d.])(?:{'|'.join(_UNNAMED)}|{_TIMES})(?!\d)"
 
 
 class Clock(NamedTuple):
@@ -61,6 +63,8 @@ class Date(NamedTuple):
 
 def read_clock(text: str) -> Clock | None:
     text = {"noon": "12 pm", "midday": "12 pm", "midnight": "12 am"}.get(text.lower(), text)
+    text = re.sub(r"^(\d\d?) ?[h点時] ?(\d\d)分?$", r"\1:\2", text)
+    text = re.sub(r"^(上午|早上|午前|下午|晚上|午後) ?(.+)", lambda part: f"{part[2]} {_HALVES[part[1]]}", text)
     if not (found := _CLOCK.fullmatch(text)) or not any(found.groups()[1:]):
         return None
     hour, minute, second = int(found[1]), int(found[2] or found[4] or 0), int(found[3] or 0)

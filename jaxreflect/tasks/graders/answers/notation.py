@@ -1,5 +1,6 @@
 """Rewrites an answer without its presentation, and splits it at its outermost separators."""
 
+import functools
 import re
 import unicodedata
 from fractions import Fraction
@@ -24,28 +25,32 @@ _SYMBOLS |= {
 }
 _SYMBOLS |= {"°": r"^\circ ", "℃": r"^\circ C", "℉": r"^\circ F", "√": r"\sqrt ", "∛": r"\sqrt[3]", "ℝ": r"\mathbb{R}"}
 _SYMBOLS |= {"：": ": ", "∶": ":", "⟨": r"\langle ", "⟩": r"\rangle ", "∣": "|", "⁄": "/", "٫": ".", "\u200b": ""}
-_SYMBOLS |= {"‰": " per mille", "٬": ","}
+_SYMBOLS |= {"‰": " per mille", "¬": r"\neg ", "٬": ","}
 _TRANSLATION = str.maketrans(_SYMBOLS)
 _CURRENCIES = {"$": "dollar", "€": "euro", "£": "sterling", "¥": "yen", "₹": "rupee", "¢": "cent"}
+_ABBREVIATIONS = {"K": "thousand", "M": "million", "B": "billion"}  # They are scales only in sums of money.
 
 DELIMITED = (
     r"\$\$.{1,1000}?\$\$|\\\[.{1,1000}?\\\]|\\\(.{1,1000}?\\\)"
-    r"|(?<![\\\d])\$(?=\S)(?:\\.|[^$\n\\]){1,1000}?(?<=\S)\$(?!\d)|\$ [^$\n]{1,1000} \$"
+    r"|\$(?<![\\\d]\$)(?=\S)(?:\\.|[^$\n\\]){1,1000}?(?<=\S)\$(?!\d)|\$ [^$\n]{1,1000} \$"
 )
 _DELIMITED = re.compile(DELIMITED, re.DOTALL)
 _FONT = re.compile(
     r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:rm|bf|it|sf|tt)|mbox|boldsymbol|bm|emph|underline|operatorname|boxed"
     r"|ce|(?:text)?color\{\w+\})\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"
 )
+_UPRIGHT = r"\{\\(?:text|mathrm)\{ ?([A-Za-z]+)\}(\^\d)?\}"
+_UNIT_QUOTIENT = re.compile(rf"\\frac{_UPRIGHT}{_UPRIGHT}\s*$")
 _SAME = {"dfrac": "frac", "tfrac": "frac", "cfrac": "frac", "dbinom": "binom", "tbinom": "binom", "leq": "le"}
 _SAME |= {"geq": "ge", "leqslant": "le", "geqslant": "ge", "neq": "ne", "varnothing": "emptyset", "lbrace": "{"}
 _SAME |= {"rbrace": "}", "backslash": "setminus", "varphi": "phi", "varepsilon": "epsilon", "ast": "cdot"}
+_SAME |= {"nicefrac": "frac", "sfrac": "frac"}
 _SIZES = ["left", "right", "big", "Big", "bigl", "bigr", "Bigl", "Bigr", "bigg", "Bigg", "middle"]
 _MEANINGS = {name: "\\" + same for name, same in _SAME.items()}
 _MEANINGS |= {"lt": "<", "gt": ">", "mid": "|", "vert": "|", "lvert": "|", "rvert": "|", "colon": ":", "euro": "€"}
 _MEANINGS |= {"lor": " or ", "vee": " or ", "land": " and ", "wedge": " and ", "degree": r"^\circ", "pounds": "£"}
 _MEANINGS |= dict.fromkeys(_SIZES, "")
-_MEANINGS |= dict.fromkeys(["quad", "qquad", "displaystyle", "textstyle", "rm", "bf"], " ")
+_MEANINGS |= dict.fromkeys(["quad", "qquad", "displaystyle", "textstyle", "rm", "bf", "large", "Large", "huge"], " ")
 
 # In this order.
 _REWRITES = [
@@ -53,7 +58,11 @@ _REWRITES = [
     for pattern, replacement in [
         (r"(?<=\d)(?:\{,\}|,\\!\s*)(?=\d{3}(?!\d))(?<!\b0\{,\})", ""),
         (r"(?<=\d)\{,\}(?=\d)", "."),
+        (r"(?<=\d)'(?=\d{3}(?!\d))", ""),
         (r"\{:\}", ":"),
+        (r"\\color\{\w+\}|(?<=\\\\)\[\d+(?:pt|mm|ex|em)\]", ""),
+        (r"\\mathbb ?([A-Z])", r"\\mathbb{\1}"),
+        (r"(\.\d*)\\dot ?\{?(\d)\}?$", r"\1\\overline{\2}"),
         (r"\\begin\{(cases|aligned)\}((?:[^&]|&(?= ?=))*)\\end\{\1\}",
          lambda found: re.sub(r",?\s*\\\\", ", ", found[2].replace("&", ""))),
         (r"""(?<=[\[,]) ?(["'])([^"',]+)\1(?=[,\]])""", r" \2"),
@@ -62,25 +71,31 @@ _REWRITES = [
         (r"(?<![\d.,^_/])(?<!\\frac )[1-9]\d{0,2}(?: \d{3})+(?![\d/])", lambda found: found[0].replace(" ", "")),
         (r"(?<=[\w)])(?: \*\* |\*\*)(?=-?[\d(])", "^"),
         (r"\*\*|__|`", ""),
+        (r"(?i)^ *(?:the )?(?:final )?answer(?: is:?|:) ", ""),
         (r"<=", r"\\le "),
         (r">=", r"\\ge "),
         (r"(?<= )!=|(?<=[a-z])!=|\\not ?=", r"\\ne "),
         (r"\+/-", r"\\pm "),
         (r"(?<![\\A-Za-z])(?!sec\b(?! ?[(a-z\\]\b))" rf"({words.FUNCTIONS}|pi)(?![A-Za-z])(?<!\d log)", r"\\\1"),
         (r"(?<![\\A-Za-z])(?:[Ii]nfinity|inf|oo)\b", r"\\infty"),
-        (r"(?<=\d)(?<!\b0) ?x ?(?=\d)", r" \\times "),
-        (rf"{words.MINUS} ?(?=[\d\\])", "-"),
+        (r"(?<=\d)(?<!\b0) ?x ?(?=\\?\$?\.?\d)", r" \\times "),
+        (rf"{words.MINUS} *(?=[\d\\])", "-"),
         (r"(?:\^ ?\{? ?\\circ ?\}?|\bdegrees?) *(?:C|Celsius)\b", " celsius"),
         (r"(?:\^ ?\{? ?\\circ ?\}?|\bdegrees?) *(?:F|Fahrenheit)\b", " fahrenheit"),
-        (r"\^ ?(?:\{ ?\\circ ?\}|\\circ)", "°"),
+        (r"\^ ?(?:\{ ?\\circ ?\}|\\circ|o\b|\{o\})", "°"),
+        (r"(?<=\d) +\\Omega *$", " ohm"),
+        (r"(?<=\d) *\\mu +m *$", " micrometer"),
+        (r"(?<=\d) *\(\\?([$€£¥₹%])\)", r"\1"),
+        (r"([$€£¥₹][\d.,]*\d)([kKMB])\b", lambda found: f"{found[1]} {_ABBREVIATIONS[found[2].upper()]}"),
         (r"(?<=\d) *\^\{ *(st|nd|rd|th) *\}", r"\1"),
         (r"\\?%|\bper cent\b", " percent "),
         (r"\\?([$€£¥₹]) *(?>(-?[\d.,]*\d(?: *" + words.SCALE + r")?|\\frac\{\d+\}\{\d+\}))"
-         r"(?= *(?:$|[^\d\s/+*\\-]|\\approx))",
+         r"(?![A-Za-z])(?= *(?:$|[^\d\s/+*\\-]|\\approx))",
          lambda found: f"{found[2]} {_CURRENCIES[found[1]]} "),
         (r"(?<=\d) *\\?([$€£¥₹¢])(?! *\d)", lambda found: f" {_CURRENCIES[found[1]]} "),
-        (r"\\?[$€£¥₹]|\b(?:USD|US|Rs) ?(?=\\?\$|\d)", ""),
+        (r"\\?[$€£¥₹]|\b(?:USD|US|Rs) *(?=\\?\$|\d)", ""),
         (r" +", " "),
+        (r"^(\\\{ ?(?:\w|\([\w, ]+\)) ?(?:\\in[^:|]*)?):", r"\1|"),
     ]
 ]  # fmt: skip
 _BRACKETS = r"(?P<open>\\begin|\\langle|[(\[{])|(?P<close>\\end|\\rangle|[)\]}])"
@@ -111,8 +126,9 @@ def in_ascii(text: str) -> str:
         text = re.sub(r"百分之([\d.]+)", r"\1%", text)
         lone_letter = rf"(?<![\u0370-\u03ff])[{''.join(_GREEK_NAMES)}](?![\u0370-\u03ff])"
         text = re.sub(lone_letter, lambda found: rf"\{_GREEK_NAMES[found[0]]} ", text)
-    text = re.sub(r"\b(sq|cu|approx|Rs)\.", r"\1 ", text) if "." in text else text
-    return re.sub(r"(?<![A-Za-z])([AaPp])\. ?[Mm]\b(?:\.(?! [A-Z]))?", lambda found: found[1].lower() + "m", text)
+    # Each pattern opens with its full stop, which is many times faster to look for.
+    text = re.sub(r"\.(?:(?<=\b(?:sq|cu|Rs)\.)|(?<=\bapprox\.))", " ", text)
+    return re.sub(r"\.(?<=(?<![A-Za-z])[AaPp]\.) ?[Mm]\b(?:\.(?! [A-Z]))?", "m", text)
 
 
 def _as_fraction(sign: re.Match[str]) -> str:
@@ -121,20 +137,24 @@ def _as_fraction(sign: re.Match[str]) -> str:
 
 
 def undelimited(text: str) -> str:
+    if "$" not in text and "\\" not in text:
+        return text
     return _DELIMITED.sub(lambda found: re.sub(r"^(?:\$+|\\[(\[])|(?:\$+|\\[)\]])$", "", found[0]), text)
 
 
+@functools.lru_cache(maxsize=4096)
 def plain(answer: str) -> str:
     """The answer in one spelling, without fonts, spacing and delimiters. Signs for units become words."""
     if answer.isascii() and answer.isdigit():
         return answer
-    text, count = undelimited(in_ascii(answer)), 1
+    text, count = _UNIT_QUOTIENT.sub(r"\\text{ \1\2/\3\4}", undelimited(in_ascii(answer))), 1
     while count:
         text, count = _FONT.subn(_without_font, text)
     text = re.sub(r"\\\\|\\([a-zA-Z]+)", lambda found: _MEANINGS.get(found[1], found[0]), text)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     text = re.sub(r"(?<!\.)\.$", "", text.strip()).strip()
+    text = units.unbracketed(text)
     return re.sub(r"""^(["'*])([^"'*]+)\1$""", r"\2", text)
 
 

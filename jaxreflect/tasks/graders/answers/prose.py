@@ -11,18 +11,23 @@ from jaxreflect.tasks.graders.answers import units, words
 from jaxreflect.tasks.graders.answers.moments import MOMENT
 from jaxreflect.tasks.graders.answers.notation import DELIMITED, split, undelimited
 
+_MAX_SENTENCE = 2000  # In characters. A longer one is a reply that repeats itself, and is not taken apart.
 SENTENCE = re.compile(rf"(?:{DELIMITED}|\.(?=\S)|!(?<=[\d\\]!)|!=|[^.!?\n])+", re.DOTALL)
 _TOKEN = re.compile(
     rf"(?P<maths>{DELIMITED}|{MOMENT}|\\begin\{{.{{1,1000}}?\\end\{{\w+\}}|\\[a-zA-Z]+(?:\{{[^{{}}]*\}})?)"
     rf"|(?P<word>{words.WORD})(?:\^\{{?\d\}}?)?|(?P<stop>:\s|—|\Z)",
     re.DOTALL,
 )
+_PREMISES = re.compile(r"^.*\d.*(?:\\Rightarrow|\\implies|=>|->)\s*(?=\S)", re.DOTALL)
+_LONE_NUMBER = re.compile(r"(\$?)(-?\d+)\1")
 _OPERATOR_BEFORE = re.compile(r"(?:[+*/=<>^_]|[^A-Za-z]-|\b[a-z]-|\\[a-z]+) ?$|[\d)}]$")
 _OPERATOR_AFTER = re.compile(r" ?(?:[+*/=<>^_\\]|- )|[\d(]|-(?![a-z]{2})")
+_SPELLED_MATHS = re.compile(f"{words.FUNCTIONS}|pi|[Ii]nfinity")
 _LEADING = re.compile(r"""(?:[\s,;:"'`#)\]]|[^\x00-\x7f€£¥₹]|\*(?! )|-(?=-|>)|(?<=-)>|=>)*""")
 _TRAILING = re.compile(r"""(?:[-\s,;:"`#(*]|[^\x00-\x7f€£¥₹¢])*""")  # It is matched on the text in reverse.
 
 _PREFIX = re.compile(rf"(?:{words.MINUS}|{words.ROUGHLY}|{words.BOUND}|{words.FUNCTION_OF}) ?$")
+_EARLIER_OR_LATER = re.compile(r"\b(?:before|after|past) $")
 _SCALES = re.compile(rf"(?: ?{words.SCALE})*")
 _SUFFIX = re.compile(
     rf"(?:[- ]?{words.CHANGES}|(?: \w+)? and (?:an? )?(?:{words.CHANGES}|third|quarter|a bit|more|up|above)"
@@ -30,26 +35,31 @@ _SUFFIX = re.compile(
     rf"|(?: \w+){{1,2}} or (?:more|less|fewer|so|{words.CHANGES})\b|{words.UNSPACED}{{1,3}}(?:以上|以下|左右)|[个岁天]半)[^,;]*"
 )
 _ARITHMETIC = re.compile(
-    r" (?:plus|minus|times|over|(?:divided|multiplied) by|\w+ than|to the power of|mod|point|remainder) "
+    r" (?:plus|minus|times|over|(?:divided|multiplied) by|(?:times )?\w+ than|to the power of|mod|point|remainder) "
 )
 _OPERATORS = {" plus ": "+", " minus ": "-", " times ": "*", " multiplied by ": "*", " divided by ": "/", " over ": "/"}
 _OPERAND_FOLLOWS = re.compile(r"(?i:\b(?:of|times|by|plus|minus|from|than|twice|half|double|and|to|per|over|for))\W*$")
 
 _LINKS = r"(?:\W+(?:it|it's|that|this|the|real|correct|final|answer|is|be|could|might|may|should|also|even|rather|no))*"
-_AFTERTHOUGHT = words.any_of("could be|might be|may be|also|actually|wait|I mean|correction")
-_OFFER = rf"(?:{words.OR}|{words.MAYBE}|{_AFTERTHOUGHT})"
-OFFERS = re.compile(rf"{_OFFER}(?i:{_LINKS})(?: ?{words.ROUGHLY}|[是为])?\W*$")
-_DOUBT = r"(?: (?:think|believe|sure|say|true|the case))?(?: (?:that|if|whether))? (?:it is|it's|the answer is)"
+_AFTERTHOUGHT = words.any_of(
+    "could be|might be|may be|also|actually|wait|I meant?|sorry|oops|correction"
+    "|(?<=, )no(?=,)|rather"
+)
+OFFER = re.compile(rf"(?:{words.OR}|{words.MAYBE}|{_AFTERTHOUGHT})")
+OFFERS = re.compile(rf"{OFFER.pattern}(?i:{_LINKS})(?: ?{words.ROUGHLY}|[是为])?\W*$")
+_DOUBT = r"(?: (?:think|believe|sure|(?:to )?say|true|the case))?(?: (?:that|if|whether))? (?:it is|it's|the answer is)"
 DENIES_NEXT = re.compile(
-    rf"(?:(?:{words.NOT}(?:{_DOUBT})?|(?i:doubt|false|no way){_DOUBT}|{words.WRONG} answer(?: is|:))"
-    r"(?: (?:be|equals?|to|have|get|exactly|really|actually|quite|even|simply|just|option|choice))*"
-    rf"|{words.any_of('except|(?:other|rather) than|instead of|anything but')})[\s*$(]*$"
+    rf"(?:(?:{words.NOT}(?:{_DOUBT})?|(?i:doubt|false|wrong|no way){_DOUBT}|{words.WRONG} answer(?: is|:))"
+    r"(?: (?:be|going|equals?|to|have|get|exactly|really|actually|quite|even|simply|just|option|choice))*"
+    rf"|{words.NOT} (?!(?:is|are|was|were|but|so)\b)[a-z]+"
+    rf"|{words.any_of('except|rule[ds]? out|(?:other|rather) than|instead of|anything but|(?:differs?|different|far) from|unequal to')})[\s*$(]*$"
 )
 DENIES_LAST = re.compile(
     r"[\s*$).,?!]*(?i:(?:but )?(?:which|that|this) ?)?(?:(?:is|'s|was|would be|seems|ist|est|es) "
-    rf"(?:{words.WRONG}|(?:the|a) {words.WRONG} answer)"
+    rf"(?:{words.WRONG}|too (?:many|much|few|low|high|big|small|large)|(?:the|a) {words.WRONG} answer)"
     rf"|(?:(?:is|'s|was|ist) )?{words.NOT}(?: be)?(?: (?:the|my|die))? ?"
-    r"(?:(?:right|correct|answer|it|Antwort|richtig)\b|答案|正确)|ではな|ではありま|じゃな|[이가] 아[니닙]|不对|是错)"
+    r"(?:(?:right|correct|answer|it|Antwort|richtig)\b|答案|正确)|(?<=\? )(?:No|Nope)\b"
+    r"|ではな|ではありま|じゃな|[이가] 아[니닙]|不对|是错|değil|नहीं)"
 )
 
 
@@ -63,32 +73,36 @@ class Mention(NamedTuple):
 
 def mentions(sentence: str) -> list[Mention]:
     """The values of a sentence. Those that "or", "and" or an operator joins count as one."""
+    if number := _LONE_NUMBER.fullmatch(sentence):  # As after most marks.
+        return [Mention(number[2], *number.span())]
+    if len(sentence) > _MAX_SENTENCE:
+        return [Mention(sentence, 0, len(sentence))] if re.search(r"\d", sentence) else []
     spans = _stretches(sentence)
     found: list[Mention] = []
     for index, (start, end) in enumerate(spans):
         before = sentence[spans[index - 1][1] if index else 0 : start]
         after = sentence[end : spans[index + 1][0] if index + 1 < len(spans) else None]
-        value = undelimited(sentence[start:end])
-        tail = tail_of(after, is_last=index + 1 == len(spans))
+        value = _PREMISES.sub("", undelimited(sentence[start:end]))
+        tail = _tail_of(after, is_last=index + 1 == len(spans))
         joint = _joint(found[-1].text, before, value, after) if found else None
         if joint is not None:
             previous = found.pop()
             value, start = previous.text + joint + value, previous.start
         if len(sides := split(value, r"=|\\approx")) > 1 and _is_cut_short(sides[0], before, joint):
             value = re.sub(r"^\s*(?:=|\\approx)\s*", "", value.strip().removeprefix(sides[0]))
-        elif joint is None and (prefix := _PREFIX.search(before[-30:])):
+        elif joint is None and (prefix := _prefix(before[-30:], value)):
             value = prefix[0] + value
         found.append(Mention(value + tail, start, end + len(tail)))
     return found
 
 
-def count_words(text: str) -> int:
-    return sum(bool(token["word"]) and _is_prose(token) for token in _TOKEN.finditer(text))
+def count_words(text: str, shortest: int = 1) -> int:
+    return sum(len(token["word"] or "") >= shortest and _is_prose(token) for token in _TOKEN.finditer(text))
 
 
-def tail_of(after: str, *, is_last: bool = True) -> str:
+def _tail_of(after: str, *, is_last: bool) -> str:
     """The words after a value that bear on it: a measure, a direction, and whatever makes it another value."""
-    unit = _unit_of(after)
+    unit = unit_of(after)
     rest = after[len(unit) :]
     suffix = _SUFFIX.match(rest)
     if not is_last and (OFFERS.search(after) or _ARITHMETIC.fullmatch(rest)):
@@ -96,7 +110,12 @@ def tail_of(after: str, *, is_last: bool = True) -> str:
     return unit + (suffix[0].rstrip() if suffix else "")
 
 
-def _unit_of(after: str) -> str:
+def _prefix(before: str, value: str) -> re.Match[str] | None:
+    return _PREFIX.search(before) or (_EARLIER_OR_LATER.search(before) if re.fullmatch(MOMENT, value) else None)
+
+
+def unit_of(after: str) -> str:
+    """The scale, the measure and the direction that follow a value."""
     scales = _matched(_SCALES.match(after))
     return scales + units.leading_unit(after[len(scales) :])
 
@@ -109,7 +128,7 @@ def _stretches(sentence: str) -> list[tuple[int, int]]:
             is_delimited |= token[0].startswith("$")
             continue
         stretch = sentence[start : token.start()]
-        if is_delimited or re.search(r"[\d\\]|[A-Za-z] ?[-+*/^=<>] ?[A-Za-z]", stretch):
+        if is_delimited or (stretch != " " and re.search(r"[\d\\]|[A-Za-z] ?[-+*/^=<>] ?[A-Za-z]", stretch)):
             first = len(_matched(_LEADING.match(stretch)))
             value = re.sub(r"\s\([^()\[\]]*$", "", stretch[first:]) or stretch[first:]
             value = value[: len(value) - len(_matched(_TRAILING.match(value[::-1])))]
@@ -130,31 +149,32 @@ def _is_prose(token: re.Match[str]) -> bool:
     """Short runs of letters are variables where they touch an operator, and else words, of whatever language."""
     word, start, end = token["word"], token.start(), token.end("word")
     before, after = token.string[max(start - 12, 0) : start], token.string[end : end + 4]
-    if re.fullmatch(f"{words.FUNCTIONS}|pi|[Ii]nfinity", word) and not (word == "sec" and re.search(r"\d ?$", before)):
+    if _SPELLED_MATHS.fullmatch(word) and not (word == "sec" and re.search(r"\d ?$", before)):
         return False
     if words.is_word(word) or (len(word) > 1 and units.is_measure(word) and re.search(r"[\d$] ?$|/$", before)):
         return True
     if re.fullmatch(words.SHORT_WORDS, word, re.IGNORECASE):
         return not re.search(r"[\d+^]$", before)
-    if re.search(r"\d $", before) and len(word) == 1 and word not in "aeiouyAI" and not units.is_measure(word):
-        return False
+    if re.search(r"\d $", before) and len(word) == 1 and not units.is_measure(word):
+        if word not in "aeiouyAI" or not after.strip():
+            return False
     is_listed = re.search(r"[(,] ?$", before) and re.match(r"[,)]", after)
     return not (_OPERATOR_BEFORE.search(before) or _OPERATOR_AFTER.match(after) or is_listed)
 
 
 def _joint(previous: str, between: str, value: str, after: str) -> str | None:
     """What joins two values into one answer, or None if the words between them part them."""
-    unit = _unit_of(between)
+    unit = unit_of(between)
     rest = between[len(unit) :]
     if re.match(r"[+*/=]|- |\\(?:times|cdot|div|approx)", value):
         return " "
     if OFFERS.search(between):
         return " or about " if re.search(words.ROUGHLY, between) else " or "
-    if unit and _unit_of(after) and rest in (" ", " and ", ""):  # 2 hours and 30 minutes
+    if unit and unit_of(after) and rest in (" ", " and ", ""):  # 2 hours and 30 minutes
         return " "
     if _ARITHMETIC.fullmatch(rest):
         return _OPERATORS.get(rest, rest)
-    if rest == " of " and re.search(r"%|/|\\frac", previous):
+    if rest == " of " and re.search(r"%|percent|/|\\frac", previous):
         return rest
     if re.fullmatch(r" (?:to|through|bis) |到|至", rest):
         return " to "

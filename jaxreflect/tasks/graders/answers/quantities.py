@@ -24,6 +24,7 @@ from jaxreflect.tasks.graders.answers.units import Unit, conversion, split_unit,
 
 _PLACES = 6  # A decimal with this many may stand for a value that it rounds.
 _MAX_FORMS = 12  # Of one value. Each is compared with each other one.
+_RESTATED = re.compile(r"([^()]+) \( ?(?:or |= ?)?([^()]+?) ?\)")  # 3/4 (or 0.75)
 EQUALS = r"=|\\approx"
 
 
@@ -36,6 +37,8 @@ class Amount(NamedTuple):
 
 
 def read_amount(text: str, *, unit_expected: bool = False) -> Amount | None:
+    if text.isascii() and text.isdigit():
+        return Amount(parse(text), places=0)
     text = words.in_digits(re.sub(rf"^(?:{words.ROUGHLY}|exactly) ?", "", text))
     if read_date(text):
         return None
@@ -71,6 +74,8 @@ def _has_function(text: str) -> bool:
 
 def same_amount(gold: Amount, other: Amount, places: int = _PLACES) -> bool:
     """A decimal with at least `places` may be the other value, rounded or cut off."""
+    if gold.unit == other.unit:
+        return _close(gold, other, places)
     if gold.unit.is_percent != other.unit.is_percent:
         percent, bare = (gold, other) if gold.unit.is_percent else (other, gold)
         if bare.unit.dimensions:
@@ -78,13 +83,16 @@ def same_amount(gold: Amount, other: Amount, places: int = _PLACES) -> bool:
         share = Amount(percent.value / 100, Unit(), None if percent.places is None else percent.places + 2)
         # The sign may be left out, but 0.5% for 0.5 is more likely a mistake.
         sign_is_optional = percent is gold or not (bare.value.is_Rational and 0 < abs(bare.value) < 1)
-        return _close(share, bare, places) or (sign_is_optional and _close(percent, bare, places))
+        is_count = bare is gold and bare.value.is_Integer and abs(bare.value) > 1  # 25 is not 2500%.
+        return (not is_count and _close(share, bare, places)) or (sign_is_optional and _close(percent, bare, places))
     if (factor := conversion(other.unit, gold.unit)) is None:
         return False
     return _close(gold, other if factor == 1 else Amount(other.value * sympy.Rational(factor)), places)
 
 
 def _close(first: Amount, second: Amount, places: int) -> bool:
+    if first.value.is_Integer and second.value.is_Integer and max(first.places or 0, second.places or 0) < _PLACES:
+        return bool(first.value == second.value)
     if equal(first.value, second.value):
         return True
     if not all(amount.value.is_comparable and amount.value.is_finite for amount in (first, second)):
@@ -113,10 +121,15 @@ class Quantity(NamedTuple):
 
     @property
     def key(self) -> str:
-        return expressions.written(self.amount.value / (100 if self.amount.unit.is_percent else 1))
+        return expressions.written(self.amount.value / 100 if self.amount.unit.is_percent else self.amount.value)
 
     def accepts(self, text: str) -> bool:
         """The value may be named, and given in several forms, as in `x = 1/2 = 0.5` or `2 hours, or 120 minutes`."""
+        if text.isascii() and text.isdigit():
+            return same_amount(self.amount, Amount(parse(text), places=0))
+        repeats_the_sign = text.endswith(" percent") and self.question.wants_percent
+        if repeats_the_sign and text.count("percent") == 1 and self._accepts_forms([text.removesuffix(" percent")]):
+            return True
         if (braces := enclosed(text)) and braces[0] == "{}":
             text = braces[1]
         if not self.amount.value.is_Integer or self.question.wants_ratio:
@@ -125,6 +138,8 @@ class Quantity(NamedTuple):
                 return ratio.terms[1] != 0 and equal(self.amount.value, ratio.terms[0] / ratio.terms[1])
         if self._accepts_forms([text]):
             return True
+        if (restated := _RESTATED.fullmatch(text)) and restated[1] != restated[2]:
+            return self._accepts_forms([restated[1], restated[2]])
         # 2,2 is one number, and not the same one twice.
         return len(forms := members(in_point_notation(text))) > 1 and self._accepts_forms(forms)
 
@@ -132,13 +147,19 @@ class Quantity(NamedTuple):
         sides = [side for form in forms for side in self._values(form)]
         if not 0 < len(sides) <= _MAX_FORMS:
             return False
-        amounts = [self._read(side) or _read_working(side) for side in sides[:-1]] + [self._read(sides[-1])]
+        amounts = [self._read_step(side) for side in sides[:-1]] + [self._read(sides[-1])]
         known = [amount for amount in amounts if amount]
         if len(known) < len(amounts):
             return False
         roughly = len(known) > 1 and any(re.search(rf"\\approx|{words.ROUGHLY}", form) for form in forms)
         agree = all(_restates(*pair, roughly) for pair in itertools.combinations(known, 2))
-        return agree and any(same_amount(self.amount, amount) for amount in known)
+        return agree and any(same_amount(self.amount, amount) and self._is_as_asked(amount) for amount in known)
+
+    def _is_as_asked(self, amount: Amount) -> bool:
+        """To "How many minutes?", with the gold answer 90, "90 hours" is wrong."""
+        if self.amount.unit.dimensions or not amount.unit.dimensions or not (asked := self.question.asked_unit):
+            return True
+        return asked.dimensions != amount.unit.dimensions or asked.size == amount.unit.size
 
     def _read(self, text: str) -> Amount | None:
         """The gold answer says whether a letter is a variable or a unit."""
@@ -148,6 +169,11 @@ class Quantity(NamedTuple):
         amount = read_amount(text, unit_expected=has_measure)
         may_be_thousands = amount and amount.unit.dimensions == {("kelvin", 1)} and not has_measure
         return None if may_be_thousands and not self.question.is_about_heat else amount
+
+    def _read_step(self, text: str) -> Amount | None:
+        """A side before the result. In `80 * 50%` the sign belongs to the last factor, and is no unit of the whole."""
+        has_percent_factor = re.search(r"(?:\*|\\times|\\cdot).* percent", text)
+        return _read_working(text) if has_percent_factor else self._read(text) or _read_working(text)
 
     def _values(self, form: str) -> list[str]:
         """The sides of a chain of equalities, without the name that opens it and a formula for that name."""
@@ -173,7 +199,7 @@ class Quantity(NamedTuple):
 def _is_formula(side: str) -> bool:
     """The middle of `x = 4 y = 5` is none: those are two values."""
     amount = read_amount(side)
-    return amount is not None and bool(amount.value.free_symbols) and not re.search(r"\d [A-Za-z]$", side)
+    return amount is not None and bool(amount.value.free_symbols) and not re.search(r"\d [A-Za-z ]+$", side)
 
 
 def _read_working(text: str) -> Amount | None:
@@ -183,14 +209,23 @@ def _read_working(text: str) -> Amount | None:
 
 def _restates(first: Amount, second: Amount, roughly: bool) -> bool:
     """`1/3 = 0.33` passes as true, and `3.456 = 3.46` needs a sign that it is rounded."""
+    if first.places is not None and second.places is not None and first.unit == second.unit:
+        roughly &= second.places <= first.places  # Rounding adds no places.
     places = 0 if roughly else 2 if None in (first.places, second.places) else _PLACES
     return same_amount(first, second, places)
+
+
+def _in_variables(text: str, question: Question) -> Amount | None:
+    """`2 mg` is no mass if the question wants it in terms of m and g."""
+    if "terms of" not in question.text or (value := parse(text)) is None or not value.free_symbols:
+        return None
+    return Amount(value) if all(question.names(symbol.name) for symbol in value.free_symbols) else None
 
 
 def read_quantity(text: str, question: Question) -> Quantity | None:
     sides = split(text, EQUALS)
     name = sides.pop(0) if len(sides) > 1 and (not sides[0] or is_name(sides[0])) else ""
-    amounts = [amount for side in sides if (amount := read_amount(side))]
+    amounts = [amount for side in sides if (amount := _in_variables(side, question) or read_amount(side))]
     if len(amounts) < len(sides) or parse(name) in amounts[0].value.free_symbols:
         return None
     if len(amounts) > 1 and any(amount.value.free_symbols for amount in amounts):

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 from jaxreflect.tasks.graders.answers import words
 from jaxreflect.tasks.graders.answers.notation import compact, plain
+from jaxreflect.tasks.graders.answers.units import Unit, leading_unit, split_unit
 
 _LINE_LABEL = re.compile(r"^[ \t]*\(?([A-Za-z])[.):][ \t]+", re.MULTILINE)
 _INLINE_LABEL = re.compile(
     r"(?:\\(?:text|math)[a-z]*\s*\{\s*|(?<![\w)]))\(([A-Za-z])\)(?:[\s\\]*\})?|(?<!\S)([A-Z])[.)] "
 )
 _ASKED_SCALE = re.compile(rf"\b(?:[Hh]ow many|in|number of) ({words.SCALE})")
+_ASKS_UNIT = re.compile(r"\b(?:[Hh]ow many(?: more| total)?|[Ii]n|number of|nearest)(?= )")
+_RATIO = re.compile(r"\b(?:ratio|odds|proportion|scale)s?\b|比例|比值|[之的]比", re.IGNORECASE)
 _ORDER = re.compile(
     r"\b(?:(?:ascending|descending|increasing|decreasing|alphabetical|that|this|correct) order|in order(?! (?:to|for))"
     r"|(?:least|smallest|lowest|greatest|largest|highest) to|sort|arrange|rank|respectively)\b|(?:^|\. )order\b",
@@ -37,9 +40,15 @@ class Question(NamedTuple):
 
     @property
     def wants_ratio(self) -> bool:
-        return (
-            re.search(r"\b(?:ratio|odds|proportion|scale)s?\b|比例|比值|[之的]比", self.text, re.IGNORECASE) is not None
-        )
+        return _RATIO.search(self.text) is not None
+
+    @property
+    def wants_percent(self) -> bool:
+        return re.search(r"(?i:(?:what|how many|as a|in|nearest|the) percent)|百分之几", self.text) is not None
+
+    @property
+    def wants_point(self) -> bool:
+        return re.search(r"(?i:point|pair|coordinates|vertex|cent(?:er|re))|\(\w, ?\w\)|坐标", self.text) is not None
 
     @property
     def wants_order(self) -> bool:
@@ -52,6 +61,16 @@ class Question(NamedTuple):
     @property
     def is_about_heat(self) -> bool:
         return re.search(r"(?i:temperature|kelvin)|\bK\b", self.text) is not None
+
+    @property
+    def asked_unit(self) -> Unit | None:
+        """The measure of "how many minutes" or "in minutes", unless it asks for several."""
+        asked = {leading_unit(self.text[found.end() :]).strip() for found in _ASKS_UNIT.finditer(self.text)} - {""}
+        parts = split_unit(f"1 {asked.pop()}", expected=True) if len(asked) == 1 else None
+        return parts[1] if parts else None
+
+    def names(self, letter: str) -> bool:
+        return re.search(rf"(?<![\w']){re.escape(letter)}\b", self.text) is not None
 
     def is_repeated_by(self, answer: str) -> bool:
         """Whether the plain answer is only the expression that was to be worked out."""
@@ -66,6 +85,8 @@ class Question(NamedTuple):
         """The plain answer without what only repeats the question: "7 dozen" is 7 if it asks how many dozens."""
         if answer.isdigit():
             return answer
+        if "by commas" in self.text and re.fullmatch(r"[-\d,]+", answer):  # Then none parts thousands.
+            return answer.replace(",", ", ")
         for scale in _ASKED_SCALE.findall(self.text):
             answer = re.sub(rf" {scale.removesuffix('s')}s?\b", "", answer, flags=re.IGNORECASE)
         if re.search(r"least|fewest|minimum|smallest|\bneed", self.text):
@@ -84,6 +105,8 @@ def _tasks(text: str) -> set[str]:
 
 @functools.lru_cache(maxsize=1024)
 def _options(text: str) -> dict[str, str]:
+    if not re.search(r"[Bb](?<!\w.)[.):]", text):  # Most questions have no second label.
+        return {}
     for pattern in (_LINE_LABEL, _INLINE_LABEL):
         # The last run of letters from A on, since worked examples and their options may come first.
         run: list[re.Match[str]] = []

@@ -12,7 +12,9 @@ from jaxreflect.tasks.graders.answers.notation import VARIABLE, enclosed, split
 _VARIABLE = rf"(?:{VARIABLE})(?:_\w)?"
 _REALS = r"(?:\\mathbb ?\{? ?R ?\}?|R|(?i:all (?:the )?real(?:s| numbers)))"
 _EMPTY = r"\\emptyset|\\\{ ?\\\}|(?i:(?:the )?empty set|no (?:real )?solutions?)"
-_BUILDER = re.compile(rf"({_VARIABLE}) ?(?:\\in ?{_REALS} ?)?[|:] ?(.+?)(?: ?, ?\1 ?\\in ?{_REALS})?")
+_DOMAIN = rf"\\in ?({_REALS}|(?:\\mathbb\{{[NZ]\}}|[NZ])(?: ?[_^]\{{?[+*]\}}?)?)"
+BUILDER = re.compile(rf"\\?\{{ ?({_VARIABLE}) ?(?:{_DOMAIN} ?)?[|:] ?(.+?)(?: ?(?:,|and) ?\1 ?{_DOMAIN})? ?\\?\}}")
+_MAX_INTEGERS = 100
 _COMPARISON = re.compile(r"(=|<|>|\\[lgn]e(?![a-z]))")
 _MIRRORED = {"<": ">", ">": "<", r"\le": r"\ge", r"\ge": r"\le"}
 _LINE = sympy.Interval(-sympy.oo, sympy.oo)
@@ -86,6 +88,8 @@ def _set(text: str, variables: set[str]) -> Any:
         return _LINE
     if re.fullmatch(_EMPTY, text):
         return sympy.EmptySet
+    if enclosed(text) and (builder := BUILDER.fullmatch(text)):
+        return _built(builder[1], builder[3], builder[2] or builder[4] or "R")
     return _bracketed(*brackets, variables) if (brackets := enclosed(text)) else _inequality(text, variables)
 
 
@@ -95,13 +99,24 @@ def _joined(combine: Any, parts: list[Any]) -> Any:
     return whole
 
 
-def _bracketed(brackets: str, inside: str, variables: set[str]) -> Any:
-    if brackets == "{}" and (builder := _BUILDER.fullmatch(inside)):
-        bound = {builder[1]}
-        numbers = _set(builder[2], bound)
-        if len(bound) > 1:
-            raise ValueError("a condition on another variable")
+def _built(variable: str, condition: str, domain: str) -> Any:
+    """The natural numbers begin at 0, unless a star or a plus sign marks them."""
+    variables = {variable}
+    numbers = _set(condition, variables)
+    if len(variables) > 1:
+        raise ValueError("a condition on another variable")
+    if re.fullmatch(_REALS, domain):
         return numbers
+    if re.search("[N+]", domain):
+        numbers &= sympy.Interval(1 if re.search("[+*]", domain) else 0, sympy.oo)
+    elif "*" in domain:
+        numbers -= sympy.FiniteSet(0)
+    if not numbers or not numbers.sup - numbers.inf <= _MAX_INTEGERS:
+        raise ValueError("no short list of integers")
+    return sympy.FiniteSet(*(n for n in range(int(numbers.inf), int(numbers.sup) + 1) if n in numbers))
+
+
+def _bracketed(brackets: str, inside: str, variables: set[str]) -> Any:
     if len(parts := split(inside, "[,;]")) == 1 and brackets == "()":
         return _set(inside, variables)
     ends = [_real(part) for part in parts]
@@ -109,6 +124,8 @@ def _bracketed(brackets: str, inside: str, variables: set[str]) -> Any:
         return sympy.FiniteSet(*ends)
     if brackets not in ("()", "(]", "[)", "[]") or len(ends) != 2 or not ends[0] < ends[1]:
         raise ValueError("not an interval")
+    if any(bracket in "[]" and end.is_infinite for bracket, end in zip(brackets, ends, strict=True)):
+        raise ValueError("closed at infinity")
     return sympy.Interval(*ends, brackets[0] == "(", brackets[1] == ")")
 
 

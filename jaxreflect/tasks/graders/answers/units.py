@@ -9,10 +9,11 @@ from jaxreflect.tasks.graders.answers import words
 
 # For each dimension, its units and their sizes. The first name of a unit is spelled out.
 _TABLE = {
-    "length": "meter metre m 米=1; kilometer kilometre km 千米 公里=1000; centimeter centimetre cm 厘米=1/100;"
-    "millimeter millimetre mm 毫米=1/1000; decimeter dm 分米=1/10; micrometer micron=1e-6; nanometer nm=1e-9;"
+    "length": "meter metre m м 米=1; kilometer kilometre km км 千米 公里=1000;"
+    "centimeter centimetre cm см 厘米=1/100;"
+    "millimeter millimetre mm мм 毫米=1/1000; decimeter dm 分米=1/10; micrometer micron=1e-6; nanometer nm=1e-9;"
     "inch inches in=0.0254; foot feet ft=0.3048; yard yd=0.9144; mile mi=1609.344",
-    "mass": "gram g 克=1; kilogram kilo kg 千克 公斤=1000; milligram mg=1/1000; tonne 吨=1e6;"
+    "mass": "gram g 克=1; kilogram kilo kg кг 千克 公斤=1000; milligram mg=1/1000; tonne 吨=1e6;"
     "pound lbs lb=453.59237; ounce oz=28.349523125",
     "time": "second sec s 秒=1; millisecond ms=1/1000; minute min 分钟=60; hour hr h 小时 時間=3600; day 天=86400;"
     "week wk=604800",
@@ -70,11 +71,12 @@ _UPRIGHT = {"K": "kelvin", "A": "ampere", "C": "coulomb", "F": "farad", "T": "te
 _POWERS = {"square": 2, "sq": 2, "cubic": 3, "cu": 3, "平方": 2, "立方": 3}
 _ORDINALS = {"st", "nd", "rd", "th"}
 _SHORT_UNITS = {"am", "pm", "pcs", "pts", "ppm", "rpm", "AD", "BC", "CE", "up", *_ORDINALS}
-_FILLERS = {"more", "total", "left", "each", "of", "the", "a", "an", "in", "all", "unit", "long", "old", "per"}
+_FILLERS = {"more", "total", "left", "each", "of", "the", "a", "an", "in", "all", "unit", "long", "old", "per", "money"}
 
 _WORD = re.compile(rf"(?<![\\_]){words.LETTER}+(?<!\\[a-z])|\\[a-zA-Z]+")
+_BRACKETED = re.compile(rf"(?<=[\d}}]) ?[(\[] ?({words.LETTER}[^()\[\]\d]*?(?:\^\d)?) ?[)\]]$")
 _PART = re.compile(rf"平方|立方|/|\^ ?\{{?-?\d\}}?|{words.LETTER}+")
-_TAIL = re.compile(rf"(?:{words.LETTER}|[ /'.]|(?<={words.LETTER})-(?=\w)|\\cdot|\^ ?(?:\{{-?\d\}}|\d))+")
+_TAIL = re.compile(rf"(?:{words.LETTER}|[ /'.]|(?<={words.LETTER})-(?=\w)|\\cdot|\^ ?(?:\{{-?\d\}}|\d)(?!\^))+")
 # What follows a value must be a noun phrase, with no word that makes it a statement, a sum or a bound.
 _CLAUSE = words.any_of(r"no|is|are|was|if|and|but|except|excluded|(?:times|over|than|by) (?:[b-z]|that|this|it)")
 _UNFINISHED = words.any_of(
@@ -121,7 +123,7 @@ def split_unit(text: str, *, expected: bool = False) -> tuple[str, Unit] | None:
 
     `2m` is a product, unless a unit is `expected`.
     """
-    text = re.sub(rf" ?\(\s*({words.LETTER}[^()\d]+(?:\^\d)?)\)$", _unbracketed, text)
+    text = unbracketed(text)
     text = re.sub(r"(?<=\d) ?/ ?([a-z]+)$", lambda per: f" per {per[1]}" if words.is_word(per[1]) else per[0], text)
     start = next((word.start() for word in _WORD.finditer(text) if _opens_unit(word, expected)), None)
     if start is None:
@@ -131,6 +133,11 @@ def split_unit(text: str, *, expected: bool = False) -> tuple[str, Unit] | None:
     if not _TAIL.fullmatch(tail) or len(tail.split()) > _MAX_WORDS or _SPOILS.search(tail):
         return None
     return text[:start].strip(), _unit(tail.replace(r"\cdot", " "))
+
+
+def unbracketed(text: str) -> str:
+    """`40 (minutes)` as `40 minutes`. The brackets of `2(xy)` stay."""
+    return _BRACKETED.sub(_without_brackets, text) if text.endswith((")", "]")) else text
 
 
 def leading_unit(text: str) -> str:
@@ -177,7 +184,7 @@ def _as_power(found: re.Match[str]) -> str:
     return f"{found[1]}^{2 if found[2] == 'squared' else 3}" if is_unit else found[0]
 
 
-def _unbracketed(found: re.Match[str]) -> str:
+def _without_brackets(found: re.Match[str]) -> str:
     first = _WORD.match(found[1])
     if not first or re.search(r"[-+=,\\]", found[1]):
         return found[0]
@@ -199,7 +206,8 @@ def _opens_unit(word: re.Match[str], expected: bool) -> bool:
         is_number = re.fullmatch(r"-?[\d.,]+(?: ?\\times ?10\^\S+)? ", before) is not None
         stands_alone = re.match(r"$|/|\^| \w\w", word.string[word.end() :]) is not None
         return is_measure(letters) and (expected or (is_number and stands_alone))
-    return is_measure(letters) or words.is_word(letters) or letters in _SHORT_UNITS
+    is_share = re.match(r"of (?:the|an?|his|her|their|them)\b", word.string[word.start() :]) is not None
+    return is_share or is_measure(letters) or words.is_word(letters) or letters in _SHORT_UNITS
 
 
 def _unit(tail: str) -> Unit:
