@@ -90,6 +90,30 @@ BOXED = [
     ('["oak", "elm"]', ["oak, elm", "['Oak', 'Elm']"], ["elm, oak", "oak"]),
     ("x = 2, y = 5", [r"\begin{cases} x = 2 \\ y = 5 \end{cases}"], [r"\begin{cases} x = 5 \\ y = 2 \end{cases}"]),
     (r"\emptyset", [r"\varnothing", r"\text{no solutions}"], ["0", r"\{0\}"]),
+    ("7", [r"\text{Answer: } 7", r"\color{red} 7", r"7\,\Omega", r"7 \text{ DVDs}", "7 (3 + 4)"], ["7 (8)", r"700\%"]),
+    ("7", [r"7 \frac{\text{m}}{\text{s}}", r"6.8 \approx 7"], ["x = 6 or x = 7", r"7 \approx 7.2", r"\$7M"]),
+    ("7", ["7 double rooms", r"\$35 / \$5 = 7", "3 m + 4 m = 7 m"], ["7 half dozens", "7 tenfold", "7 tusen"]),
+    ("7000", [r"\$7k", "7'000"], ["7k"]),
+    ("-7", [r"\text{negative seven}"], [r"\text{seven}"]),
+    ("8 [kg]", ["8", "8000 g"], ["8 g"]),
+    ("8 (m)", ["8"], ["8 km"]),
+    ("8 ($)", ["8", r"\$8"], ["8 cents"]),
+    ("8\uff08个\uff09", ["8", "8个"], ["9"]),
+    ("8 (score)", ["8"], ["160"]),
+    ("45", ["45 minutes", "45 min (0.75 hours)"], ["45 hours", "45 seconds"], "It is 3 km. How many minutes is that?"),
+    ("0.4", [r"0.4\%", "0.4"], [r"4\%"], "What percent of it is salt?"),
+    ("3 mg", ["3gm"], ["3"], "Give the force in terms of m and g."),
+    ("300,400", ["400, 300"], ["300400"], "Give the roots, separated by commas."),
+    ("5/8", [r"{5 \over 8}", r"\frac58 \text{ of the cake}", r"\frac58 \text{ (or } 62.5\%)"], [r"{8 \over 5}"]),
+    ("g(3t)", ["g(t + 2t)"], ["3g(t)", "3gt"]),
+    (r"\{k \in \mathbb{Z} \mid -1 < k \le 2\}", [r"\{0, 1, 2\}", r"\{n \in \mathbb N : n < 3\}"], ["(-1, 2]"]),
+    (r"(3, \infty)", ["x > 3"], [r"(3, \infty]"]),
+    ("(4, 9)", ["(y, x) = (9, 4)"], ["(y, x) = (4, 9)", "4,9 kg"]),
+    ("-4, 9", ["9, -4"], ["(-4, 9)"], "Solve it."),
+    ("-4, 9", ["(-4, 9)"], ["(9, -4)"], "At which point do they meet?"),
+    ("[[1, 2], [3, 4]]", [r"\frac12 \begin{bmatrix} 2 & 4 \\[2pt] 6 & 8 \end{bmatrix}"], ["2 [[1, 2], [3, 4]]"]),
+    ("3:45 pm", ["下午3:45", "15h45"], ["上午3:45"]),
+    ("B", ["15 (B)"], ["15 (C)", "16 (B)", "B. No, it is C"], SUMS),
 ]
 PROSE = [
     (
@@ -153,6 +177,29 @@ PROSE = [
             "It is 64-ish.",
         ],
     ),
+    (
+        "64",
+        [r"- \boxed{64}", r"$4! \cdot 2 + 16 = 8^2 \cdot 1!=\boxed{64}$", r"$2 \cdot 32$, or $\boxed{64}$"],
+        [r"$-\boxed{64}$", r"$\boxed{64}^2$", r"$x \ne \boxed{64}$", r"63 or \boxed{64}", r"\boxed{64}, or 65 if odd"],
+    ),
+    (
+        "64",
+        ["\\boxed{64}\nThe answer is 64.0", "#### 64\nThe answer is: 64", "\\boxed{64}\nSo the answer is 8 times 8."],
+        ["\\boxed{64}\nThe answer is 65.", "#### 64\nThe answer is 65.", r"<answer>64</answer> \boxed{65}"],
+    ),
+    (
+        "64",
+        [r"\begin{align*} n &= 8^2 \\ &= 64 \end{align*}", '{"answer": "64"}', "There are 64 values of $n$."],
+        ["x = 63 or x = 64", "The answer is 64 if n is odd and 65 otherwise.", "Is it 64? No.", "It is two times 64."],
+    ),
+    (
+        "64",
+        ["So 16 x $4 = $64.", "(8 / 2) x 16 = 64", "2n = 128 => n = 64", "It rounds up to 64.", "Cevap 64'tür."],
+        ["A resposta não é 64.", "Cevap 64 değil.", "She does not own 64 pens.", "The answer is far from 64."],
+    ),
+    ("6 cm", [r"$\boxed{6}$ cm", r"\boxed{60} mm"], [r"$\boxed{6}$ km", r"$\boxed{6}\text{ m}$"]),
+    ("3:45 pm", [r"\boxed{3:45} p.m."], ["She arrives before 3:45 pm."]),
+    ("Friday", ["The day is **Friday**."], ["The day is not **Friday**.", "It is Monday or it is **Friday**."]),
     ("2500000", ["It costs 2.5 million dollars in all for the rest of the year."], ["It costs 2.5 dollars."]),
     ("3:45 pm", ["She arrives at 3:45 p.m. on the dot."], ["She arrives at 3:45 a.m.", "It is 3:45 in the morning."]),
     ("2031-03-09", ["It falls on March 9, 2031."], ["It falls on September 3, 2031."]),
@@ -191,6 +238,15 @@ def test_only_equal_answers_share_a_ballot(groups):
     keys = [{ballot(rf"\boxed{{{answer}}}", "final").key for answer in group} for group in groups]
     assert [len(group) for group in keys] == [1] * len(groups)
     assert len(set.union(*keys)) == len(groups)
+
+
+@pytest.mark.parametrize("phrase", ["The answer is ", "1 or ", r"\boxed{", r"\{\binom]"])
+def test_a_reply_that_repeats_itself_is_graded_wrong(phrase):
+    assert grade(phrase * 2000, "7").score == 0
+
+
+def test_brackets_that_do_not_match_are_no_set():
+    assert grade(r"The answer is \{\pi]", "7").score == 0
 
 
 def test_a_choice_and_its_option_share_a_vote():

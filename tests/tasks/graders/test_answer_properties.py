@@ -122,7 +122,34 @@ def choice(draw):
     return question, [right, f"({right})", *spelled(right, options[right])], [wrong, f"{right} or {wrong}", *mixed]
 
 
-KINDS = [whole_number, fraction, measure, clock, date, expression, equation, interval, solutions, choice]
+def percentage(draw):
+    n = draw.randrange(2, 99)
+    same = [rf"{n}\%", f"{n} percent", rf"{n}.0\,\%", f"{n} (%)"]
+    return "?", same, [rf"{n + 1}\%", rf"{n / 100}\%", rf"-{n}\%", f"{n} kg", f"{n / 10}"]
+
+
+def matrix(draw):
+    a, b, c, d = draw.sample(range(-30, 30), 4)
+
+    def spelled(a, b, c, d):
+        rows = rf"{a} & {b} \\ {c} & {d}"
+        environments = [rf"\begin{{{name}}} {rows} \end{{{name}}}" for name in ("pmatrix", "bmatrix")]
+        return [*environments, f"[[{a}, {b}], [{c}, {d}]]"]
+
+    return "?", spelled(a, b, c, d), [*spelled(a, c, b, d), *spelled(c, d, a, b), f"{a * d - b * c}"]
+
+
+def point(draw):
+    x, y = draw.sample(range(-30, 30), 2)
+
+    def spelled(x, y):
+        return [f"({x}, {y})", rf"\left( \frac{{{2 * x}}}{{2}}, {y}.0 \right)", f"(x, y) = ({x}, {y})"]
+
+    return "?", spelled(x, y), [*spelled(y, x), f"({x}, {y}, 0)", rf"\{{{x}, {y}\}}", f"{x}"]
+
+
+KINDS = [whole_number, fraction, percentage, measure, clock, date, expression, equation]
+KINDS += [interval, solutions, point, matrix, choice]
 
 
 def misgraded(kind, *, changed):

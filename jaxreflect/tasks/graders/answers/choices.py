@@ -7,7 +7,8 @@ from jaxreflect.tasks.graders.answers import words
 
 _LABEL = re.compile(
     r"(?i:(?:the )?(?:option|choice|letter|answer):? |选项?)?"
-    r"(?:(?=\(.{1,3}\)|\[.{1,3}\]). ?([A-Za-z]) ?[)\]]|([A-Za-z])(?: ?\)|(?=$|[.:,] | - )|(?<=[A-Z])(?= (?![-+*/=^<>\\]))))"
+    r"(?:(?=\(.{1,3}\)|\[.{1,3}\]). ?([A-Za-z]) ?[)\]]"
+    r"|([A-Za-z])(?: ?\)|(?=$|[.:,] | - )|(?<=[A-Z])(?= (?![-+*/=^<>\\]))))"
     r"(?:[.:,]| - | —)? ?(.*)"
 )
 _LABEL_LAST = re.compile(r"(.+?),? (?:which is |so )?(?:\(?(?:option|choice) \(?([A-Z])\)?|\(([A-Z])\))")
@@ -21,7 +22,8 @@ _REMARK = re.compile(
 _HEDGE = re.compile(
     rf"^\W*(?:{words.OR}|{words.AND}|{words.NOT}|{words.MAYBE}"
     rf"|(?:is |which is |this is )?(?:{words.NOT}|{words.WRONG}))"
-    rf"|(?:{words.OR}|{words.MAYBE}|\b(?:also|actually|wait|[Nn]o(?=,)|be|as well as|so is))\W+(?:\w+\W+){{0,2}}{_OTHER_LETTER}"
+    rf"|(?:{words.OR}|{words.MAYBE}|\b(?:also|actually|wait|[Nn]o(?=,)|be|as well as|so is))"
+    rf"\W+(?:\w+\W+){{0,2}}{_OTHER_LETTER}"
     rf"|^\W*(?:to |through |then |plus )?{_OTHER_LETTER}(?! ?\w)|^\W*\([A-Ja-j]\)|^[A-J] [A-J]\b"
     r"|(?:[,;/] ?(?:and )?|\d )(?:\([A-J]\)|[A-J][.)] )(?! ?(?:is|are|does)\b)"
 )

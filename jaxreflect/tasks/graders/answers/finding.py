@@ -39,6 +39,7 @@ _REMARK = re.compile(r",? \(?(?:because|since)\b|, (?:which|as|who)\b")
 _CASES = re.compile(r"\bif\b.*\b(?:and|but)\b.*\d.*\b(?:if|otherwise)\b")
 _EMPHASISED = re.compile(rf"\b(?:is|are|was|be) (\*\*[^*]+\*\*|{DELIMITED})\s*$")
 _DOUBTS = re.compile(f"{words.NOT}|{words.OR}|{words.WRONG}")
+_TIMES = re.compile(r"x (?:(?<=\)x )|(?<=[\w)] x ))(?=\$?\.?\d|\([^A-Za-z()]+\))")  # 8 boxes x 12
 _STEPS = re.compile(r"\\begin\{(align|aligned|equation|gather)(\*?)\}(.{1,4000}?)\\end\{\1\2\}", re.DOTALL)
 _LETTER = r"(?:\([A-J]\)|[A-J](?![\w']))"
 _GUESS_BEFORE_BOX = re.compile(rf"(?:^|\b(?:is|be|[Ee]ither) |: |\n)\$?(-?\d+|{_LETTER})\$?,? or(?: maybe| perhaps)?$")
@@ -164,10 +165,14 @@ def _after_mark(text: str, start: int, wanted: Wanted) -> list[str] | None:
         spelled = sentence[0].strip()
         return [spelled] if words.in_digits(spelled) != spelled or re.fullmatch("[A-Za-z]", spelled) else None
     # "Answer: She sold 48 in April. So..." begins a solution, and does not end one.
-    if found[0].start and prose.count_words(sentence[0][: found[0].start]) > 1 and re.search(r"\d", text[sentence.end() :]):
+    if (
+        found[0].start
+        and prose.count_words(sentence[0][: found[0].start]) > 1
+        and re.search(r"\d", text[sentence.end() :])
+    ):
         return None
     standing = [mention for mention in found if not _is_denied(text, start, mention)]
-    if len(found) > 1 and _CASES.search(sentence[0]):
+    if (len(found) > 1 and _CASES.search(sentence[0])) or sentence[0].startswith("not, "):
         return []
     if not standing or (standing[0] != found[0] and not re.search(r"\bbut\b|\bis\b|而是", sentence[0])):
         return []
@@ -243,8 +248,9 @@ def _tidied(text: str) -> str:
     """As running text: without GSM8K's notes for a calculator, bullets, aligned steps and a JSON object's quotes."""
     text = re.sub(r"<(?:<[^<>\n]*>|/?(?:b|strong|em))>", "", in_ascii(text)).replace(" per cent ", " percent ")
     text = re.sub(r"\n *[-*] (?=\*\*|(?:\$?[\d.,]+ )?[A-Za-z]{2})", "\n", f"\n{text}")[1:]
-    text = re.sub(r'''"(?:final_)?answer": ?(?:"([^"]*)"|([^,}]*))[\s,}]*''', r"\nAnswer: \1\2\n", text)
+    text = re.sub(r""""(?:final_)?answer": ?(?:"([^"]*)"|([^,}]*))[\s,}]*""", r"\nAnswer: \1\2\n", text)
     text = re.sub(r"'(?<=\d')(?=[^\W\d]{2})", " ", text)  # Turkish joins endings to numbers so.
+    text = _TIMES.sub(r"\\times ", text) if "x " in text else text
     return _STEPS.sub(_as_lines, text)
 
 

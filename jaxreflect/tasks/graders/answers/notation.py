@@ -1,5 +1,7 @@
 """Rewrites an answer without its presentation, and splits it at its outermost separators."""
 
+# ruff: noqa: RUF001 (signs that look like ASCII are what it translates)
+
 import functools
 import re
 import unicodedata

@@ -32,7 +32,8 @@ _SCALES = re.compile(rf"(?: ?{words.SCALE})*")
 _SUFFIX = re.compile(
     rf"(?:[- ]?{words.CHANGES}|(?: \w+)? and (?:an? )?(?:{words.CHANGES}|third|quarter|a bit|more|up|above)"
     rf"| to the (?:power|\w+th|second|third)| (?:times|over) {words.CHANGES}|,? \(?{words.OR}"
-    rf"|(?: \w+){{1,2}} or (?:more|less|fewer|so|{words.CHANGES})\b|{words.UNSPACED}{{1,3}}(?:以上|以下|左右)|[个岁天]半)[^,;]*"
+    rf"|(?: \w+){{1,2}} or (?:more|less|fewer|so|{words.CHANGES})\b"
+    rf"|{words.UNSPACED}{{1,3}}(?:以上|以下|左右)|[个岁天]半)[^,;]*"
 )
 _ARITHMETIC = re.compile(
     r" (?:plus|minus|times|over|(?:divided|multiplied) by|(?:times )?\w+ than|to the power of|mod|point|remainder) "
@@ -42,17 +43,19 @@ _OPERAND_FOLLOWS = re.compile(r"(?i:\b(?:of|times|by|plus|minus|from|than|twice|
 
 _LINKS = r"(?:\W+(?:it|it's|that|this|the|real|correct|final|answer|is|be|could|might|may|should|also|even|rather|no))*"
 _AFTERTHOUGHT = words.any_of(
-    "could be|might be|may be|also|actually|wait|I meant?|sorry|oops|correction"
-    "|(?<=, )no(?=,)|rather"
+    "could be|might be|may be|also|actually|wait|I meant?|sorry|oops|correction|(?<=, )no(?=,)|rather"
 )
 OFFER = re.compile(rf"(?:{words.OR}|{words.MAYBE}|{_AFTERTHOUGHT})")
 OFFERS = re.compile(rf"{OFFER.pattern}(?i:{_LINKS})(?: ?{words.ROUGHLY}|[是为])?\W*$")
 _DOUBT = r"(?: (?:think|believe|sure|(?:to )?say|true|the case))?(?: (?:that|if|whether))? (?:it is|it's|the answer is)"
+_EXCLUDES = words.any_of(
+    "except|rule[ds]? out|(?:other|rather) than|instead of|anything but|(?:differs?|different|far) from|unequal to"
+)
 DENIES_NEXT = re.compile(
     rf"(?:(?:{words.NOT}(?:{_DOUBT})?|(?i:doubt|false|wrong|no way){_DOUBT}|{words.WRONG} answer(?: is|:))"
     r"(?: (?:be|going|equals?|to|have|get|exactly|really|actually|quite|even|simply|just|option|choice))*"
     rf"|{words.NOT} (?!(?:is|are|was|were|but|so)\b)[a-z]+"
-    rf"|{words.any_of('except|rule[ds]? out|(?:other|rather) than|instead of|anything but|(?:differs?|different|far) from|unequal to')})[\s*$(]*$"
+    rf"|{_EXCLUDES})[\s*$(]*$"
 )
 DENIES_LAST = re.compile(
     r"[\s*$).,?!]*(?i:(?:but )?(?:which|that|this) ?)?(?:(?:is|'s|was|would be|seems|ist|est|es) "
@@ -155,9 +158,9 @@ def _is_prose(token: re.Match[str]) -> bool:
         return True
     if re.fullmatch(words.SHORT_WORDS, word, re.IGNORECASE):
         return not re.search(r"[\d+^]$", before)
-    if re.search(r"\d $", before) and len(word) == 1 and not units.is_measure(word):
-        if word not in "aeiouyAI" or not after.strip():
-            return False
+    may_be_word = word in "aeiouyAI" and after.strip()
+    if re.search(r"\d $", before) and len(word) == 1 and not may_be_word and not units.is_measure(word):
+        return False
     is_listed = re.search(r"[(,] ?$", before) and re.match(r"[,)]", after)
     return not (_OPERATOR_BEFORE.search(before) or _OPERATOR_AFTER.match(after) or is_listed)
 

@@ -171,9 +171,10 @@ class Quantity(NamedTuple):
         return None if may_be_thousands and not self.question.is_about_heat else amount
 
     def _read_step(self, text: str) -> Amount | None:
-        """A side before the result. In `80 * 50%` the sign belongs to the last factor, and is no unit of the whole."""
-        has_percent_factor = re.search(r"(?:\*|\\times|\\cdot).* percent", text)
-        return _read_working(text) if has_percent_factor else self._read(text) or _read_working(text)
+        """A side before the result. In `80 * 50%` and `$30 / $5`, the last sign is no unit of the whole."""
+        has_factors = re.search(r"(?:[*/]|\\times|\\cdot|\\div).* (?:percent|dollar)", text)
+        amount = None if has_factors else self._read(text)
+        return amount if amount and amount.value.free_symbols <= self.amount.value.free_symbols else _read_working(text)
 
     def _values(self, form: str) -> list[str]:
         """The sides of a chain of equalities, without the name that opens it and a formula for that name."""
@@ -182,7 +183,7 @@ class Quantity(NamedTuple):
             sides.reverse()
         if len(sides) == 1 or not self._may_be_called(sides[0]):
             return sides
-        formulas = [side for side in sides[1:-1] if _is_formula(side)]
+        formulas = [side for side in sides[1:-1] if _is_formula(side) and not side.endswith(f" {sides[0]}")]
         return [side for side in sides[1:] if self.amount.value.free_symbols or side not in formulas]
 
     def _may_be_called(self, name: str) -> bool:

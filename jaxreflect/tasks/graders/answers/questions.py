@@ -13,7 +13,7 @@ _INLINE_LABEL = re.compile(
     r"(?:\\(?:text|math)[a-z]*\s*\{\s*|(?<![\w)]))\(([A-Za-z])\)(?:[\s\\]*\})?|(?<!\S)([A-Z])[.)] "
 )
 _ASKED_SCALE = re.compile(rf"\b(?:[Hh]ow many|in|number of) ({words.SCALE})")
-_ASKS_UNIT = re.compile(r"\b(?:[Hh]ow many(?: more| total)?|[Ii]n|number of|nearest)(?= )")
+_ASKS_UNIT = re.compile(r"\b(?:[Hh]ow many(?: more| total)?|[Ii]n|number of)(?= )(?! second\b)")
 _RATIO = re.compile(r"\b(?:ratio|odds|proportion|scale)s?\b|比例|比值|[之的]比", re.IGNORECASE)
 _ORDER = re.compile(
     r"\b(?:(?:ascending|descending|increasing|decreasing|alphabetical|that|this|correct) order|in order(?! (?:to|for))"
@@ -65,7 +65,9 @@ class Question(NamedTuple):
     @property
     def asked_unit(self) -> Unit | None:
         """The measure of "how many minutes" or "in minutes", unless it asks for several."""
-        asked = {leading_unit(self.text[found.end() :]).strip() for found in _ASKS_UNIT.finditer(self.text)} - {""}
+        premises, _, _ = (self.text.rpartition("?")[0] or self.text.rstrip()).rpartition(". ")
+        leads = _ASKS_UNIT.finditer(self.text, len(premises))
+        asked = {leading_unit(self.text[lead.end() :]).strip() for lead in leads} - {""}
         parts = split_unit(f"1 {asked.pop()}", expected=True) if len(asked) == 1 else None
         return parts[1] if parts else None
 

@@ -151,8 +151,8 @@ def without_units(text: str) -> str | None:
         return None
     text = re.sub(r"(?<=percent) of\b|\btimes\b(?<!\\times)", "*", text)
     text = re.sub(r"([\d.]+) percent", r"(\1/100)", text)
-    unit = rf"(?<=[\d}})]) ?{words.WORD}(?:[ /]{words.WORD})*"
-    return re.sub(unit, lambda found: " " if _is_unit(re.split("[ /]", found[0].strip())[0]) else found[0], text)
+    unit = rf"(?<=[\d}})])( ?)({words.WORD})(?:[ /]{words.WORD})*(?:\^\{{?[23]\}}?)?"
+    return re.sub(unit, lambda found: " " if _is_unit(found[2], is_spaced=bool(found[1])) else found[0], text)
 
 
 def conversion(source: Unit, target: Unit) -> Fraction | None:
@@ -175,8 +175,8 @@ def _measure(word: str) -> tuple[str, Fraction, str] | None:
     return _MEASURES.get(word.lower()) or _MEASURES.get(word.lower().removesuffix("s"))
 
 
-def _is_unit(word: str) -> bool:
-    return words.is_word(word) or (len(word) > 1 and is_measure(word))
+def _is_unit(word: str, *, is_spaced: bool) -> bool:
+    return words.is_word(word) or ((is_spaced or len(word) > 1) and is_measure(word))
 
 
 def _as_power(found: re.Match[str]) -> str:

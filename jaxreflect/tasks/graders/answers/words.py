@@ -1,5 +1,7 @@
 """The words that change, deny or hedge a value. All others beside a value are taken to name what it counts."""
 
+# ruff: noqa: RUF001 (Cyrillic letters are meant)
+
 import functools
 import re
 from fractions import Fraction
@@ -71,13 +73,17 @@ MAYBE = any_of(
     "maybe|perhaps|possibly|probably|alternatively|either|otherwise|else|unless|vs|versus|vielleicht|peut-être|quizás?",
     "也许|也可能",
 )
-WRONG = any_of("wrong|incorrect|false|invalid|impossible|nope|falsch|faux", "ではな|ではありま|じゃな|아니|아닙|不对|错误")
+WRONG = any_of(
+    "wrong|incorrect|false|invalid|impossible|nope|falsch|faux", "ではな|ではありま|じゃな|아니|아닙|不对|错误"
+)
 ROUGHLY = any_of("about|around|approximately|approx|roughly", "大约|约")
 MINUS = any_of("negative|minus|moins|menos|минус", "负|負|零下|マイナス")
 # Before a value, each of these makes it a bound, or another value.
 BOUND = any_of(
-    r"(?:more|less|fewer|greater|larger|bigger|smaller|higher|lower) than(?: or equal to)?|at (?:least|most)|up to"
-    "|between|over|under|above|below|nearly|almost|close to|exceeds|(?:mehr|weniger) als|(?:plus|moins|más|menos) de|больше",
+    r"(?:more|less|fewer|greater|larger|bigger|smaller|higher|lower) than(?: or equal to)?|at (?:least|most)"
+    "|(?<!round )(?<!rounds )(?<!rounded )(?<!add )(?<!adds )up to"
+    "|between|over|under|above|below|nearly|almost|close to|exceeds"
+    "|(?:mehr|weniger) als|(?:plus|moins|más|menos) de|больше",
     "超过|不到|大于|小于|至少|至多",
 )
 FUNCTION_OF = any_of(
@@ -92,7 +98,8 @@ CHANGES = any_of(
     rf"(?:(?:negative|half|double|triple)(?! (?!{SCALE})[a-z]{{3,}}s\b)"
     "|plus|minus|twice|thrice|factorial|power|root|reciprocal|inverse|mod|modulo|ish|pi"
     "|(?:doubl|tripl|quadrupl|halv|squar|cub|invert|negat|revers|multipli|divid|subtract|rais)ed|(?:in|de)creased by"
-    "|[a-z]+illion(?:s|ths?)?|[a-z]*(?:teen|tie|leven|twelf)ths|[a-z]{3,}(?<!scaf|mani)fold|per ?mille|at (?:least|most)|infinity|itself|backwards?"
+    "|[a-z]+illion(?:s|ths?)?|[a-z]*(?:teen|tie|leven|twelf)ths"
+    "|[a-z]{3,}(?<!scaf|mani)fold|per ?mille|at (?:least|most)|infinity|itself|backwards?"
     "|gross|score|myriads?|googol|mill|thou|mega|giga|(?=[ivx]{3})x*(?:ix|iv|v?i*)"
     "|below zero|in (?:base|binary|octal|hex(?:adecimal)?)"
     rf"|au carré|al cuadrado|zum quadrat|hoch|в квадрате|{_BELOW_100}|{SCALE})(?!-[a-z]{{3}})",
