@@ -105,7 +105,7 @@ def _at(value: Expression, point: dict[Expression, Expression]) -> Expression:
 
 def _cancels(terms: list[Expression]) -> bool:
     """The tolerance is relative, so that tiny numbers stay apart."""
-    sizes = [abs(term) for term in [sum(terms), *terms]]
+    sizes = [abs(term) for term in [sympy.Add(*terms), *terms]]
     return all(size.is_Number and size.is_finite for size in sizes) and bool(sizes[0] <= max(sizes) * 1e-45)
 
 

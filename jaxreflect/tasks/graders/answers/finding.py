@@ -220,7 +220,11 @@ def _last_value(text: str, sentence: re.Match[str]) -> list[str] | None:
 
 def _is_denied(text: str, offset: int, mention: Mention) -> bool:
     start, end = offset + mention.start, offset + mention.end
-    return bool(DENIES_NEXT.search(text, max(start - _DENIAL, 0), start) or DENIES_LAST.match(text, end))
+    lead = text[max(start - _DENIAL, 0) : start].rstrip(_OPENERS + "(")
+    follows_word = lead[-1:].isalpha()  # The search is slow, and most values follow a sign or a mark.
+    return bool(
+        (follows_word and DENIES_NEXT.search(text, max(start - _DENIAL, 0), start)) or DENIES_LAST.match(text, end)
+    )
 
 
 def _alternative(after: str, wanted: Wanted) -> str:
@@ -228,9 +232,9 @@ def _alternative(after: str, wanted: Wanted) -> str:
     if not prose.OFFER.search(after):
         return ""
     if wanted != "value":
-        other = re.match(rf"(\W*\w[^.\n]{{0,40}}?)(?:[Oo]ption )?({_LETTER}|\w+(?=\W*$))(?! ?\w)", after)
-        is_offered = other and OFFERS.match(other[1].lstrip(" \n.,;(")) and (wanted == "words" or len(other[2]) < 4)
-        return f" or {other[2]}" if other and is_offered else ""
+        word = re.match(rf"(\W*\w[^.\n]{{0,40}}?)(?:[Oo]ption )?({_LETTER}|\w+(?=\W*$))(?! ?\w)", after)
+        is_offered = word and OFFERS.match(word[1].lstrip(" \n.,;(")) and (wanted == "words" or len(word[2]) < 4)
+        return f" or {word[2]}" if word and is_offered else ""
     unit = prose.unit_of(after)
     sentence = SENTENCE.search(after[len(unit) :].lstrip(" \n.,;?!("))
     if not sentence or not (found := prose.mentions(sentence[0])):

@@ -5,6 +5,7 @@
 import functools
 import re
 import unicodedata
+from collections.abc import Callable
 from fractions import Fraction
 
 from jaxreflect.tasks.graders.answers import units, words
@@ -55,51 +56,49 @@ _MEANINGS |= dict.fromkeys(_SIZES, "")
 _MEANINGS |= dict.fromkeys(["quad", "qquad", "displaystyle", "textstyle", "rm", "bf", "large", "Large", "huge"], " ")
 
 # In this order.
-_REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"(?<=\d)(?:\{,\}|,\\!\s*)(?=\d{3}(?!\d))(?<!\b0\{,\})", ""),
-        (r"(?<=\d)\{,\}(?=\d)", "."),
-        (r"(?<=\d)'(?=\d{3}(?!\d))", ""),
-        (r"\{:\}", ":"),
-        (r"\\color\{\w+\}|(?<=\\\\)\[\d+(?:pt|mm|ex|em)\]", ""),
-        (r"\\mathbb ?([A-Z])", r"\\mathbb{\1}"),
-        (r"(\.\d*)\\dot ?\{?(\d)\}?$", r"\1\\overline{\2}"),
-        (r"\\begin\{(cases|aligned)\}((?:[^&]|&(?= ?=))*)\\end\{\1\}",
-         lambda found: re.sub(r",?\s*\\\\", ", ", found[2].replace("&", ""))),
-        (r"""(?<=[\[,]) ?(["'])([^"',]+)\1(?=[,\]])""", r" \2"),
-        (r"(?<!\\)\\!", ""),
-        (r"(?<!\\)\\[,;: ]|(?<!~)~(?!~)|\s", " "),
-        (r"(?<![\d.,^_/])(?<!\\frac )[1-9]\d{0,2}(?: \d{3})+(?![\d/])", lambda found: found[0].replace(" ", "")),
-        (r"(?<=[\w)])(?: \*\* |\*\*)(?=-?[\d(])", "^"),
-        (r"\*\*|__|`", ""),
-        (r"(?i)^ *(?:the )?(?:final )?answer(?: is:?|:) ", ""),
-        (r"<=", r"\\le "),
-        (r">=", r"\\ge "),
-        (r"(?<= )!=|(?<=[a-z])!=|\\not ?=", r"\\ne "),
-        (r"\+/-", r"\\pm "),
-        (r"(?<![\\A-Za-z])(?!sec\b(?! ?[(a-z\\]\b))" rf"({words.FUNCTIONS}|pi)(?![A-Za-z])(?<!\d log)", r"\\\1"),
-        (r"(?<![\\A-Za-z])(?:[Ii]nfinity|inf|oo)\b", r"\\infty"),
-        (r"(?<=\d)(?<!\b0) ?x ?(?=\\?\$?\.?\d)", r" \\times "),
-        (rf"{words.MINUS} *(?=[\d\\])", "-"),
-        (r"(?:\^ ?\{? ?\\circ ?\}?|\bdegrees?) *(?:C|Celsius)\b", " celsius"),
-        (r"(?:\^ ?\{? ?\\circ ?\}?|\bdegrees?) *(?:F|Fahrenheit)\b", " fahrenheit"),
-        (r"\^ ?(?:\{ ?\\circ ?\}|\\circ|o\b|\{o\})", "°"),
-        (r"(?<=\d) +\\Omega *$", " ohm"),
-        (r"(?<=\d) *\\mu +m *$", " micrometer"),
-        (r"(?<=\d) *\(\\?([$€£¥₹%])\)", r"\1"),
-        (r"([$€£¥₹][\d.,]*\d)([kKMB])\b", lambda found: f"{found[1]} {_ABBREVIATIONS[found[2].upper()]}"),
-        (r"(?<=\d) *\^\{ *(st|nd|rd|th) *\}", r"\1"),
-        (r"\\?%|\bper cent\b", " percent "),
-        (r"\\?([$€£¥₹]) *(?>(-?[\d.,]*\d(?: *" + words.SCALE + r")?|\\frac\{\d+\}\{\d+\}))"
-         r"(?![A-Za-z])(?= *(?:$|[^\d\s/+*\\-]|\\approx))",
-         lambda found: f"{found[2]} {_CURRENCIES[found[1]]} "),
-        (r"(?<=\d) *\\?([$€£¥₹¢])(?! *\d)", lambda found: f" {_CURRENCIES[found[1]]} "),
-        (r"\\?[$€£¥₹]|\b(?:USD|US|Rs) *(?=\\?\$|\d)", ""),
-        (r" +", " "),
-        (r"^(\\\{ ?(?:\w|\([\w, ]+\)) ?(?:\\in[^:|]*)?):", r"\1|"),
-    ]
+_RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (r"(?<=\d)(?:\{,\}|,\\!\s*)(?=\d{3}(?!\d))(?<!\b0\{,\})", ""),
+    (r"(?<=\d)\{,\}(?=\d)", "."),
+    (r"(?<=\d)'(?=\d{3}(?!\d))", ""),
+    (r"\{:\}", ":"),
+    (r"\\color\{\w+\}|(?<=\\\\)\[\d+(?:pt|mm|ex|em)\]", ""),
+    (r"\\mathbb ?([A-Z])", r"\\mathbb{\1}"),
+    (r"(\.\d*)\\dot ?\{?(\d)\}?$", r"\1\\overline{\2}"),
+    (r"\\begin\{(cases|aligned)\}((?:[^&]|&(?= ?=))*)\\end\{\1\}",
+     lambda found: re.sub(r",?\s*\\\\", ", ", found[2].replace("&", ""))),
+    (r"""(?<=[\[,]) ?(["'])([^"',]+)\1(?=[,\]])""", r" \2"),
+    (r"(?<!\\)\\!", ""),
+    (r"(?<!\\)\\[,;: ]|(?<!~)~(?!~)|\s", " "),
+    (r"(?<![\d.,^_/])(?<!\\frac )[1-9]\d{0,2}(?: \d{3})+(?![\d/])", lambda found: found[0].replace(" ", "")),
+    (r"(?<=[\w)])(?: \*\* |\*\*)(?=-?[\d(])", "^"),
+    (r"\*\*|__|`", ""),
+    (r"(?i)^ *(?:the )?(?:final )?answer(?: is:?|:) ", ""),
+    (r"<=", r"\\le "),
+    (r">=", r"\\ge "),
+    (r"(?<= )!=|(?<=[a-z])!=|\\not ?=", r"\\ne "),
+    (r"\+/-", r"\\pm "),
+    (r"(?<![\\A-Za-z])(?!sec\b(?! ?[(a-z\\]\b))" rf"({words.FUNCTIONS}|pi)(?![A-Za-z])(?<!\d log)", r"\\\1"),
+    (r"(?<![\\A-Za-z])(?:[Ii]nfinity|inf|oo)\b", r"\\infty"),
+    (r"(?<=\d)(?<!\b0) ?x ?(?=\\?\$?\.?\d)", r" \\times "),
+    (rf"{words.MINUS} *(?=[\d\\])", "-"),
+    (r"(?:\^ ?\{? ?\\circ ?\}?|\bdegrees?) *(?:C|Celsius)\b", " celsius"),
+    (r"(?:\^ ?\{? ?\\circ ?\}?|\bdegrees?) *(?:F|Fahrenheit)\b", " fahrenheit"),
+    (r"\^ ?(?:\{ ?\\circ ?\}|\\circ|o\b|\{o\})", "°"),
+    (r"(?<=\d) +\\Omega *$", " ohm"),
+    (r"(?<=\d) *\\mu +m *$", " micrometer"),
+    (r"(?<=\d) *\(\\?([$€£¥₹%])\)", r"\1"),
+    (r"([$€£¥₹][\d.,]*\d)([kKMB])\b", lambda found: f"{found[1]} {_ABBREVIATIONS[found[2].upper()]}"),
+    (r"(?<=\d) *\^\{ *(st|nd|rd|th) *\}", r"\1"),
+    (r"\\?%|\bper cent\b", " percent "),
+    (r"\\?([$€£¥₹]) *(?>(-?[\d.,]*\d(?: *" + words.SCALE + r")?|\\frac\{\d+\}\{\d+\}))"
+     r"(?![A-Za-z])(?= *(?:$|[^\d\s/+*\\-]|\\approx))",
+     lambda found: f"{found[2]} {_CURRENCIES[found[1]]} "),
+    (r"(?<=\d) *\\?([$€£¥₹¢])(?! *\d)", lambda found: f" {_CURRENCIES[found[1]]} "),
+    (r"\\?[$€£¥₹]|\b(?:USD|US|Rs) *(?=\\?\$|\d)", ""),
+    (r" +", " "),
+    (r"^(\\\{ ?(?:\w|\([\w, ]+\)) ?(?:\\in[^:|]*)?):", r"\1|"),
 ]  # fmt: skip
+_REWRITES = [(re.compile(pattern), replacement) for pattern, replacement in _RULES]
 _BRACKETS = r"(?P<open>\\begin|\\langle|[(\[{])|(?P<close>\\end|\\rangle|[)\]}])"
 COMMA = rf",? ?(?:{words.OR}|{words.AND})|[,;]"
 THOUSANDS = re.compile(r"(?<![\d,.])(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?!,?\d)")

@@ -19,7 +19,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _PREMISES = re.compile(r"^.*\d.*(?:\\Rightarrow|\\implies|=>|->)\s*(?=\S)", re.DOTALL)
-_LONE_NUMBER = re.compile(r"(\$?)(-?\d+)\1")
+_LONE_NUMBER = re.compile(r"(\$?)(-?\d+(?:[,.]\d+)*)\1")
 _OPERATOR_BEFORE = re.compile(r"(?:[+*/=<>^_]|[^A-Za-z]-|\b[a-z]-|\\[a-z]+) ?$|[\d)}]$")
 _OPERATOR_AFTER = re.compile(r" ?(?:[+*/=<>^_\\]|- )|[\d(]|-(?![a-z]{2})")
 _SPELLED_MATHS = re.compile(f"{words.FUNCTIONS}|pi|[Ii]nfinity")
