@@ -58,20 +58,20 @@ def reference_of(problem: Problem, needed_by: str) -> str:
 
 
 class _Restated(list[Message]):
-    """Messages that were made from a prompt in plain text, which may have been a rendered chat."""
+    """Messages that remember the prompt that they were made from, since only that can be a rendered chat."""
 
-    plain: str | None
+    given: str | Sequence[Message]
 
 
-def plain_prompt(problem: Problem) -> str | None:
-    """The text that its source gave as its prompt, before any note or environment. None for a list of messages."""
+def given_prompt(problem: Problem) -> str | Sequence[Message]:
+    """The prompt as its source gave it, before any note or environment."""
     prompt = (problem.opening_of or problem).prompt
-    return prompt if isinstance(prompt, str) else prompt.plain if isinstance(prompt, _Restated) else None
+    return prompt.given if isinstance(prompt, _Restated) else prompt
 
 
 def _restated(problem: Problem, messages: Sequence[Message]) -> Problem:
     prompt = _Restated(messages)
-    prompt.plain = plain_prompt(problem)
+    prompt.given = given_prompt(problem)
     return dataclasses.replace(problem, prompt=prompt)
 
 

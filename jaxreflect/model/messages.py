@@ -1,9 +1,11 @@
 """Restates chat messages in the forms that different chat templates take."""
 
 import contextlib
+import functools
 import itertools
 import json
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 from jaxreflect.errors import UserError
@@ -12,6 +14,7 @@ Message = Mapping[str, Any]
 Messages = Sequence[Message]
 
 THINK, END_THINK = "<think>", "</think>"
+_CALL_BLOCK = re.compile(r"<tool_call>\n(.*)\n</tool_call>\n?")
 _USUAL_NAMES = {"developer": "system", "ipython": "tool"}
 
 
@@ -36,6 +39,16 @@ def _decoded(call: Any) -> dict[str, Any]:
         with contextlib.suppress(ValueError, RecursionError):  # A chat may show a call that was malformed.
             arguments = json.loads(arguments)
     return {"type": "function", **call, "function": {**function, "arguments": arguments}}
+
+
+def with_calls_from_text(message: Message) -> Message:
+    """Takes the `<tool_call>` blocks that end its text, if each holds a call as JSON, for its `tool_calls`."""
+    words, tag, rest = message["content"].partition("<tool_call>")
+    if tag and not _CALL_BLOCK.sub("", tag + rest):
+        with contextlib.suppress(ValueError, RecursionError, UserError):
+            calls = [_decoded({"function": json.loads(call)}) for call in _CALL_BLOCK.findall(tag + rest)]
+            return {**message, "content": words.removesuffix("\n"), "tool_calls": calls}
+    return message
 
 
 def _as_json(value: Any) -> str:
@@ -78,15 +91,12 @@ def _one_system_message(messages: Messages) -> Messages:
     return _merged(_usual_names(messages), "system")
 
 
-def _all_from_user(messages: Messages) -> Messages:
-    passed_on = [message if message["role"] == "assistant" else {**message, "role": "user"} for message in messages]
-    return _merged(passed_on, "user")
-
-
-def _later_from_user(messages: Messages) -> Messages:
+def _from_user(messages: Messages, *, kept: Set[str], keeps_opening: bool) -> Messages:
+    """The user passes on every role that is not `kept`. With `keeps_opening`, a first system message stays."""
     messages = _one_system_message(messages)
-    opening = int(messages[0]["role"] == "system")
-    return [*messages[:opening], *_all_from_user(messages[opening:])]
+    opening = int(keeps_opening and messages[0]["role"] == "system")
+    passed_on = [it if it["role"] in kept else {**it, "role": "user"} for it in messages[opening:]]
+    return [*messages[:opening], *_merged(passed_on, "user")]
 
 
 # Ways to give a chat to a template that leaves some role out, the most faithful first.
@@ -94,8 +104,11 @@ ROLE_FORMS: Sequence[Callable[[Messages], Messages]] = (
     list,
     _usual_names,
     _one_system_message,
-    _later_from_user,
-    _all_from_user,
+    *(
+        functools.partial(_from_user, kept=kept, keeps_opening=keeps)
+        for kept in ({"assistant", "tool"}, {"assistant"})
+        for keeps in (True, False)
+    ),
 )
 
 

@@ -65,7 +65,7 @@ class Template:
 
     def __init__(self, source: str | None, variables: Mapping[str, Any]) -> None:
         self._compiled, self._variables = _compile(source) if source else None, variables
-        self._role_forms: dict[tuple[str, ...], Callable[[Messages], Messages]] = {}
+        self._source, self._system_dropped = source or "", dict[tuple[str, ...], bool]()
 
     @property
     def is_raw(self) -> bool:
@@ -125,24 +125,32 @@ class Template:
         return next(shown, calls_in_content)
 
     def _role_form(self, messages: Messages) -> Callable[[Messages], Messages]:
-        roles = tuple(message["role"] for message in messages)
-        if roles not in self._role_forms:
-            self._role_forms[roles] = self._find_role_form(messages)
-        return self._role_forms[roles]
-
-    def _find_role_form(self, messages: Messages) -> Callable[[Messages], Messages]:
         slots = {i: f"{SLOT}{i}." for i, message in enumerate(messages) if message["role"] not in ("user", "assistant")}
-        marked = [{**message, "content": slots.get(i, message["content"])} for i, message in enumerate(messages)]
-        has_usual_roles = not slots or (list(slots) == [0] and messages[0]["role"] == "system")
-        if has_usual_roles and not (slots and self._probe(*marked)):
+        roles = tuple(message["role"] for message in messages)
+        is_usual = not slots or (list(slots) == [0] and roles[0] == "system" and not self._drops_system(roles[1:]))
+        if self.is_raw or is_usual:
             return list  # A template's refusal of such a chat stands.
+        marked = [{**message, "content": slots.get(i, message["content"])} for i, message in enumerate(messages)]
         for form in ROLE_FORMS:
             text = self._probe(*form(marked))
             if all(slot in text for slot in slots.values()):
                 return form
         self._fill(messages)  # The template's own reason comes first, if it gives one.
-        roles = sorted({messages[i]["role"] for i in slots})
-        raise UserError(f"The model's chat template leaves out the messages with the role {' and '.join(roles)}.")
+        lost = " and ".join(sorted({roles[i] for i in slots}))
+        raise UserError(f"The model's chat template leaves out the messages with the role {lost}.")
+
+    def _drops_system(self, later_roles: tuple[str, ...]) -> bool:
+        """Mistral's template shows a system message only if the chat ends with the user's turn."""
+        if later_roles not in self._system_dropped:
+            text = self._probe(turn("system", SLOT), *map(turn, later_roles))
+            self._system_dropped[later_roles] = bool(text) and SLOT not in text
+        return self._system_dropped[later_roles]
+
+    def ignores(self, name: str, value: Any) -> bool:
+        """Whether this variable cannot have its effect. A template that opens no thought needs no switch for it."""
+        if (name, value) == ("enable_thinking", False) and not self._probe(turn("user")).rstrip().endswith(THINK):
+            return False
+        return not re.search(rf"\b{re.escape(name)}\b", self._source)
 
     @functools.cached_property
     def reply_header(self) -> str:

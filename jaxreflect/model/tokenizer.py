@@ -56,7 +56,7 @@ class Tokenizer:
         if not chat:
             with contextlib.suppress(UserError):
                 self._model_template = Template(template, variables)
-        self._bos, self._has_warned = str(variables.get("bos_token") or ""), False
+        self._bos, self._warned = str(variables.get("bos_token") or ""), set[str]()
         self._given, self._variants = (template, variables, chat), dict[str, Tokenizer]()
 
     def with_options(self, options: Mapping[str, Any]) -> "Tokenizer":
@@ -64,8 +64,20 @@ class Tokenizer:
         if options and repr(options) not in self._variants:
             template, variables, chat = self._given
             variant = Tokenizer(self.vocabulary, self.stop_ids, template, {**variables, **options}, chat)
+            variant.warn_of_ignored(options)
             self._variants[repr(options)] = variant
         return self._variants.get(repr(options), self)
+
+    def warn_of_ignored(self, options: Mapping[str, Any]) -> None:
+        for name, value in options.items():
+            if self._template.ignores(name, value):
+                logger.warning(
+                    "%s=%r does nothing, since the model is prompted with no template that reads it", name, value
+                )
+
+    @property
+    def is_raw(self) -> bool:
+        return self._template.is_raw
 
     @functools.cached_property
     def _controls(self) -> Controls:
@@ -163,12 +175,18 @@ class Tokenizer:
 
     def warn_if_rendered(self, content: str) -> None:
         if self._form.read(content):
-            self._warn(content, "A message holds a rendered chat", "To use it as it is, give it as a plain prompt")
+            advice = "To use it as it is, give it as a plain prompt, or as the only message with model.chat=False"
+            self._warn(content, "A message holds a rendered chat", advice)
+
+    def warn_if_ended(self, reference: str) -> None:
+        if self.without_ending(reference) != reference:
+            advice = "Remove that token, since the end of the turn is added to every reference"
+            self._warn(reference[-80:], "A reference ends with a stop token, but its prompt is not rendered", advice)
 
     def _warn(self, text: str, fault: str, advice: str) -> None:
-        if not self._has_warned:
+        if fault not in self._warned:
             logger.warning("%s, so its special tokens are read as text: %r. %s", fault, text[:80], advice)
-        self._has_warned = True
+        self._warned.add(fault)
 
     def rendered_chat(self, chat: Rendered, messages: Messages = (), started: str = "") -> Tokens:
         """The context of a rendered chat. Any `messages` take the place of its last one, and stay text."""

@@ -46,6 +46,7 @@ def open_source(name: str) -> Source:
         return open_model(name)
     if not run.has_checkpoint():
         raise UserError(f"The run in {name} has no checkpoint yet.")
+    run.check_model()
     source = open_model(str(run.model))
     arch = adapted(source.arch, build(Lora, stored.get("lora", {})))
 
@@ -92,6 +93,7 @@ def place(
     if config.shape:
         _compare_shape(source, config)
     tokenizer = source.tokenizer(chat=config.chat, template_options=config.template_options)
+    tokenizer.warn_of_ignored(config.template_options)
     if (highest := tokenizer.highest_id()) >= source.arch.vocab_size:
         raise UserError(
             f"Cannot use the model {source.name!r}: its vocab_size is {source.arch.vocab_size}, but its tokenizer and "

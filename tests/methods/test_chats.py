@@ -10,8 +10,9 @@ from jaxreflect.methods.registry import find_method
 from jaxreflect.methods.sft import SFT
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.trainer import Trainer
+from jaxreflect.tasks.data import load_problems
 from jaxreflect.tasks.problem import Mark
-from tests.helpers import scripted, smoke
+from tests.helpers import scripted, smoke, write_jsonl
 from tests.model.test_bad_models import write_model
 from tests.templates import CHATML, UNMARKED, actor_with, tokenizer_with, turns, whole_tokens
 
@@ -82,6 +83,13 @@ def test_a_role_that_never_finishes_thinking_is_reported(caplog):
     assert "Raise method.annotator_tokens from 37" in caplog.text
 
 
+@pytest.mark.parametrize(("name", "role"), [("reflect_retry_reward", "reflection"), ("svr_r1", "verdict")])
+def test_so_is_a_policy_that_is_cut_off_while_it_thinks_about_its_answer(name, role, caplog):
+    actor = actor_with(tokenizer_with(SWITCHED), ["</think>8"], ["Let me see..."], ["</think>7"])
+    find_method(name)(**{f"{role}_tokens": 41}).second_attempts(actor, actor.attempt([PROBLEM], 1)[0].members)
+    assert f"Raise method.{role}_tokens from 41, or set model.template_options" in caplog.text
+
+
 @pytest.mark.parametrize(("method", "role"), [("sdpo", "annotator"), ("sdpo", "coach"), ("critique_grpo", "critic")])
 def test_template_options_for_a_role_that_nobody_has_are_refused(method, role):
     with pytest.raises(UserError, match=f"{role}_template_options needs"):
@@ -105,6 +113,12 @@ def test_only_the_first_of_a_completions_answers_begins_in_the_thought():
     actor = actor_with(tokenizer_with(SWITCHED), ["</think>8<reflection>No</reflection>7"])
     [answers] = find_method("srpo")().two_answers(actor, [PROBLEM])
     assert [graded.verdict.correct for graded in actor.grade([PROBLEM] * 2, answers)] == [False, True]
+
+
+def test_only_the_first_of_a_completions_answers_follows_the_started_words():
+    actor, problem = scripted([" 8<reflection>No</reflection> 7"]), dataclasses.replace(PROBLEM, started="It is")
+    [answers] = find_method("srpo")().two_answers(actor, [problem])
+    assert [actor.response(problem, it.context, it.text, it.tokens).text for it in answers] == ["It is 8", "7"]
 
 
 def test_a_reply_that_spells_a_turn_cannot_forge_one_where_it_is_quoted():
@@ -177,6 +191,18 @@ def test_raw_text_that_begins_with_a_control_token_is_used_as_it_is():
     assert not whole_tokens(actor.tokenizer, actor.prompt(Problem("p", "a<|end|>b")))
 
 
+def test_in_raw_text_a_lone_message_may_be_a_rendered_chat():
+    actor, problem = actor_with(tokenizer_with(chat=False)), Problem("p", turns(user=RENDERED))
+    assert list(actor.prompt(problem)) == actor.tokenizer.vocabulary.encode(RENDERED)
+    assert shown(actor, actor.prompt(hints.with_note(problem, "Add."))) == RENDERED.replace("?", "?\n\nAdd.")
+    assert not whole_tokens(actor.tokenizer, actor.prompt(turns(user=RENDERED)))
+
+
+def test_a_templates_refusal_names_the_problem():
+    with pytest.raises(UserError, match=r"line 8: .*Not that"):
+        actor_with(tokenizer_with("{{ raise_exception('Not that') }}")).prompt(Problem("line 8", "?"))
+
+
 def test_quoted_text_never_counts_as_rendered(caplog):
     actor = actor_with(tokenizer_with())
     for asked in (turns(user=RENDERED), Problem("p", turns(user=RENDERED)), hints.reworded(PROBLEM, RENDERED)):
@@ -192,11 +218,12 @@ def test_what_cannot_be_added_to_a_rendered_prompt_is_refused(more, cause):
         actor_with(tokenizer_with()).prompt(Problem("line 3", RENDERED, **more))
 
 
-def test_sft_ends_a_rendered_reply_once():
+def test_sft_ends_a_rendered_reply_once(caplog):
     actor = actor_with(tokenizer_with())
-    assert targets(actor, Problem("p", RENDERED, solution=" 7<|end|>\n")) == [" 7<|end|>"]
+    assert targets(actor, Problem("p", RENDERED, solution=" 7<|end|>\n")) == [" 7<|end|>"] and not caplog.text
     [row] = SFT().collect(actor, [Problem("p", "?", solution="7<|end|>")], None).rows
     assert shown(actor, row.tokens) == "7<|end|><|end|>" and whole_tokens(actor.tokenizer, row.tokens) == ["<|end|>"]
+    assert "A reference ends with a stop token" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -224,6 +251,20 @@ def test_sft_trains_an_agents_calls_and_not_their_results(template, call):
     assert last.context[: len(first.context + first.tokens)] == first.context + first.tokens
     [only] = SFT(trained_turns="last").collect(actor, [problem], None).rows
     assert (only.context, only.tokens) == (actor.prompt(problem), actor.tokenizer.reply("It is 7."))
+
+
+@pytest.mark.parametrize("earlier", [AGENT[:1], AGENT], ids=["alone", "after another"])
+def test_sft_trains_a_chats_last_call_in_the_templates_form(tmp_path, earlier):
+    chat = [*earlier, {"role": "assistant", "content": "Well.", "tool_calls": [CALL]}]
+    [problem] = load_problems(write_jsonl(tmp_path / "chats.jsonl", [{"messages": chat}]))
+    assert targets(actor_with(tokenizer_with()), problem)[-1] == 'Well.<tool_call>add{"a": 3}</tool_call><|end|>'
+
+
+def test_sft_trains_a_call_that_is_given_as_text_as_it_stands():
+    actor, call = actor_with(tokenizer_with()), '<tool_call>\n{"name": "add", "arguments": {}}\n</tool_call>'
+    assert targets(actor, Problem("p", "3+4?", solution=call)) == [call + "<|end|>"]
+    for text in (call + " Done.", call.replace("name", "title"), call.replace("}}", "}")):
+        assert targets(actor, Problem("p", AGENT, solution=text))[-1] == text + "<|end|>"
 
 
 def test_sft_trains_the_reasoning_that_a_template_drops_from_history():

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -140,3 +141,11 @@ def test_a_rank_far_beyond_the_models_width():
     assert models.adapted(arch, Lora(rank=256)).lora.rank == 256
     with pytest.raises(UserError, match=r"lora\.rank is 5000000, but the model is only 64 wide"):
         models.adapted(arch, Lora(rank=5_000_000))
+
+
+def test_a_run_whose_copy_of_the_model_has_lost_its_template(smoke_run, tmp_path):
+    copy = shutil.copytree(smoke_run.workdir, tmp_path / "run")
+    assert not models.open_source(str(copy)).tokenizer().is_raw
+    (copy / "model" / "tokenizer_config.json").unlink()
+    with pytest.raises(UserError, match=r"tokenizer_config\.json is missing"):
+        models.open_source(str(copy))

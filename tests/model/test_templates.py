@@ -36,6 +36,46 @@ def test_what_a_template_has_no_place_for_is_passed_on(template, expected):
     assert tokenizer_with(template).render(chat) == expected
 
 
+# Like Mistral's: a tool's result needs the id of its call, and the system message stands only before a last question.
+PICKY = (
+    "{% for m in messages %}{% if m.role == 'tool' and not m.tool_call_id %}{{ raise_exception('No id') }}"
+    "{% elif m.role != 'system' %}[{{ m.role }} "
+    "{% if loop.last and m.role == 'user' and messages[0].role == 'system' %}"
+    "{{ messages[0].content }}: {% endif %}{{ m.content }}]{% endif %}{% endfor %}"
+)
+
+
+def test_a_chat_is_rendered_alike_whichever_came_before():
+    tokenizer, bare = tokenizer_with(PICKY), turns(user="a", assistant="b", tool="c")
+    for _ in range(2):
+        assert tokenizer.render([*bare[:2], bare[2] | {"tool_call_id": "1"}]) == "[user a][assistant b][tool c]"
+        assert tokenizer.render(bare) == "[user a][assistant b][user c]"
+
+
+def test_a_system_message_that_only_some_chats_show_is_never_lost():
+    tokenizer, chat = tokenizer_with(PICKY), turns(system="s", user="a")
+    assert tokenizer.render(chat) == "[user s: a]"
+    assert tokenizer.decode(tokenizer.chat(chat, started="So")) == "[user s\n\na][assistant So"
+    result = {"role": "tool", "content": "c", "tool_call_id": "1"}
+    assert tokenizer.render([*chat, *turns(assistant="b"), result]) == "[user s\n\na][assistant b][tool c]"
+
+
+@pytest.mark.parametrize(
+    ("template", "options", "warns"),
+    [
+        (CHATML, {"opens_thought": True}, False),
+        (CHATML, {"opens": True}, True),
+        (CHATML, {"enable_thinking": True}, True),
+        (CHATML, {"enable_thinking": False}, False),
+        (CHATML.replace("opens_thought", "true"), {"enable_thinking": False}, True),
+    ],
+)
+def test_an_option_that_the_template_does_not_read_is_reported_once(template, options, warns, caplog):
+    tokenizer = tokenizer_with(template)
+    assert tokenizer.with_options(options) is tokenizer.with_options(options)
+    assert caplog.text.count("does nothing") == warns
+
+
 @pytest.mark.parametrize(
     ("template", "cause"),
     [

@@ -47,8 +47,8 @@ def test_a_spelled_token_changes_no_id_around_it(name):
     plain, quoting = (
         tokenizer.chat(turns(user="Ring Omar", assistant="Red.", user2=f"me {it} me")) for it in ("7", end)
     )
-    start = plain.index(tokenizer.vocabulary.encode("7")[-1]) - 2
-    assert quoting[:start] == plain[:start] and quoting[-4:] == plain[-4:]
+    start = max(n for n in range(len(plain)) if "7" not in tokenizer.decode(plain[:n])) - 1
+    assert start > 8 and quoting[:start] == plain[:start] and quoting[-4:] == plain[-4:]
 
 
 def test_a_spelled_token_is_split_as_the_tokenizers_library_splits_it():

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from jaxreflect.methods import grouping, roles
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Load
 from jaxreflect.methods.prompting import Telling
@@ -48,6 +49,7 @@ class Trying(Telling):
             requests = [self.request(self.reflect_prompt, own) for own in last]
             samples = [own.sample for own in last]
             written = actor.reply(samples, requests, going, max_new_tokens=self.reflection_tokens, min_new_tokens=0)
+            roles.warn_of_thinking(actor, grouping.flat(written), "reflection", self.reflection_tokens)
             for name, share in blank_share([actor.said(own[0]) for own in written if own]).items():
                 actor.note(name, share)
             reflections = [own[0] if own else sample for own, sample in zip(written, samples, strict=True)]

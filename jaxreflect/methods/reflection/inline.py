@@ -17,6 +17,7 @@ from jaxreflect.methods.reflection.rates import retry_metrics
 from jaxreflect.methods.rollout import Rollout
 from jaxreflect.methods.samples import Group, Sample
 from jaxreflect.methods.spans import marked_tokens
+from jaxreflect.model.tokenizer import started_words
 from jaxreflect.options import option
 from jaxreflect.tasks.problem import Mark, Problem
 
@@ -104,6 +105,8 @@ class Inline(stages.Staged):
             own = {"text": text[start:end].strip(), "tokens": sample.tokens[span.start : span.end]}
             if index:  # Only the first answer follows started words, or a thought that the template has opened.
                 own["context"] = sample.context + sample.tokens[: span.start]
+            elif started_words(sample.context):
+                own["text"] = text[:end].rstrip()
             answers.append(dataclasses.replace(sample, stopped=sample.stopped or index < len(found), **own))  # type: ignore[arg-type]
         return answers, [bool((own[1] or "").strip()) for own in found]
 

@@ -17,7 +17,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from jaxreflect.engine.rows import Row
-from jaxreflect.methods import grouping, hints
+from jaxreflect.methods import grouping, hints, roles
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.reflection import stages
@@ -80,6 +80,7 @@ class SAGE(stages.Staged):
         groups = actor.attempt([problems[i] for i in plain])
         asked = [self._asking(actor, problems[i], levels[i]) for i in hinted]
         written = grouping.flat(actor.sample(asked, max_new_tokens=self.hint_tokens, min_new_tokens=0))
+        roles.warn_of_thinking(actor, written, "hint", self.hint_tokens)
         texts = [actor.said(own) for own in written]
         notes = [self.request(self.hint_prompt, problems[i], hint=text) for i, text in zip(hinted, texts, strict=True)]
         groups += stages.restart(actor, [problems[i] for i in hinted], notes, actor.rollout.group_size, written)

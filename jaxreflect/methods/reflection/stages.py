@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxreflect.methods import grouping
+from jaxreflect.methods import grouping, roles
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.prompting import Prompting, Telling
 from jaxreflect.methods.reinforcing import Reinforcing
@@ -25,9 +25,10 @@ class Told(Telling, Staged):
 
 def reflect(actor: Actor, attempts: Sequence[Graded], requests: Sequence[str], tokens: int, n: int = 1) -> list[Sample]:
     """`n` samples of the turn after each attempt and request. They are not graded."""
-    return grouping.flat(
-        actor.reply([own.sample for own in attempts], requests, n, max_new_tokens=tokens, min_new_tokens=0)
-    )
+    samples = [attempt.sample for attempt in attempts]
+    reflections = grouping.flat(actor.reply(samples, requests, n, max_new_tokens=tokens, min_new_tokens=0))
+    roles.warn_of_thinking(actor, reflections, "reflection", tokens)
+    return reflections
 
 
 def retry(actor: Actor, attempts: Sequence[Graded], requests: Sequence[str], n: int = 1) -> list[Group]:
@@ -56,6 +57,7 @@ def self_verify(
 
     for _ in range(rounds):
         extend(asks, max_new_tokens=tokens, min_new_tokens=0)
+        roles.warn_of_thinking(actor, [chats[index][-1] for index in live], "verdict", tokens)
         live = [index for index in live if re.match(r"\W*no\b", actor.said(chats[index][-1]), re.IGNORECASE)]
         extend(rethinks, started=[attempts[index].problem.started for index in live])
     return chats

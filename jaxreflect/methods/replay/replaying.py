@@ -137,5 +137,5 @@ class Replaying(Reinforcing):
 
 def _as_sample(actor: Actor, sibling: Sample, tokens: Tokens) -> Sample:
     """The sampler did not draw it, so it has no number and no probabilities."""
-    unknown, text = np.zeros(len(tokens)), actor.tokenizer.decode(tokens[:-1], special=True)
+    unknown, text = np.zeros(len(tokens)), actor.tokenizer.continuation(sibling.context, tokens[:-1])
     return Sample(tokens, unknown, unknown, True, sibling.context, text, sibling.temperature, None, helped=True)

@@ -11,7 +11,7 @@ from jaxreflect.errors import UserError, unknown
 from jaxreflect.losses import consensus
 from jaxreflect.losses._arrays import Numeric
 from jaxreflect.losses.consensus import bump
-from jaxreflect.methods import hints
+from jaxreflect.methods import grouping, hints, roles
 from jaxreflect.methods.actor import Actor
 from jaxreflect.methods.reinforcing import Reinforcing
 from jaxreflect.methods.samples import Group, Sample
@@ -104,6 +104,7 @@ class Voting(Reinforcing):
         asked, wanted = [self._asking(actor, own) for own in problems], [int(own.id not in known) for own in problems]
         plain: Any = {"min_new_tokens": 0, "repetition_penalty": 1.0, "ending_penalty": 0.0}  # It has to repeat.
         replies = actor.sample(asked, wanted, max_new_tokens=self.paraphrase_tokens, **plain)
+        roles.warn_of_thinking(actor, grouping.flat(replies), "paraphrase", self.paraphrase_tokens)
         for problem, reply in ((problem, own[0]) for problem, own in zip(problems, replies, strict=True) if own):
             text = actor.said(reply) if reply.stopped else ""
             usable = (
