@@ -109,7 +109,8 @@ class ScriptedModel(Model):
         completions = []
         for text in texts:
             stopped = not text.endswith("...")
-            tokens = self.tokenizer.reply(text)[: None if stopped else -4]
+            # A model can sample a special token, which `reply` would spell out.
+            tokens = (*self.tokenizer.vocabulary.encode(text), *self.tokenizer.reply(""))[: None if stopped else -4]
             completions.append(Completion(tokens, np.zeros(len(tokens)), np.zeros(len(tokens)), stopped))
         return [completions[end - count : end] for count, end in zip(counts, counts.cumsum(), strict=True)]
 

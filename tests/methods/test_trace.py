@@ -14,7 +14,7 @@ from jaxreflect.methods import GRPO, Graded, Problem, Rollout, Span, Verdict
 from jaxreflect.methods.distillation.trace import TRACE
 from jaxreflect.methods.spans import segments, span_mask
 from jaxreflect.run.state import TrainState, with_snapshots
-from jaxreflect.tasks.verifiers.functions import read_result
+from jaxreflect.tasks.verifiers.results import read_row
 from tests.helpers import assert_trees_close, scripted
 
 PROBLEM = Problem("p", "Q?", "abc")
@@ -181,7 +181,7 @@ def test_a_users_annotator(tmp_path):
 
 
 def marked_by_verifier(**options):
-    verdict = read_result({"score": 1, "marks": [(1, 3, "setup"), (5, 6, "the answer is 7")]})
+    verdict = read_row({"score": 1, "marks": [(1, 3, "setup"), (5, 6, "the answer is 7")]})
     actor = scripted(["aébcdefg"], group_size=1, verifier=lambda responses: [verdict])
     [row] = TRACE(annotator="verifier", **options).collect(actor, [PROBLEM], None).rows
     return row, actor.tokenizer.decode(row.contexts["teacher"])
@@ -191,7 +191,7 @@ def test_a_verifiers_marks_become_token_spans_and_only_listed_labels_reach_the_t
     row, seen = marked_by_verifier(coverage=1.0)
     assert row.notes["spans"] == [[1, 4, "setup"], [6, 7, "key step"]]  # The é has two tokens.
     assert "key step, setup" in seen and "7" not in seen
-    assert not isinstance(read_result({"score": 1, "marks": [3]}), Verdict)
+    assert not isinstance(read_row({"score": 1, "marks": [3]}), Verdict)
 
 
 @pytest.mark.parametrize(("positions", "count"), [("spans", 2), ("random", 2), ("all", 10)])
