@@ -37,7 +37,8 @@ class SFT(Method):
         """Each turn has a row, since a template may show an earlier one otherwise than it was written."""
         earlier = earlier_turns(actor.tokenizer, problem) if self.trained_turns == "all" else ()
         last = actor.prompt(problem), reference_tokens(actor.tokenizer, problem, reference_of(problem, "sft"))
-        return [Row(*turn, role="reference", notes={"problem": problem.id}) for turn in (*earlier, last)]
+        turns = [*earlier, last]
+        return [Row(context, tokens, role="reference", notes={"problem": problem.id}) for context, tokens in turns]
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         return [Likelihood(aggregation=self.aggregation, max_length=rollout.max_new_tokens)]

@@ -168,7 +168,7 @@ class Template:
     def plain_examples(self) -> list[str]:
         """Chats without tool calls, in which the template takes each kind of turn. `SLOT` is each message's text."""
         user, assistant, tool = (turn(role, SLOT) for role in ("user", "assistant", "tool"))
-        openings = [], [turn("system", SLOT)], [turn("developer", SLOT)]
+        openings = [[], [turn("system", SLOT)], [turn("developer", SLOT)]]
         chats = [[*opening, user, assistant, user] for opening in openings]
         chats += [[user, assistant, tool, tool, assistant, user], [user, assistant, tool]]
         return [text for text in (self._probe(*chat) for chat in [[user], *chats]) if text]
