@@ -39,7 +39,7 @@ def paired(values: Mapping[int, float], baseline: Mapping[int, float]) -> Estima
 
 
 def mean_curve(records: Sequence[Record], metric: str) -> dict[str, list[float | None]]:
-    """At each step that every seed has: the mean `AXES`, the metric's `mean` and `margin`, and each `seed N`'s value."""
+    """At each step that every seed has: the mean `AXES`, the metric's `mean` and `margin`, and each `seed N`."""
     curves = [{point["step"]: point for point in record.curve(metric)} for record in records]
     shared = [[own[step] for own in curves] for step in (curves or [{}])[0] if all(step in own for own in curves)]
     found = [own for points in shared if (own := estimate([point["value"] for point in points]))]

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -231,7 +232,7 @@ class Actor(Reader):
         responses = [self.response(p, s.context, s.text, s.tokens) for p, group in pairs for s in group if is_graded(s)]
         with self.timed("verify"):
             verdicts = iter(self.verifier(responses) if responses else ())
-        cut_off = Verdict(self.rollout.cut_off_score, CUT_OFF)
+        cut_off = Verdict(self.rollout.cut_off_score, CUT_OFF, success=math.inf)
         groups = [
             Group(p, group, [for_sampled_text(next(verdicts), s) if is_graded(s) else cut_off for s in group])
             for p, group in pairs

@@ -1,10 +1,9 @@
 """Config files and their overrides, as ml-collections ConfigDicts."""
 
-import contextlib
 import dataclasses
 import inspect
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -76,14 +75,6 @@ def shipped_configs() -> dict[str, Path]:
     return {file.relative_to(_SHIPPED).with_suffix("").as_posix(): file for file in sorted(_SHIPPED.rglob("[!_]*.py"))}
 
 
-def shipped_values(method: str) -> Iterator[dict[str, Any]]:
-    """What each shipped config sets that is written for `method`."""
-    for path in shipped_configs().values():
-        with contextlib.suppress(UserError):  # Not every config suits every method.
-            if (values := _file_values(path, method))["method"].get("name", DEFAULT_METHOD) == method:
-                yield values
-
-
 def _locate(name: str) -> Path:
     if name.endswith(".py"):
         return Path(name)
@@ -92,7 +83,7 @@ def _locate(name: str) -> Path:
     return shipped[name]
 
 
-def _file_values(path: Path, method: str) -> dict[str, Any]:
+def _run_file(path: Path, method: str) -> dict[str, Any]:
     get_config = getattr(plugins.load_module(path), "get_config", None)
     if not callable(get_config):
         raise UserError(f"{path} must define a function get_config.")
@@ -104,11 +95,6 @@ def _file_values(path: Path, method: str) -> dict[str, Any]:
     values = ConfigDict(config).to_dict()
     if not isinstance(values.setdefault("method", {}), dict):
         values["method"] = {"name": values["method"]}
-    return values
-
-
-def _run_file(path: Path, method: str) -> dict[str, Any]:
-    values = _file_values(path, method)
     if method:
         values["method"] = _switch(values["method"], method)
     return values

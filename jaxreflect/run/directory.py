@@ -40,6 +40,7 @@ _FREE_KEYS = (
 # A run that was stored without one of these keys had this value, and keeps it.
 FORMER_DEFAULTS = {"data.columns.whole": False, "method.trained_turns": "last"}
 _OWN_NAMES = {"config.json", "checkpoints", "model", "metrics.jsonl", "rollouts", "tensorboard"}
+_FREE_FORM = re.compile(r"(template_options|env\.options|reward_kwargs)\.")  # Sections whose keys a user names.
 _ROLLOUTS_NAME = re.compile(r"\w+-(\d+)\.jsonl")
 _SHARING_SECONDS = 10  # How long a network drive may take to show a new file.
 
@@ -59,7 +60,7 @@ def config_changes(stored: Mapping[str, Any], config: Mapping[str, Any], default
     for key in (key for key, former in FORMER_DEFAULTS.items() if flatten(stored).get(key, former) == former):
         if key in usual and new.get(key) in (usual[key], FORMER_DEFAULTS[key]):
             old[key] = new[key]
-    old_options = {key: None for key in old if key.startswith(("model.template_options.", "env.options."))}
+    old_options = {key: None for key in old if _FREE_FORM.search(key)}
     changes = [
         f"{key} was {old.get(key)!r} and is now {value!r}"
         for key, value in (old_options | new).items()

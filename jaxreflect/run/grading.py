@@ -54,10 +54,7 @@ class _LocalJudge:
         return [self._text(c, next(replies)[0]) if len(c) <= room else None for c in contexts]
 
     def _text(self, context: Tokens, reply: Completion) -> str | Failure:
-        if not reply.stopped:
-            return OUT_OF_TOKENS
-        decode = functools.partial(self._placed.tokenizer.decode, special=True)  # A think tag may be special.
-        return "<think>" * decode(context[-16:]).rstrip().endswith("<think>") + decode(reply.tokens[:-1])
+        return self._placed.tokenizer.whole_reply(context, reply.tokens) if reply.stopped else OUT_OF_TOKENS
 
 
 class _OnOneHost:

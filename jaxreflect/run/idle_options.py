@@ -22,7 +22,6 @@ from jaxreflect.methods.replay.budget import Budgeting
 from jaxreflect.methods.replay.experts import Imitating
 from jaxreflect.methods.replay.replaying import Replaying
 from jaxreflect.methods.self_reward.sources import Rewarding
-from jaxreflect.run.config import shipped_values
 from jaxreflect.run.directory import flatten
 from jaxreflect.run.settings import Resolved
 
@@ -103,6 +102,12 @@ _SWITCHES = {
     "rollout.ending_length": "rollout.ending_penalty",
     "optimizer.decay_steps": "optimizer.decay_start optimizer.final_fraction",
 }
+# These ask for a behaviour that the run would lack. The rest only tune a part that is off, as in any ablation.
+_REQUESTS = (
+    "kl_estimator kl_enters brevity_weight success_share ratio_cap replaces_policy soft_majority min_share rater "
+    "fading length_weight min_spread pooling coach skills tail objective ratio dual_clip advantage_scale leave_one_out "
+    "advantage_shift advantage_cap history ending_penalty"
+)
 
 
 def idle_options(config: Resolved) -> dict[str, str]:
@@ -117,10 +122,6 @@ def idle_options(config: Resolved) -> dict[str, str]:
     return {key: need for key, need in needs.items() if values[key] != defaults[key]}
 
 
-def _is_shipped(method: str, key: str, value: Any) -> bool:
-    return any((key, value) in flatten(values).items() for values in shipped_values(method))
-
-
 def _sentence(config: Resolved, key: str, need: str) -> str:
     return f"{key}={flatten(config.record())[key]!r} does nothing without {need}."
 
@@ -131,13 +132,11 @@ def warn_of_idle_options(config: Resolved) -> None:
 
 
 def refuse_idle_options(configs: Sequence[Resolved]) -> None:
-    """Refuses a value that acts in none of `configs`, which are one run or the arms of a sweep.
-
-    A shipped config's value is not the user's mistake, and a user's subclass may read an option in its own way.
-    """
+    """Refuses a request that acts in none of `configs`, which are one run or the arms of a sweep."""
     arms = [(config, flatten(config.record()), idle_options(config)) for config in configs]
     for config, values, idle in arms:
+        # A user's subclass may read an option in its own way.
         for key, need in idle.items() if config.method_name in METHODS else ():
             acts = any(key not in unmet and (key, values[key]) in other.items() for _, other, unmet in arms)
-            if not acts and not _is_shipped(config.method_name, key, values[key]):
+            if not acts and key.partition(".")[2] in _REQUESTS.split():
                 raise UserError(f"{_sentence(config, key, need)} Set that, or leave it out.")

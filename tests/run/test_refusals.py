@@ -1,6 +1,8 @@
 """Options that cannot act, terms that read across rows, and sizes that no host can hold."""
 
 import dataclasses
+import json
+import re
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +15,8 @@ from jaxreflect.methods import Term
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.run import checks
 from jaxreflect.run.config import shipped_configs
-from jaxreflect.run.idle_options import idle_options, refuse_idle_options
+from jaxreflect.run.directory import config_changes
+from jaxreflect.run.idle_options import idle_options, refuse_idle_options, warn_of_idle_options
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.term_probe import reads_across_rows
 from tests.helpers import smoke
@@ -23,8 +26,8 @@ IDLE = [
     ("grpo", "kl_estimator", "k2", {"kl_weight": 0.1, "kl_enters": "reward"}, {"kl_enters": "loss"}),
     ("self_distillation", "ratio_cap", 3.0, {"enters": "weight"}, {"enters": "loss"}),
     ("grpo", "success_share", 0.5, {}, {"replay": "buffer"}),
-    ("trace", "teacher_rate", 0.5, {}, {"teacher": "average"}),
-    ("grpo", "min_votes", 2, {}, {"reward": "soft_votes"}),
+    ("trace", "tail", "drop", {"support": "full"}, {"support": "teacher_top_k"}),
+    ("grpo", "soft_majority", True, {}, {"reward": "majority"}),
 ]
 
 
@@ -39,18 +42,19 @@ def test_an_option_acts_or_is_refused(method, option, value, idle, acting, tmp_p
 
 
 @pytest.mark.parametrize(
-    "key, switch", [("lora.alpha", "lora.rank"), ("optimizer.decay_start", "optimizer.decay_steps")]
+    "key, switch, value",
+    [
+        ("lora.alpha", "lora.rank", 2),
+        ("optimizer.decay_start", "optimizer.decay_steps", 2),
+        ("method.teacher_refresh", "method.teacher", "periodic"),
+    ],
 )
-def test_so_does_a_key_outside_the_method(key, switch):
-    with pytest.raises(UserError, match=f"{key}=7.* does nothing without {switch}"):
-        refuse_idle_options([resolve(smoke(**{key: 7}))])
-    assert not idle_options(resolve(smoke(**{key: 7, switch: 2})))
-
-
-def test_a_part_of_a_shipped_config_may_be_switched_off():
-    config = resolve(jaxreflect.load_config("sdpo_on_spans", {"method.teacher": "frozen"}))
-    assert "method.teacher_rate" in idle_options(config)
+def test_a_number_for_a_part_that_is_off_is_warned_of(key, switch, value, caplog):
+    config = resolve(smoke("trace", **{key: 7}))
     refuse_idle_options([config])
+    warn_of_idle_options(config)
+    assert re.search(f"{key}=7.* does nothing without {switch}", caplog.text)
+    assert not idle_options(resolve(smoke("trace", **{key: 7, switch: value})))
 
 
 def test_a_sweep_is_refused_only_if_a_value_acts_in_no_arm(tmp_path):
@@ -93,6 +97,13 @@ def test_a_term_that_reads_across_rows_is_refused(loss, reads):
     if reads:
         with pytest.raises(UserError, match="'mine' at one row depends on other rows"):
             checks.require_separate_rows([term], resumes=False)
+
+
+def test_a_dropped_template_option_is_a_change():
+    plain = resolve(smoke("trace"))
+    thinking = resolve(smoke("trace", **{"method.teacher_template_options.enable_thinking": True}))
+    [change] = config_changes(json.loads(json.dumps(thinking.record())), plain.record(), plain.defaults())
+    assert change == "method.teacher_template_options.enable_thinking was True and is now None"
 
 
 def test_a_step_that_no_host_can_hold_is_refused():

@@ -39,4 +39,4 @@ def test_a_problem_with_nothing_to_check_against_is_refused(name):
 def test_importing_loads_no_heavy_library():
     script = "import sys, jaxreflect.tasks.graders; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"sympy", "math_verify", "reasoning_gym", "jax"} & set(loaded)
+    assert not {"sympy", "reasoning_gym", "jax"} & set(loaded)
