@@ -67,3 +67,8 @@ def test_a_method_is_one_short_file(name):
 def test_replies_of_a_fixed_length_are_graded_and_special_tokens_cannot_hide():
     actor = scripted(["4...", "4<|user|>"], group_size=2, min_new_tokens=4, max_new_tokens=4)
     assert [row.reward for row in GRPO().collect(actor, [PROBLEM], None).rows] == [1, 0]
+
+
+def test_a_cut_off_answer_is_wrong_whatever_its_score():
+    [group] = scripted(["4...", "4"], group_size=2, cut_off_score=1.0).attempt([PROBLEM])
+    assert [(verdict.score, verdict.correct) for verdict in group.verdicts] == [(1, False), (1, True)]
