@@ -73,3 +73,38 @@ def test_a_header_wins_over_a_row_that_reads_like_one_but_a_title_does_not():
         assert [problem.prompt for problem in typed("d.csv", f"{title}question,points\nWhy?,1\n")] == ["Why?"]
     for top in ("Class,Maths,\nquestion,points,level", "Class,Maths,Al\nquestion,answer,level"):
         assert [problem.prompt for problem in typed("d.csv", f"{top}\nWhy?,1,2\n")] == ["Why?"]
+
+
+def test_numpys_arrays_in_a_table_are_read_as_lists(caplog):
+    span = "{'text': array(['in May'], dtype=object), 'answer_start': array([7])}"
+    assert read({"question": "When?", "answers": span}, form="csv")[0].answer == "in May"
+    items = "[{'text': 'ash', 'label': 'A'}, {'text': 'dew', 'label': 'B'}]"
+    nested = f"{{'stem': 'Wet?', 'choices': array({items},\n dtype=object)}}"
+    assert read({"question": nested, "answerKey": "B"}, form="csv")[0].prompt == "Wet?\nA. ash\nB. dew"
+    rule = "{'ground_truth': '9', 'tags': array(['sum'], dtype=object)}"
+    chat = "[{'role': 'user', 'content': '4+5?'}\n {'role': 'assistant', 'content': '9'}]"
+    assert read({"prompt": "4+5?", "reward_model": rule, "messages": chat}, form="csv")[0].answer == "9"
+    assert not warnings(caplog)
+
+
+@pytest.mark.parametrize(
+    ("other", "first", "warns"), [("['y']", "x", False), ("7", "['x']", False), ("['y', 'z']", "['x']", True)]
+)
+def test_a_list_of_one_in_a_table_is_judged_by_all_answers(other, first, warns, caplog):
+    problems = read(*({"prompt": "What is printed?", "answer": answer} for answer in ("['x']", other)), form="csv")
+    assert problems[0].answer == first and bool(warnings(caplog)) == warns
+
+
+def test_a_spreadsheets_total_gives_a_warning(caplog):
+    typed("d.csv", "prompt,answer\nTotal,1\nThe total of 1 and 2?,3\n")
+    assert not warnings(caplog)
+    typed("d.csv", "prompt,answer\n1+2?,3\nGrand total:,3\n")
+    assert "line 3" in warnings(caplog) and "sums up" in warnings(caplog)
+
+
+def test_options_beside_verls_ground_truth_give_a_warning_and_notes_on_a_row_give_none(caplog):
+    rating = "Hard enough that a student of the subject would need most of an afternoon for it"
+    read({"prompt": "Add 3 and 4.", "answer": "7", "a": 3, "b": 4, "c": 7, "Rated difficulty": rating})
+    assert not warnings(caplog)
+    read({"prompt": "It rains, so", "reward_model": {"ground_truth": 0, "choices": ["we stay in", "we tan"]}})
+    assert "'reward_model.choices' looks like a part" in warnings(caplog)

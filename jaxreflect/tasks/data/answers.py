@@ -12,6 +12,11 @@ ACCEPTED = ("answers", "answers_spans", "golden_answers")
 _ONE_TEXT = re.compile(r"""\s*\[\s*(["']).*\1\s*\]\s*""", re.DOTALL)
 
 
+def is_written_list(record: Record, column: str) -> bool:
+    """Whether a table's cell holds a list of texts, which may be the answer or may only wrap it."""
+    return record.from_table and "." not in column and bool(_ONE_TEXT.fullmatch(str(record.get(column))))
+
+
 def only_item(record: Record, column: str) -> str | None:
     """The text of a list of one answer, or of an object that holds one."""
     value = record.get(column)

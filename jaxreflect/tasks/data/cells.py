@@ -3,6 +3,7 @@
 import logging
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 from jaxreflect.tasks.data.records import Record
@@ -10,7 +11,9 @@ from jaxreflect.tasks.data.records import Record
 logger = logging.getLogger(__name__)
 
 _STRING = r"""'(?:\\.|[^'\\\n])*+'|"(?:\\.|[^"\\\n])*+\""""
-_NUMPY = re.compile(rf"""(?P<item>{_STRING}|[}}\d])(?P<gap>\s+(?=['"{{\d-]))?|array\(|,\s*dtype=[^()]*\)""")
+_NUMPY = re.compile(
+    rf"""(?P<item>{_STRING}|[)\]}}\d])(?P<gap>\s+(?=['"\[{{\d-]|array\())?|array(?=\()|,\s*dtype=[^()]*"""
+)
 
 
 class Notices:
@@ -50,12 +53,22 @@ def is_empty(value: Any) -> bool:
 
 def unpacked(record: Record, column: str) -> Any:
     """A column's value, also where it is written out as JSON, as Python or as NumPy prints it."""
-    value = record.get(column)
+    return parsed(record, record.get(column))
+
+
+def parsed(record: Record, value: Any) -> Any:
     if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
         return value
     # NumPy leaves out the commas, and Python would read ['a' 'b'] as one text.
-    parsed = record.unpacked(_NUMPY.sub(lambda match: (match["item"] or "") + "," * bool(match["gap"]), value))
-    return value if isinstance(parsed, str) else parsed
+    found = record.unpacked(_NUMPY.sub(lambda match: (match["item"] or "") + "," * bool(match["gap"]), value))
+    return value if isinstance(found, str) else found
+
+
+def unpack_arrays(record: Record, columns: Iterable[str]) -> None:
+    """In place, where pandas has written an object with NumPy's arrays in it, so that dotted names reach into it."""
+    for key in (record.names[column][0] for column in columns if column in record.names):
+        if isinstance(text := record.fields[key], str) and text.startswith("{") and "array([" in text:
+            record.fields[key] = parsed(record, text)
 
 
 def as_rows(value: Any) -> Any:

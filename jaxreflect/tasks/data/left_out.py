@@ -21,12 +21,13 @@ _LIKE_A_PART = re.compile(
     r"|(?:assistant|response|answer)_prefix"
 )
 # Where other frameworks keep whatever else a row has.
-_HOLDERS = ("extra_info", "metadata", "meta", "info")
+_HOLDERS = ("extra_info", "metadata", "meta", "info", "reward_model")
 _NESTED_PARTS = ("choices", "options", "context", "passage")
 _ABOUT_THE_REPLY = re.compile(
     "answer|solution|rationale|expla|reason|cot|think|thought|response|output|completion|reply|chosen|rejected|"
     "feedback|hint|rubric|reference|truth|note|comment|source|licen|title|test|target|label|annotation|support|"
-    "^exp$|analysis|proof|steps|generat|predict|critique|justif|trajector|trace|attempt|revis|origin|correct|url"
+    "^exp$|analysis|proof|steps|generat|predict|critique|justif|trajector|trace|attempt|revis|origin|correct|url|"
+    "difficult|valid|websites|canary"
 )
 _LETTER_OR_INDEX = re.compile(r"[A-J]|\d")
 _SENTENCE = re.compile(r"""[.!?:\u3002]["')\u201d]?\s*$""")
@@ -42,17 +43,21 @@ def warn_of_left_out(record: Record, problem: Problem, used: frozenset[str], not
         # The layouts of programs and puzzles know their own inputs and descriptions.
         if notices.given(f"left out {name}") or not (problem.target is None or name in PARTS):
             continue
-        if name in _HOLDERS and isinstance(value, dict):
-            if not (inner := next((inner for inner in _NESTED_PARTS if inner in value), None)):
+        if name in _HOLDERS and isinstance(held := cells.parsed(record, value), dict):
+            if not (inner := next((inner for inner in _NESTED_PARTS if not cells.is_empty(held.get(inner))), None)):
                 continue
-            key, value, by_name = f"{key}.{inner}", value[inner], True
+            key, value, by_name = f"{key}.{inner}", held[inner], True
+        elif len(name) == 1 and str(value) == problem.answer:  # The result of a sum, beside its numbers.
+            continue
         is_part = not cells.is_empty(value) if by_name else _is_part(record, name, value, problem)
-        if is_part and not _is_shown(key, record.unpacked(value), problem):
+        if is_part and not _is_shown(key, cells.parsed(record, value), problem):
+            is_corpus = name == "context" and isinstance(cells.parsed(record, value), list | dict)
+            advice = "That is as it should be under env.name=search_qa, which searches it. " * is_corpus
             notices.give(
                 f"left out {name}",
                 record.where,
                 f"{key!r} looks like a part of the prompt, but the model will not see it. Reward functions and "
-                "environments get it. If the model needs it, write it into the prompt's column.",
+                f"environments get it. {advice}If the model needs it, write it into the prompt's column.",
             )
 
 
@@ -76,7 +81,7 @@ def _is_part(record: Record, name: str, value: Any, problem: Problem) -> bool:
     """Whether a column that is not known by its name holds prose, or a list from which the answer may pick."""
     if isinstance(value, str) and not (record.from_table and value.startswith("[")):
         return _is_prose(value) and not name.endswith("answers")
-    if not isinstance(items := record.unpacked(value), list):
+    if not isinstance(items := cells.parsed(record, value), list):
         return False
     if not name.endswith("answers") and items and all(isinstance(item, str) and _is_prose(item) for item in items):
         return True

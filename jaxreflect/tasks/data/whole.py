@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from dataclasses import replace
 
 from jaxreflect.tasks.data import answer_keys, answers, cells, choices, conversations, decimals, prompt_parts
@@ -15,6 +16,7 @@ _PROMPTS = (*PROMPTS, *((name,) for name in (*CONVERSATIONS[1:], "instruction"))
 # Messages under a name that ends like this hold no reference reply.
 _ONLY_PROMPTS = ("prompt", "question", "problem", "query", "input", "instruction")
 _REPLIES = frozenset(["completion", "output", "response", *CONVERSATIONS])
+_SUMMARY = re.compile(r"(?:(?:grand |sub)?totals?|sum|average|mean|count|overall)\s*:?", re.IGNORECASE)
 
 
 class WholeLayouts(Layouts):
@@ -29,12 +31,16 @@ class WholeLayouts(Layouts):
         self._count, self._separator = 0, ""
         self._keys: dict[int, answer_keys.Key] = {}
         self._ending_in_calls: set[int] = set()
+        # A table's answers that read as lists of texts: as typed, and whether they have one item.
+        self._lists: dict[int, tuple[str | None, bool]] = {}
         self._latest: tuple[Record | None, str | None] = None, None
 
     def key_columns(self) -> set[str]:
         return super().key_columns().union(*_PROMPTS, choices.QUESTIONS)
 
     def _read(self, record: Record) -> Problem:
+        if record.from_table:
+            cells.unpack_arrays(record, ("question", "reward_model", "extra_info"))
         check_backslashes(record, self._graded, self._notices)
         problem = super()._read(record)
         column = fold(self._prompt_column(record) or "").partition(".")[0]
@@ -104,7 +110,10 @@ class WholeLayouts(Layouts):
             return cells.filled(value)
         if isinstance(value, list) and choices.options_in(record):
             return None  # It names options, which are looked up later.
-        return answers.only_item(record, column) or super()._answer(record, column)
+        item = answers.only_item(record, column)
+        if answers.is_written_list(record, column):
+            self._lists[self._count] = super()._answer(record, column), item is not None
+        return item or super()._answer(record, column)
 
     def _from_exchange(self, record: Record, exchange: Exchange) -> Problem:
         problem = self._assembled(record, exchange.prompt, exchange.reply)
@@ -181,7 +190,23 @@ class WholeLayouts(Layouts):
             problem = replace(problem, answer=None, raw_answer=None)
         return replace(problem, verifier=named_verifier(record) or "math")
 
+    def _keep_lists(self, problems: list[Problem]) -> None:
+        """`['a']` only wraps its answer if every row's does. Beside `7` or `['a', 'b']`, it is the answer."""
+        lists = {index: entry for index, entry in self._lists.items() if index not in self._keys}
+        unwrapped = {index: typed for index, (typed, has_one) in lists.items() if has_one}
+        if not unwrapped or len(unwrapped) == (answered := sum(problem.answer is not None for problem in problems)):
+            return
+        for index, typed in unwrapped.items():
+            problems[index] = replace(problems[index], answer=typed)
+        if len(lists) == answered:
+            text = "the answers are lists, and stay as typed. If any one item is right, name the column 'answers'."
+            self._notices.give("lists", problems[min(lists)].id, text)
+
     def _settled(self, problems: list[Problem]) -> list[Problem]:
+        self._keep_lists(problems)
+        if self._separator and problems[1:] and _SUMMARY.fullmatch(problems[-1].question.strip()):
+            text = f"{problems[-1].question.strip()!r} is read as a prompt. If this row only sums up, remove it."
+            self._notices.give("summary", problems[-1].id, text)
         letters = answer_keys.letters_of(list(self._keys.values()), self._notices)
         for (index, key), letter in zip(self._keys.items(), letters, strict=True):
             problem = problems[index]
