@@ -65,7 +65,9 @@ class Endpoint:
             timeout=self._config.timeout,
             max_retries=self._config.retries,
             # The key and the data go only to the address that the user gave.
-            http_client=openai.DefaultHttpxClient(follow_redirects=False, mounts=direct),
+            http_client=openai.DefaultHttpxClient(
+                follow_redirects=False, mounts=direct, event_hooks={"response": [_outlast_rate_limit]}
+            ),
         )
 
     def _post(self, messages: Any, settings: dict[str, Any]) -> str:
@@ -120,6 +122,13 @@ class Endpoint:
                 "ASCII. Give the variable's name, such as OPENAI_API_KEY, and never the key itself."
             )
         return key
+
+
+def _outlast_rate_limit(response: Any) -> None:
+    """Limits are mostly by the minute, and the client's own pauses would use up three tries in seconds."""
+    if response.status_code == 429 and "retry-after" not in response.headers:
+        tries = int(response.request.headers.get("x-stainless-retry-count", 0))
+        response.headers["retry-after"] = str(min(5 * 3**tries, 60))
 
 
 def _without_refused(settings: dict[str, Any], refusal: str) -> dict[str, Any]:

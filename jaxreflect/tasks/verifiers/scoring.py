@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
-from jaxreflect.errors import unknown
+from jaxreflect.errors import UserError, unknown
 from jaxreflect.tasks.graders import GRADERS
 from jaxreflect.tasks.problem import Verdict
 from jaxreflect.tasks.verifiers.config import JUDGE, GradingConfig
@@ -44,6 +44,12 @@ class Scoring:
         self.success = config.success
         # The reward that says what is right, or None for the sum.
         self._decider = self._chosen(config.decided_by) if config.decided_by else self._by_default()
+        deciding = dict(zip(self._names, entries, strict=True)).get(self._decider or "")
+        if deciding in GRADERS and self.success > 1:
+            raise UserError(
+                f"No reply could be right: {deciding} decides and gives at most 1, but grading.success is "
+                f"{self.success:g}. Unset that, or set grading.decided_by={SUM}."
+            )
         self._awaits_key = self._decider not in (None, *self._names)
         self._is_watching = not config.decided_by and self._decider is None
         self._lowest_right, self._highest = math.inf, -math.inf

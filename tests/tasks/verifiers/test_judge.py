@@ -100,6 +100,11 @@ def test_a_rate_limit_is_waited_for(header, server, pauses):
     assert endpoint.Endpoint(server.config()).ask(HELLO) == "I looked.\nScore: 0" and pauses == [41.5]
 
 
+def test_the_default_tries_outlast_a_minutes_limit_that_names_no_wait(server, pauses):
+    server.script = [(429, {}, ("Server", "busy"))] * 3
+    assert endpoint.Endpoint(server.config()).ask(HELLO) == "I looked.\nScore: 0" and pauses == [5, 15, 45]
+
+
 def reasoning_model(request):
     if "max_tokens" in request:
         return 400, {"error": {"message": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."}}

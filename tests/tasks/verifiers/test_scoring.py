@@ -149,3 +149,8 @@ def test_no_weight_or_other_reward_changes_what_is_right():
         verdict = scoring.combine([Verdict(rng.uniform(-9, 9)), Verdict(deciding), Verdict(rng.choice([None, 1e17]))])
         assert verdict.correct == (deciding >= success)
         assert (verdict.score == verdict.success) == (deciding == success)  # A method may ask for more than enough.
+
+
+def test_a_threshold_that_the_deciding_verifier_cannot_reach_is_refused():
+    with pytest.raises(UserError, match="No reply could be right: math decides"):
+        Scoring(["math", "r.py:tidy"], (1, 1), GradingConfig(success=2, decided_by="math"))
