@@ -11,6 +11,7 @@ from jaxreflect import files
 from jaxreflect.errors import UserError
 from jaxreflect.lab.design import Job, Sweep
 from jaxreflect.lab.records import FORMAT, Record, read_json, read_record
+from jaxreflect.run.code_fingerprint import code_fingerprints
 from jaxreflect.run.resuming import changed_code
 from jaxreflect.run.settings import Resolved
 
@@ -53,7 +54,9 @@ class SweepFolder:
             return False
         changes = record.changes(config.record(), config.defaults())
         if not (changes or config.settings.checkpoint.accept_changed_code):
-            changes = [f"the code of {key} has changed" for key in changed_code(config, record.config)]
+            changes = [
+                f"the code of {key} has changed" for key in changed_code(code_fingerprints(config), record.config)
+            ]
         if (taken := record.config["steps"]) > config.settings.steps:
             changes.append(f"steps was {taken} and is now {config.settings.steps}")
         if changes:

@@ -1,6 +1,7 @@
 """A fingerprint of the user's own code in a run: its rewards, method, environment and annotator.
 
 It follows what that code refers to, and not whole files, so that a comment, or a config in the same file, may change.
+Stored runs hold these fingerprints, so a change in how they are taken needs a migration.
 """
 
 import argparse
@@ -49,15 +50,15 @@ def code_fingerprints(config: Resolved) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def running(config: Resolved) -> Iterator[None]:
-    """What the user's code does to its own values meanwhile, as to a counter or a cache, is no change of the code."""
+def running(config: Resolved) -> Iterator[dict[str, str]]:
+    """Gives the fingerprints at launch. What the code then does to its own values, as to a cache, is no change."""
     files: dict[Path, bytes] = {}  # Read once, since an edit meanwhile is a change.
-    launched = [(objects, _digest(objects, files)) for objects in _code(config).values()]
+    code = _code(config)
+    launched = {key: fingerprint(objects, files) for key, objects in code.items()}
     try:
-        yield
+        yield launched
     finally:
-        for objects, before in launched:
-            _LAUNCHED_AS[_digest(objects, files)] = _LAUNCHED_AS.get(before, before)
+        _LAUNCHED_AS.update({_digest(objects, files): launched[key] for key, objects in code.items()})
 
 
 def _code(config: Resolved) -> dict[str, list[Any]]:
@@ -69,8 +70,8 @@ def _code(config: Resolved) -> dict[str, list[Any]]:
     return {key: objects for key, objects in code.items() if objects}
 
 
-def fingerprint(objects: list[Any]) -> str:
-    digest = _digest(objects, {})
+def fingerprint(objects: list[Any], files: dict[Path, bytes] | None = None) -> str:
+    digest = _digest(objects, {} if files is None else files)
     return _LAUNCHED_AS.get(digest, digest)
 
 

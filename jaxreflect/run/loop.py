@@ -16,7 +16,7 @@ from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model import lora
 from jaxreflect.model.source import open_model
-from jaxreflect.run import checks, console, determinism, mappings, models, resuming
+from jaxreflect.run import checks, code_fingerprint, console, determinism, mappings, models, resuming
 from jaxreflect.run.checkpoints import Checkpoints
 from jaxreflect.run.config import load_config
 from jaxreflect.run.course import Course
@@ -62,6 +62,11 @@ def train_resolved(resolved: Resolved, run: RunDirectory, *, refuses_idle: bool 
     elif refuses_idle:
         refuse_idle_options([resolved])
     warn_of_idle_options(resolved)
+    with code_fingerprint.running(resolved) as code:
+        return _launch(resolved, code, run, resumes)
+
+
+def _launch(resolved: Resolved, code: dict[str, str], run: RunDirectory, resumes: bool) -> Result:
     models.enable_compilation_cache()
     mappings.release_programs_above(mappings.BETWEEN_RUNS)
     # A run that has a checkpoint no longer needs the model it started from, nor a network.
@@ -76,7 +81,11 @@ def train_resolved(resolved: Resolved, run: RunDirectory, *, refuses_idle: bool 
         Checkpoints(run, resolved.settings.checkpoint, trainer.problems) as checkpoints,
         hosts.watch(),
     ):
-        stop = _run_steps(resolved, trainer, run, checkpoints) if _begin(resolved, trainer, run, checkpoints) else None
+        stop = (
+            _run_steps(resolved, trainer, run, checkpoints)
+            if _begin(resolved, code, trainer, run, checkpoints)
+            else None
+        )
         saved = checkpoints.latest
     if stop:
         hosts.gather(None, "the stop")  # Host 0 may take longer to close, and all must raise together.
@@ -90,7 +99,9 @@ def _require_same_command(resolved: Resolved, run: RunDirectory) -> None:
     hosts.require_same("their config", values, "Run the same command and software on every host.")
 
 
-def _begin(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints) -> bool:
+def _begin(
+    resolved: Resolved, code: dict[str, str], trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints
+) -> bool:
     """Prepares the directory. False if there is nothing left to do."""
     # Again, since another run may have held the lock meanwhile.
     run.check_usable(resolved.record(), resolved.defaults())
@@ -100,7 +111,7 @@ def _begin(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoints:
             f"The data has changed since the run in {run.path} began. Restore it to resume, or train "
             f"further in another workdir with model.name={run.path}."
         )
-    code = hosts.on_leader(lambda: resuming.code_record(resolved, stored, saved))
+    identity = hosts.on_leader(lambda: resuming.code_record(resolved, code, stored, saved))
     resuming.check_metrics(run, resolved.settings, saved or 0)
     course = _course(trainer, run, saved or 0)
     if saved is not None and saved >= steps and not saved == steps == stored.get("steps"):
@@ -110,7 +121,9 @@ def _begin(resolved: Resolved, trainer: Trainer, run: RunDirectory, checkpoints:
         return False
     if stored and saved is None:
         logger.info("The run in %s has no checkpoint, so it starts again", run.path)
-    run.begin(resolved.record() | {"data_fingerprint": trainer.data_fingerprint, **code}, trainer.source.files, saved)
+    run.begin(
+        resolved.record() | {"data_fingerprint": trainer.data_fingerprint, **identity}, trainer.source.files, saved
+    )
     return True
 
 

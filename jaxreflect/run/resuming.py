@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxreflect.errors import UserError
-from jaxreflect.run.code_fingerprint import code_fingerprints
 from jaxreflect.run.config import with_overrides
 from jaxreflect.run.directory import FORMER_DEFAULTS, RunDirectory, flatten
 from jaxreflect.run.settings import Resolved, Settings, resolve
@@ -28,10 +27,9 @@ def as_begun(config: Resolved, stored: Mapping[str, Any]) -> Resolved:
     return resolve(with_overrides(config.as_dict(), kept)) if kept else config
 
 
-def changed_code(config: Resolved, begun: Mapping[str, Any]) -> list[str]:
+def changed_code(code: Mapping[str, str], begun: Mapping[str, Any]) -> list[str]:
     """The keys whose code differs from that in a stored config, which is given by dotted key."""
-    present = code_fingerprints(config)
-    changed = [key for key, digest in present.items() if begun.get(f"code.{key}", digest) != digest]
+    changed = [key for key, digest in code.items() if begun.get(f"code.{key}", digest) != digest]
     if changed and not begun["versions.python"].startswith(f"{sys.version_info.major}.{sys.version_info.minor}."):
         logger.warning(
             "The run began under Python %s, so a change to its code cannot be seen", begun["versions.python"]
@@ -40,14 +38,16 @@ def changed_code(config: Resolved, begun: Mapping[str, Any]) -> list[str]:
     return changed
 
 
-def code_record(config: Resolved, stored: Mapping[str, Any], step: int | None) -> dict[str, Any]:
+def code_record(
+    config: Resolved, code: Mapping[str, str], stored: Mapping[str, Any], step: int | None
+) -> dict[str, Any]:
     """The entries of `config.json` on the user's code, for a run that goes on from `step`.
 
     Raises:
       UserError: if that code has changed, and the config does not accept it.
     """
     begun = {} if step is None else flatten(stored)
-    changed, changes = changed_code(config, begun), begun.get("code_changes", [])
+    changed, changes = changed_code(code, begun), begun.get("code_changes", [])
     if changed and not config.settings.checkpoint.accept_changed_code:
         values = flatten(config.record())
         raise UserError(
@@ -58,7 +58,7 @@ def code_record(config: Resolved, stored: Mapping[str, Any], step: int | None) -
     if changed:
         logger.warning("From step %d on, this run uses changed code for %s", (step or 0) + 1, " and ".join(changed))
         changes = [*changes, {"after_step": step, "was": {key: begun[f"code.{key}"] for key in changed}}]
-    return {"code": code_fingerprints(config), "code_changes": changes}
+    return {"code": code, "code_changes": changes}
 
 
 def check_metrics(run: RunDirectory, settings: Settings, step: int) -> None:

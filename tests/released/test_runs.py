@@ -6,6 +6,7 @@ A new format adds a folder of its own, with `WRITE_RUNS=1 pytest tests/released/
 import json
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pytest
 
 import jaxreflect
 from jaxreflect import lab
+from jaxreflect.run.code_fingerprint import fingerprint
 from jaxreflect.run.directory import FORMAT
 from tests.helpers import read_jsonl, smoke
 
@@ -51,3 +53,13 @@ def test_a_stored_run_opens_and_goes_on_as_it_would_have(stored, tmp_path):
     # Another CPU or version of JAX rounds differently.
     for line, expected in zip(metrics[len(before) :], read_jsonl(f"{stored}-goes-on.jsonl"), strict=True):
         assert {key: line[key] for key in COMPARED} == pytest.approx(expected, rel=2e-3, abs=1e-5)
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a fingerprint holds for one version of Python")
+def test_the_fingerprint_of_unchanged_code_stays_what_runs_have_stored():
+    scope = {"__name__": "kept"}
+    exec(
+        "WEIGHT = 0.5\ndef reward(completions, cap=3):\n    return [min(WEIGHT * len(t), cap) for t in completions]",
+        scope,
+    )
+    assert fingerprint([scope["reward"]]) == "a4e2a5a252c68f89"

@@ -235,3 +235,19 @@ def test_lost_metrics_never_reset_a_budget(kept, stored, run, caplog):
     finally:
         logging.getLogger("jaxreflect").removeHandler(caplog.handler)
     assert "curves and totals are incomplete" in caplog.text
+
+
+def test_a_method_that_counts_and_caches_resumes_in_the_same_process(tmp_path):
+    (tmp_path / "counting.py").write_text(
+        "from jaxreflect.methods import GRPO\n"
+        "class Counting(GRPO):\n"
+        "    calls, checked = 0, []\n"
+        "    def check(self, actor, problem):\n"
+        "        self.checked.append(problem.id)\n"
+        "    def collect(self, actor, problems, state):\n"
+        "        Counting.calls += 1\n"
+        "        return super().collect(actor, problems, state)\n"
+    )
+    for steps in (1, 2):
+        config = smoke(f"{tmp_path}/counting.py:Counting", **{"steps": steps, "eval.problems": 0})
+        assert jaxreflect.train(config, tmp_path / "run").metrics[-1]["step"] == steps
