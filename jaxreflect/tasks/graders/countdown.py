@@ -7,26 +7,13 @@ import re
 from fractions import Fraction
 
 from jaxreflect.errors import UserError
-from jaxreflect.tasks.graders.reply import Box, after_thinking, find_boxes, parse_python, tagged
+from jaxreflect.tasks.graders.marks import LAST_STEP, Mark, in_boxes, in_tags, plain, unboxed
+from jaxreflect.tasks.graders.reply import after_thinking, parse_python
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.problem import Countdown, Problem, Verdict
 
 _MAX_CHARACTERS = 400
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
-_FRACTION = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
-_SPELLINGS = {
-    r"\\left(?![a-z])|\\right(?![a-z])|\\[bB]igg?[lr]?|\\displaystyle": "",
-    r"\\(?:text|textbf|mathbf|mathrm)\{([^{}]*)\}": r" \1 ",
-    r"(?<![\d)])\*\*(?=\S)(.+?)\*\*(?![-\d(])|(?<=:)\*\*": r" \1 ",  # Bold type comes in pairs, unlike a power.
-    r"\\[()\[\],;! ]|\\quad|[$`\"“”\xa0]": " ",
-    r"\\times|\\cdot|\\\*|[\u00d7·\u22c5\u2217]|(?<=[\d)]) ?x ?(?=[\d(])|(?<=[\d)])(?=\()": "*",
-    r"\\div|÷": "/",
-    r"(?<!\w)_([^_\n]+)_(?!\w)": r"\1",
-    r"[\u2212\u2013]": "-",
-    r"(?<=[\d)\]}]) +(?:equals|is equal to|is|gives|makes)(?= +-?\d+(?![ \d]*[-+*/]))|==|&=": " =",
-    r"(= *-?\d+)(?:\.0+\b)?(?: *!(?!\S))?(?: *[✓✔✅🎉]\ufe0f?)?": r"\1",
-}
-_BRACKETS = str.maketrans("[]{}", "()()")
 _LETTER = "A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f\u0400-\u04ff"
 # What ends a stretch of arithmetic. Any other sign belongs to it, and so does a letter that touches it, as in 1e3.
 _PROSE = re.compile(
@@ -37,17 +24,23 @@ _PROSE = re.compile(
 _CHANGING = re.compile(
     r"\b(?:plus|minus|times|add(?:ed)?|subtract(?:ed)?|divided?|multiplied|multiply|(?:in|de)creased|over|mod(?:ulo)?"
     r"|squared?|cubed?|power|factorial|root|sqrt|log|ln|exp|sin|cos|tan|abs|floor|ceil|half|halved|twice|doubled?"
-    r"|tripled?|negative|negated|reciprocal|percent|(?:more|less) than|hundred|thousand|[mb]illion|pi|or)\b"
-    r"|\bx(?= +\w)|[万亿千百]|平方|阶乘",
+    r"|tripled?|negative|negated|reciprocal|percent|(?:more|less) than|hundred|thousand|[mb]illion|pi|or"
+    r"|dozen|thrice|third of|quarter of|inverse|opposite|raised|rounded|less one|to the \d\w*)\b"
+    r"|\bx(?= +\w)|[万亿千百倍]|平方|阶乘",
     re.IGNORECASE | re.ASCII,
 )
 _DENYING = re.compile(r"\b(?:not|never|wrong|incorrect|fails)\b|n't\b", re.IGNORECASE | re.ASCII)
 _CLAUSE_END = re.compile(r"(?i)[.,;:\n\u3002\uff0c\uff1a]|\b(?:which|where|since|because|as|so|using|and|but)\b")
 _GOES_ON = re.compile(r"[\s,]*(?:and |then |all )*")
-_BEFORE_A_BOX = re.compile(r"(?:[\d√{-]|[\d)] *[-+*/^] *)\Z")
-_AFTER_A_BOX = re.compile(r"!| *(?:[\^²³%]|[-+*/=] *[\d(]|\\times|\\cdot|\\div)")
+_WORD_BEFORE = re.compile(rf"(?:{_CHANGING.pattern})(?: of)? +\Z", _CHANGING.flags)
+_FEW_WORDS = rf"(?:{_CHANGING.pattern})(?: \w+)?\.? *(?=\n|\Z)"
+_WORD_AFTER = re.compile(rf"[ ,]*(?:and |then )*(?:{_CHANGING.pattern})|\s*{_FEW_WORDS}", _CHANGING.flags)
+_SIDE_BEFORE = re.compile(r"(?m)^ *-?\d+ *= *\Z")
+_SIDE_AFTER = re.compile(r"\s*= *-?\(*\d+(?:\.\d+|[!^²³%]| *[-+*/=] *\(*(?:\d+|[b-z]\b)\)*)*")
+_GOES_ON_BELOW = re.compile(rf"(?m)^(.*[\d)]) *\n\s*•?(?={LAST_STEP}|{_FEW_WORDS})", _CHANGING.flags)
+_BEGINS_ABOVE = re.compile(r"(?m)^ *(\d+(?= *\n•[-*] )|√|\d+ *[-+*/])\s*\n•?")
 _OPERATION = re.compile(r"\d[^-+*/^%\d=]*+[-+*/^%][^\d=]*+\d")
-_LABEL = re.compile(r"[^\d\n(]*?(?::|\bis\b:?)|\s*[A-Za-z]+ *=")
+_LABEL = re.compile(r"(?:[^\W\d]|[ #',.\u2019]|\b-\b)*?(?::|\bis\b:?)|\s*[A-Za-z]+ *=")
 
 
 def check(problem: Problem, sandbox: SandboxConfig) -> None:
@@ -95,42 +88,30 @@ def _target(problem: Problem) -> Countdown:
     return problem.target
 
 
-def _plain(text: str) -> str:
-    """With Python's signs for those of LaTeX, Markdown and Unicode."""
-    for pattern, replacement in _SPELLINGS.items():
-        text = re.sub(pattern, replacement, text)
-    for _ in range(8):  # From the innermost fraction outwards.
-        text = _FRACTION.sub(r"((\1)/(\2))", text)
-    return text.translate(_BRACKETS)
-
-
 def _answers(text: str, target: str) -> list[str]:
     """A reply may mark the target as well, or begin by repeating the tags that it was asked for."""
-    tags = tagged(text)
-    marked = [_marked(part) for part in tags] or [_in_box(text, box) for box in find_boxes(text)]
-    marked = [part for part in marked if part != target]
+    tags = in_tags(text)
+    marked = [_in_place(mark) for mark in tags or in_boxes(text) if _marked(mark.inside) != target]
+    if tags:  # An expression that is marked after them is a second answer.
+        ending = text.rpartition("</answer>")[2]
+        later = [*(box.inside for box in in_boxes(ending)), *ending.split("<answer>")[1:]]
+        marked += [_marked(part) for part in later if _OPERATION.search(plain(part))]
     found = list(itertools.dropwhile(lambda part: not re.search(r"\d", part), marked))
-    return found if found or tags else list(filter(None, [_last_in_prose(_unboxed(text))]))
+    return found if found or tags else list(filter(None, [_last_in_prose(unboxed(text))]))
 
 
-def _in_box(text: str, box: Box) -> str:
-    """What stands in it, with any arithmetic that goes on outside."""
-    before = text[max(0, box.start - _MAX_CHARACTERS) : box.start].rpartition("\n")[2]
-    after = text[box.end : box.end + _MAX_CHARACTERS].partition("\n")[0]
-    if _BEFORE_A_BOX.search(before) or _AFTER_A_BOX.match(after):
-        return _last_in_prose(_unboxed(before + box.inside + after))
-    return _marked(box.inside)
-
-
-def _unboxed(text: str) -> str:
-    for box in reversed(find_boxes(text)):
-        text = text[: box.start] + box.inside + text[box.end :]
-    return text
+def _in_place(mark: Mark) -> str:
+    """What is marked, with the other sides of its equation. If it is a part of something else, it is no arithmetic."""
+    inside = _marked(mark.inside)
+    if mark.is_altered or _WORD_BEFORE.search(mark.before) or _WORD_AFTER.match(mark.after):
+        return f"{inside} ..."
+    before, after = _SIDE_BEFORE.search(mark.before), _SIDE_AFTER.match(mark.after)
+    return (before[0] if before else "") + inside + (after[0] if after else "")
 
 
 def _marked(text: str) -> str:
     """All that stands in tags or a box, but for a label such as "Answer:" and a full stop."""
-    text = " ".join(_plain(_unboxed(text)).split())
+    text = " ".join(plain(unboxed(text)).split())
     label = _LABEL.match(text)
     start = label.end() if label and not (_CHANGING.search(label[0]) or _DENYING.search(label[0])) else 0
     return text[start:].strip().removesuffix(".").strip()
@@ -138,8 +119,12 @@ def _marked(text: str) -> str:
 
 def _last_in_prose(text: str) -> str:
     """The last stretch that has an operation, with any word of its clause that changes its meaning."""
-    text = re.sub(r"(?m)^[ \t]*(?:[-*•>]|#+|\d+\)) ", "", text)  # Markdown's lists, quotes and headings
-    text = re.sub(r"(?<=[-+*/])(?<!--)[ \t]*\n|\n(?=[ \t]*[+/=^])", " ", _plain(text))  # A line that goes on
+    # Markdown's lists, quotes and headings are flagged, and keep their sign only where it goes on with arithmetic.
+    text = plain(re.sub(r"(?m)^[ \t]*([-*•>]|#+|\d+\)) ", r"•\1 ", text))
+    text = _BEGINS_ABOVE.sub(r"\1 ", text)
+    text = _GOES_ON_BELOW.sub(lambda line: f"{line[1]} " if _OPERATION.search(line[1]) else line[0], text)
+    text = re.sub(r"(?m)^•\S+ ", "", text)
+    text = re.sub(r"(?<=[-+*/])(?<!--)[ \t]*\n|\n(?=[ \t]*[+/=^])", " ", text)  # A line that goes on
     parts = _PROSE.split(text)
     for index in range(len(parts) - 1, -1, -2):
         if _OPERATION.search(parts[index]):

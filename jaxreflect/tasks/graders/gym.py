@@ -1,16 +1,19 @@
 """The verifier `gym`: reasoning-gym's own scorer for the task, without its partial credit or its blind spots."""
 
+import contextlib
 import functools
 import importlib
 import importlib.util
+import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.graders import countdown, gym_answers, math
 from jaxreflect.tasks.graders.gym_answers import EVALUATED, FORMS
-from jaxreflect.tasks.graders.reply import after_thinking, boxed, tagged
+from jaxreflect.tasks.graders.marks import in_boxes, in_tags
+from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.problem import Countdown, GymEntry, Problem, Verdict
 
@@ -37,7 +40,10 @@ def check(problem: Problem, sandbox: SandboxConfig) -> None:
 def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
     target = _target(problem)
     text = after_thinking(text)
-    marked = [_readings(part) for part in tagged(text) or boxed(text) or [text] if part.strip()]
+    marks = in_tags(text) or in_boxes(text)
+    if any(mark.is_altered and re.search(r"\d", mark.inside) for mark in marks):
+        return Verdict(0.0, "The answer goes on outside its tags or box. Put all of it in <answer>...</answer>.")
+    marked = [_readings(part) for part in [mark.inside for mark in marks] or [text] if part.strip()]
     if not marked:
         return Verdict(0.0, "The reply has no final answer. End with one, in <answer>...</answer>.")
     if len({readings[-1] for readings in marked}) > 1:
@@ -84,10 +90,27 @@ def _is_right(answer: str, target: GymEntry, sandbox: SandboxConfig) -> bool:
     score, entry = _scorer(task), dict(target.entry)
     try:
         # Less than full credit is mostly for containing the answer, as "112" and "12 or 13" contain 12.
-        return score(answer, entry) >= 1
+        with contextlib.redirect_stdout(io.StringIO()):  # Some scorers print, and standard output is for results.
+            return score(answer, entry) >= 1 and not (task == "propositional_logic" and _restates(answer, facts))
     except Exception:
         score(entry["answer"], entry)  # If this fails too, the fault is not the reply's.
         return False
+
+
+def _restates(conclusion: str, facts: Mapping[str, Any]) -> bool:
+    """Whether it quotes a premise or says just what one says. The generator's own conclusion may do that."""
+
+    def follows(claim: str, premise: str) -> bool:  # The scorer gives a valid but trivial claim a quarter.
+        return _scorer("propositional_logic")(claim, {"metadata": {**facts, "premises": [premise]}}) >= 0.25
+
+    written = "".join(conclusion.split())
+    if "".join(facts.get("example_answer", "").split()) in (written, f"({written})"):
+        return False
+    return any(
+        (premise.startswith("(") and premise.replace(" ", "") in written)
+        or (follows(conclusion, premise) and follows(premise, conclusion))
+        for premise in facts["premises"]
+    )
 
 
 @functools.cache

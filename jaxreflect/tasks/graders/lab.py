@@ -3,7 +3,8 @@
 import re
 
 from jaxreflect.errors import UserError
-from jaxreflect.tasks.graders.reply import after_thinking, tagged
+from jaxreflect.tasks.graders.marks import in_tags
+from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.lab import language, prompts
 from jaxreflect.tasks.lab.problems import true_steps
@@ -20,8 +21,9 @@ def check(problem: Problem, sandbox: SandboxConfig) -> None:
 
 def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
     steps, lines = true_steps(_chain(problem)), _last_attempt(text)
-    answers = {inside.strip() for inside in tagged(after_thinking(text))}
-    answer = min(answers) if len(answers) == 1 else None
+    marked = in_tags(after_thinking(text))
+    answers = {mark.inside.strip() for mark in marked}
+    answer = min(answers) if len(answers) == 1 and not any(mark.is_altered for mark in marked) else None
     for index, step in enumerate(steps):
         line = lines[index] if index < len(lines) else None
         if line is None or re.sub(r"^\s*wait\s", "", line[0]).split() != str(step).split():
@@ -29,7 +31,8 @@ def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
             return Verdict(0.0, language.correction(steps, index), answer, marks=marks)
     if len(lines) > len(steps):
         return Verdict(0.0, prompts.WRONG, answer, marks=[Mark(*lines[len(steps)].span(), language.ANY_KIND)])
-    if answer != str(steps[-1].result) or _numbers_after_steps(text) != {answer}:
+    is_open = "<answer>" in text.rpartition("</answer>")[2]
+    if answer != str(steps[-1].result) or _numbers_after_steps(text) != {answer} or is_open:
         return Verdict(0.0, prompts.WRONG, answer, marks=[Mark(lines[-1].end(), len(text), language.ANY_KIND)])
     key = language.key_step(steps)
     return Verdict(1.0, prompts.RIGHT, answer, marks=[Mark(*lines[key].span(), steps[key].operation.kind)])

@@ -62,10 +62,24 @@ def test_countdown_says_what_is_wrong(text, feedback):
         ("<answer>Half of this: @</answer>", 0),
         ("<answer>@</answer><answer>There is none.</answer>", 0),
         ("@ <answer>24</answer>", 0),
+        (r"<answer>@</answer> or rather \boxed{3+3+8+8}", 0),
+        ("<answer>@</answer><answer>3+3+8+8", 0),
+        ("<answer>√: @</answer>", 0),
+        ("48\n- @", 0),
+        ("Tries:\n- 3+3+8+8\n- @\n\n* It uses each number.", 1),
     ],
 )
 def test_countdown_reads_what_stands_around_a_mark(frame, score):
     assert countdown(frame.replace("@", "(8/(3-8/3))")).score == score
+
+
+@pytest.mark.parametrize("mark", ["@", "$@$", "<answer>@</answer>", r"$\boxed{@}$"])
+def test_arithmetic_that_goes_on_outside_the_mark_or_the_line_counts(mark):
+    right = ["# = 24", "24 = #", "**#**", "Step 2: #\n---", "8 / 3 = 2.67\n#\n- It uses each number."]
+    wrong = ["#\n* 2", "#\n\n- 1", "#\ntimes 2", "2 *\n\n#", "-#", "#!", "#½", "# + x", "# ** 2", "sqrt(#)", "# ≠ 24"]
+    wrong += ["# = 25", "25 = #", "# squared", "half of #", "the inverse of #", "not #", "# or 3+3+8+8"]
+    paid = [frame for frame in right + wrong if countdown(frame.replace("#", mark.replace("@", "8/(3-8/3)"))).correct]
+    assert paid == right
 
 
 SPELLINGS = [
@@ -205,6 +219,27 @@ def test_that_holds_for_every_gym_task(library):
 )
 def test_gym_takes_other_right_answers_and_no_near_miss(library, task, gold, facts, right, wrong):
     assert [grade(text, task, {"answer": gold, "metadata": facts}).score for text in (right, wrong)] == [1, 0]
+
+
+def test_a_sign_outside_the_tags_changes_a_gym_answer(library):
+    texts = ["It has <answer>12</answer> legs.", "-<answer>12</answer>", "<answer>12</answer>0", r"\boxed{12} + 2"]
+    assert [grade(text, "leg_counting", {"answer": "12", "metadata": {}}).score for text in texts] == [1, 0, 0, 0]
+
+
+def test_a_conclusion_must_do_more_than_repeat_a_premise(library):
+    def score(text, example="(P ∧ Q)"):
+        facts = {"premises": ["P", "(P → Q)", "(Q ↔ R)"], "variables": ["P", "Q", "R"], "example_answer": example}
+        return grade(text, "propositional_logic", {"answer": None, "metadata": facts}).score
+
+    texts = ["P ∧ Q", "(P ∧ R)", "P → Q", "(R ↔ Q)", "P ∧ P", "(P ∧ (P → Q))", "¬R"]
+    assert [score(text) for text in texts] == [1, 1, 0, 0, 0, 0, 0]
+    assert score("Q ↔ R", example="(Q ↔ R)") == 1
+
+
+def test_a_scorer_prints_nothing(library, capsys):
+    entry = library.create_dataset("tower_of_hanoi", seed=0, size=1)[0]
+    assert grade("Move disk 1 from Peg 1 to Peg 99", "tower_of_hanoi", entry).score == 0
+    assert capsys.readouterr().out == ""
 
 
 def test_every_scorer_that_uses_eval_is_listed(library):
