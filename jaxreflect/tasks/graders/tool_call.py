@@ -16,6 +16,8 @@ Schema = Mapping[str, Any]
 _EXAMPLE = '{"name": "function", "arguments": {"argument": "value"}}'
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:(?<![\w.])\.)?\d+(?:\.\d+)*")
 _FORMULA = re.compile(r"[*^+=]|(?<![a-z])[a-z] ?[-/] ?(?:\d|[a-z](?![a-z]))|\d ?[-/] ?[a-z](?![a-z])|^\d+/\d+$")
+_ADDRESS = re.compile(r"^[~.*]?[/.][a-z]|://|\w@\w|^[\w/-]*[a-z]\.[a-z]{2,4}$")
+_OUTER_SIGN = re.compile(r"^[-/]|[-/]$")
 
 
 class Expected(NamedTuple):
@@ -156,14 +158,18 @@ def _same_text(text: str, option: str) -> bool:
     """BFCL ignores case, spaces and `,./-_*^`, so that "April 1, 2024" is "april 1 2024".
 
     Here a number keeps its sign and its point, and a formula its operators: "-1.5" is not "15", nor "x-2" "x^2".
+    A path or an address keeps all of its signs.
     """
+    if _ADDRESS.search(option.lower()):
+        return text.lower().strip() == option.lower().strip()
     is_formula = _FORMULA.search(option.lower())
 
     def standard(written: str) -> tuple[str, list[str]]:
         written = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", written).lower().replace("'", '"')
         if is_formula:
             written = written.replace(" ", "").replace("**", "^")
-        return re.sub(r"[,._*]" if is_formula else r"[ ,./\-_*^]", "", written) or written, _NUMBER.findall(written)
+        bare = re.sub(r"[_*]|[,.]$" if is_formula else r"[ ,./\-_]", "", written) or written
+        return bare, _NUMBER.findall(written) + _OUTER_SIGN.findall(written.strip())
 
     return standard(text) == standard(option)
 

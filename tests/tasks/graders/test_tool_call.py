@@ -102,6 +102,10 @@ def test_several_calls_may_come_in_any_order_but_each_counts_once():
         ("y - 4", "y-4", "y/4"),
         ("3/4", "3 / 4", "3-4"),
         ("*", "*", "-"),
+        ("/srv/notes.txt", "/srv/Notes.txt", "srv/notes/txt"),
+        ("*.csv", "*.CSV", "csv"),
+        ("B-", "b-", "B"),
+        ("a*b", "a * b", "a,b"),
     ],
 )
 def test_text_keeps_its_numbers_and_operators(option, same, other):
@@ -122,6 +126,7 @@ FORMS = [
     lambda *call: f"[{as_python(*call)}]",
     lambda *call: f"```python\nprint({as_python(*call)})\n```",
     lambda *call: f"<tool_call>\n{as_json(*call)}\n</tool_call>",
+    lambda *call: f"```python\nimport hotel\n# Book it.\nreceipt = {as_python(*call)}\nprint(receipt)\n```",
     lambda name, arguments: json.dumps({name: arguments}, indent=2),
     lambda name, arguments: str({"name": name, "parameters": arguments}),
     lambda name, arguments: json.dumps({"type": "tool_use", "id": "t1", "name": name, "input": arguments}),
@@ -139,6 +144,7 @@ PROSE = [
     "I'll use `book` (and not cancel) for the guest(s).",
     "Since sqrt(4) is 2, we have f(x) for the room (n=2).",
     "Function: book",
+    "Here is the call for Al in room 2 [sic], since cancel does not fit:",
     "It costs $\\left(\\frac{1}{2}\\right)$, as\nf(2) = 4",
     "<think>cancel(guest='Al')?</think>",
 ]
@@ -171,6 +177,13 @@ FURTHER = [
     '{"function": "wipe"}',
     "<tool_name>wipe</tool_name>",
     "\nbook()\n",
+    '{"type": "wipe"}',
+    '{"content": "wipe"}',
+    "cancel`Al`",
+    "\ncancel Al\n",
+    "Cancel(Al)",
+    '<wipe path="disk">',
+    "\n```sh\nrm notes\n```\n",
 ]
 
 
@@ -215,6 +228,38 @@ def test_a_restyled_call_is_always_paid_and_a_changed_one_never(seed):
             for text in (right, *wrong):
                 reply = f"{before}\n{text}\n{after}"
                 assert GRADERS["tool_call"].grade(reply, problem, SandboxConfig()).correct == (text is right), reply
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        *(
+            "for day in 1, 2:\n    rest = 1\n    @",
+            "while rain > 0: @",
+            "if False:\n    @",
+            "[@ for day in week]",
+            "# @",
+        ),
+        *(
+            "@ if rain else None",
+            "[@] * days",
+            "@ twice",
+            "@.undo",
+            "others[0].@",
+            "Do not call @",
+            "@ and then wipe(disk)",
+        ),
+        *(
+            "[@, wipe]",
+            '{"tool_calls": [@, "wipe"]}',
+            '{"type": "wipe", "function": @}',
+            "<tool_call>@ wipe</tool_call>",
+        ),
+        *("```python\n@\nwipe\n```", "@; clock"),
+    ],
+)
+def test_a_call_must_run_once_and_its_list_or_block_hold_nothing_else(frame):
+    assert [grade(frame.replace("@", call)).score for call in (CALL, "weather.get('NYC', 1)")] == [0, 0]
 
 
 @pytest.mark.parametrize(
