@@ -14,6 +14,7 @@ from jaxreflect.tasks.problem import Cases
 _PACKED = re.compile(r"eJ[A-Za-z0-9+/]+=*")  # zlib's header, in base 64
 _UNPACKED_BYTES = 16 * limits.ROW_SIZE
 _LEETCODE_TOLERANCE = 1e-5  # It gives its floats to five places.
+_SUITES = ("test_cases", "functional")  # Keys under which an object holds its tests.
 _INPUTS, _OUTPUTS = ("input", "inputs", "stdin"), ("output", "outputs", "stdout", "expected_output", "expected")
 
 Pair = tuple[Any, Any]
@@ -32,7 +33,8 @@ def unpacked(record: Record, column: str) -> Any:
                 f"{column!r} is not JSON text packed as in LiveCodeBench, or is over {_UNPACKED_BYTES >> 20} MiB."
             ) from None
     value = record.unpacked(value)
-    return record.unpacked(value["test_cases"]) if isinstance(value, dict) and "test_cases" in value else value
+    inner = [key for key in _SUITES if key in value] if isinstance(value, dict) else []
+    return record.unpacked(value[inner[0]]) if inner else value
 
 
 def pairs(value: Any) -> list[Pair] | None:
@@ -60,6 +62,12 @@ def function_name(value: Any) -> str | None:
         return None
     name = first.get("fn_name") or first.get("func_name") or function_name(first.get("metadata"))
     return name if isinstance(name, str) else None
+
+
+def are_calls(value: Any) -> bool:
+    """Whether the cases in `value` say that they are a function's, and so not a script's."""
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, dict) and (first.get("testtype") or first.get("type")) in ("functional", "function_call")
 
 
 def for_script(record: Record, found: list[Pair]) -> Cases:

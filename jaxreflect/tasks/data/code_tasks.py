@@ -1,19 +1,22 @@
 """The published layouts of programming tasks whose tests are Python: HumanEval, MBPP and their relatives."""
 
+import ast
 import builtins
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 from jaxreflect.tasks.data.records import Columns, Record
+from jaxreflect.tasks.graders.reply import parse_python
 from jaxreflect.tasks.problem import CodeTests, Message, Problem
 
 _DEFINITION = re.compile(r"^def +(\w+) *\(([^\n]*)\)", re.MULTILINE)
 _CALL = re.compile(r"(?<![\w.])([A-Za-z_]\w*) *\(")
 _ASSERT = re.compile(r"(?:^|[:;])[ \t]*(?:assert\b|raise \w+Error\b|[\w.]*assert\w*\()", re.MULTILINE)
-_TEST = re.compile(r"^def +(test\w*)\(\)", re.MULTILINE)
-_TEST_CLASS = re.compile(r"^class +(\w+)\((?:unittest\.)?TestCase\)", re.MULTILINE)
+_TEST = re.compile(r"\bdef +test")
+_MOCK = re.compile(r"^\s*(?:import|from) .*\bmock\b|\bmock\.\w", re.MULTILINE)
+_CHECK = re.compile(r"^def +check\(", re.MULTILINE)
 _MAIN = re.compile(r"""^if __name__ *== *["']__main__["']:""", re.MULTILINE)
 _ENTRY = re.compile(r"([^\W\d]\w*)(?:(?:\(\))?\.([^\W\d]\w*))?")
 _CLASS = re.compile(r"^class +(\w+).*\n((?:[ \t].*\n|\r?\n)*)", re.MULTILINE)
@@ -33,7 +36,7 @@ def humaneval(record: Record, problem: Problem, columns: Columns) -> Problem:
         answer=problem.answer or body,
         solution=problem.solution or (body and head + body),
         target=CodeTests(
-            [_run(_with_tests_called(test), name, method)], prefix=prefix, entry_point=name, method=method
+            [with_check_called(_with_tests_called(test), name, method)], prefix=prefix, entry_point=name, method=method
         ),
         verifier="code",
     )
@@ -57,7 +60,7 @@ def mbpp(record: Record, problem: Problem, columns: Columns) -> Problem:
     name, parameters = tested_function(code or "", tests[0])
     tests = [*tests, *_statements(record, "challenge_test_list")]
     for suite in asserts_in(record.structure("test")):
-        tests.append(_run(suite, name, None) if name else suite)
+        tests.append(with_check_called(suite, name, None) if name else suite)
     prompt = problem.prompt or record.text("text") or ""
     # The usual way to name the function is to show a test, but tests are privileged.
     if name and isinstance(prompt, str) and prompt.strip():
@@ -87,11 +90,35 @@ def asserts_in(value: Any) -> list[str]:
 def _with_tests_called(source: str) -> str:
     """A suite for pytest or unittest only defines its tests, and one that is a script keeps them under `__main__`."""
     source = _MAIN.sub("if True:", source)
-    calls = [f"{name}()" for name in _TEST.findall(source) if len(re.findall(rf"\b{name}\b", source)) == 1]
-    if (classes := _TEST_CLASS.findall(source)) and "mock" not in source:  # A mock would not reach the program.
-        source = re.sub(r"\bunittest\.main\(.*\)", "pass", source)
-        calls += [f"unittest.defaultTestLoader.loadTestsFromTestCase({name}).debug()" for name in classes]
+    try:
+        tree = parse_python(source if _TEST.search(source) else "")
+    except SyntaxError:  # The verifier reports it.
+        return source
+    used, calls, cases = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}, [], {"TestCase"}
+    for node in tree.body:
+        if _is_test(node, 0) and node.name not in used:
+            calls.append(f"{node.name}()")
+        elif isinstance(node, ast.ClassDef) and cases & {ast.unparse(base).rpartition(".")[2] for base in node.bases}:
+            cases.add(node.name)
+            if not _MOCK.search(source):  # A mock would not reach the program.
+                source = re.sub(r"\bunittest\.main\(.*\)", "pass", source)
+                calls.append(f"import unittest\nunittest.defaultTestLoader.loadTestsFromTestCase({node.name}).debug()")
+        elif isinstance(node, ast.ClassDef) and node.name.startswith("Test") and node.name not in used:
+            has_setup = any(getattr(method, "name", "") == "setup_method" for method in node.body)
+            start = f"suite = {node.name}()\n" + ("suite.setup_method()\n" if has_setup else "")
+            calls += [f"{start}suite.{method.name}()" for method in node.body if _is_test(method, 1)]
     return "\n".join([source, *calls])
+
+
+def _is_test(node: ast.stmt, arguments: int) -> TypeGuard[ast.FunctionDef]:
+    if not (isinstance(node, ast.FunctionDef) and node.name.startswith("test")):
+        return False
+    return len(node.args.args) - len(node.args.defaults) == arguments
+
+
+def has_idle_check(test: str) -> bool:
+    """Whether it defines HumanEval's `check`, and leaves the call to whoever runs it."""
+    return bool(_CHECK.search(test)) and len(re.findall(r"\bcheck\(", test)) == 1
 
 
 def entry_of(written: str, starter: str) -> tuple[str, str | None]:
@@ -111,9 +138,9 @@ def with_starter(prompt: str | Sequence[Message], starter: str) -> str | Sequenc
     return f"{prompt.rstrip()}\n\nComplete this code:\n```python\n{starter.strip()}\n```"
 
 
-def _run(test: str, name: str, method: str | None) -> str:
+def with_check_called(test: str, name: str, method: str | None) -> str:
     """The test with its call of `check`, unless it makes that call, or has no `check` and uses the program itself."""
-    is_direct = not re.search(r"(?m)^def +check\(", test) and re.search(rf"\b{name}\b", test)
+    is_direct = not _CHECK.search(test) and re.search(rf"\b{name}\b", test)
     if is_direct or re.search(r"(?m)^check\(", test):
         return test
     return f"{test}\ncheck({name}().{method})" if method else f"{test}\ncheck({name})"

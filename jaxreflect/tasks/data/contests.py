@@ -6,7 +6,15 @@ from dataclasses import replace
 
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.data import code_cases
-from jaxreflect.tasks.data.code_tasks import asserts_in, entry_of, tested_function, text_in, with_starter
+from jaxreflect.tasks.data.code_tasks import (
+    asserts_in,
+    entry_of,
+    has_idle_check,
+    tested_function,
+    text_in,
+    with_check_called,
+    with_starter,
+)
 from jaxreflect.tasks.data.records import Columns, Record
 from jaxreflect.tasks.problem import Cases, CodeTests, Message, Problem
 
@@ -19,14 +27,15 @@ _POSSIBLE = ("tests", "test_cases", "unit_tests", "verification_info")
 _VERL = "reward_model"
 _COLUMNS = {*_CERTAIN, *_POSSIBLE, _VERL, "base_input", "starter_code"}
 _SECTIONS = {"input_format": "Input", "output_format": "Output", "examples": "Examples", "note": "Note"}
+_DEFINED = re.compile(r"^[ \t]*def +(\w+)", re.MULTILINE)
 _PYTHON_3 = (3, "PYTHON3")  # As CodeContests names its languages.
 _TYPES = "from typing import *\n"
 # LeetCode imports these for every program. `math` and `operator` each have a `pow` that takes no modulus.
-_MODULES = ("bisect", "collections", "functools", "heapq", "itertools", "math", "operator", "string")
+_MODULES = ("bisect", "collections", "copy", "functools", "heapq", "itertools", "math", "operator", "string")
 _LEETCODE = (
-    f"{_TYPES}import random, re, sys, {', '.join(_MODULES)}\n"
+    f"{_TYPES}import json, random, re, sys, {', '.join(_MODULES)}\n"
     + "".join(f"from {module} import *\n" for module in _MODULES)
-    + "from builtins import pow\n"
+    + "from builtins import pow\nfrom random import choice, randint, shuffle\nfrom sys import maxsize\n"
 )
 
 
@@ -76,14 +85,20 @@ def _target(record: Record, problem: Problem) -> CodeTests | None:
     given = text_in(record, "entry_point") or code_cases.function_name([record.fields])
     written = named or given or code_cases.function_name(record.structure("metadata"))
     written = written or _asserted_function(asserts, _reference(record) or "")
+    are_calls = any(map(code_cases.are_calls, suites.values()))
+    if written is None and are_calls and len(defined := _DEFINED.findall(starter)) == 1:
+        written = defined[0]
     if written is None:
         if asserts and pairs:
             raise record.error("it has asserts as well as inputs and outputs. Name the function in 'entry_point'.")
+        if are_calls or any(map(has_idle_check, asserts)):
+            raise record.error("its tests are for a function that it does not name. Name it in 'entry_point'.")
         return CodeTests(asserts) if asserts else CodeTests([], cases=code_cases.for_script(record, pairs))
     # Sets that were prepared for training show the starter code in the prompt, and keep no column of it.
     shown = starter or (problem.question if problem.prompt else "")
     name, method = entry_of(written, shown)
     cases = code_cases.for_function(record, pairs, as_in_apps=bool(named), starter=shown) if pairs else None
+    asserts = [with_check_called(test, name, method) if has_idle_check(test) else test for test in asserts]
     prefix = (_LEETCODE if name == "Solution" else _TYPES) + starter
     return CodeTests(asserts, prefix=prefix, entry_point=name, method=method, cases=cases)
 

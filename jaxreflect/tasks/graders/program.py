@@ -15,8 +15,10 @@ from jaxreflect.tasks.graders.reply import parse_python, tagged
 from jaxreflect.tasks.problem import CodeTests
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_FENCE = re.compile(r"(?:^([ \t]*))?```+[ \t]*([\w+]*)[ \t]*\n(.*?)(?:```+[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
-_READS_INPUT = re.compile(r"\binput\(|\bstdin\b|\b(?:open|read)\(0")
+_FENCE = re.compile(
+    r"(?:^([ \t]*))?```+[ \t]*([\w+]*)(?: \w+=[^\n]*)?[ \t]*\n(.*?)(?:```+[ \t]*$|\Z)", re.DOTALL | re.MULTILINE
+)
+_READS_INPUT = re.compile(r"\binput\(|\bstdin\b(?!: *\S)|\b(?:open|read)\(0")
 # Published tests use these without importing them. Taken from the program, they could be anything.
 _USUAL_IMPORTS = {
     "np": "import numpy as np",

@@ -117,6 +117,39 @@ LAYOUTS = {
     "verification_info": (SCRIPT, {"prompt": TASK, "verification_info": str({"test_cases": PAIRS})}),
     "asserts": (FUNCTION, {"question": TASK, "test_cases": ["assert gap([1, 4]) == 3", "assert gap([9, 2, 5]) == 7"]}),
     "pytest": (FUNCTION, {"question": f"{TASK} Write gap(xs).", "tests": f"def test_gap():\n    {SECOND}"}),
+    "pytest's class": (
+        FUNCTION,
+        {
+            "question": f"{TASK} Write gap(xs).",
+            "tests": f"assert gap([1, 4]) == 3\nclass TestGap:\n    def test_gap(self):\n        {SECOND}",
+        },
+    ),
+    "a test that names itself": (
+        FUNCTION,
+        {"question": f"{TASK} Write gap(xs).", "tests": f"def test_gap(n=1):\n    {SECOND}, 'test_gap failed'"},
+    ),
+    "a check beside asserts": (
+        FUNCTION,
+        {"question": TASK, "entry_point": "gap", "tests": f"assert gap([1, 4]) == 3\n{CHECK}"},
+    ),
+    "calls with no name": (
+        METHOD,
+        {"problem": TASK, "starter_code": STARTER, "tests": [call | {"testtype": "functional"} for call in CALLS]},
+    ),
+    "verl with Python": (
+        FUNCTION,
+        {"prompt": TASK, "reward_model": {"ground_truth": json.dumps({"functional": SECOND})}},
+    ),
+    "EvalPlus with tuples": (
+        FUNCTION,
+        {
+            "prompt": f'"""{TASK}"""\n',
+            "entry_point": "gap",
+            "canonical_solution": "def gap(xs):\n    return max(xs + ()) - min(xs)\n",
+            "base_input": [[[1, 4]], [[9, 2, 5]]],
+            "assertion": "assert gap((1, 4)) == 3",
+        },
+    ),
     "unittest": (FUNCTION, {"prompt": f"{TASK} Write gap(xs).", "entry_point": "gap", "test": UNITTEST}),
     "MBPP+ as a script": (
         FUNCTION,
@@ -189,6 +222,7 @@ def test_a_program_must_pass_every_test_of_its_row(read, right, row):
         "if __name__ == '__main__': threading.Thread(target=main).start()",
         f"import math\nassert not hasattr(math, 'seen')\nmath.seen = 1\n{SCRIPT}",
         f"```python\nprint(input())\n```\nNo:\n```python\n{SCRIPT}\n```\nOn\n```\n2\n1 4\n```\nit prints 3.",
+        f'```python title="gap.py"\n{SCRIPT}\n```\n```\nstdin: 2\n```',
     ],
     ids=lambda text: text[:30],
 )
@@ -275,6 +309,30 @@ def test_a_method_may_come_without_its_class(read):
     assert grade(METHOD.partition("\n")[2], read(LAYOUTS["LeetCodeDataset"][1])).score == 1
 
 
+@needs_sandbox
+@pytest.mark.parametrize(
+    ("test", "wrong"),
+    [
+        ("assert np.all(np.array(pair()) == 3)", "[]"),
+        ("assert (pair() == np.array([3])).all()", "[]"),
+        ("assert np.allclose(pair(), [3.0, 3.0])", "[3]"),
+    ],
+)
+def test_broadcasting_passes_no_result_of_another_shape(read, test, wrong):
+    rightly_empty = "xs = np.array([1])\nassert np.all(xs[xs > 1] == 0) and np.all(np.diff(xs) > 0)"
+    problem = read({"question": "Write pair().", "entry_point": "pair", "tests": f"{rightly_empty}\n{test}"})
+    assert [grade(f"def pair(): return {result}", problem).score for result in ("[3, 3]", wrong)] == [1, 0]
+
+
+@needs_sandbox
+def test_tests_that_ask_nothing_of_a_program_leave_it_unscored(read):
+    in_place = LAYOUTS["LeetCodeDataset"][1] | {"test": "def check(f):\n    assert f(xs=[4, 1]) == None"}
+    verdict = grade(STARTER + "pass", read(in_place))
+    assert verdict.score is None and "returns nothing" in verdict.error
+    verdict = grade(FUNCTION, read(LAYOUTS["EvalPlus"][1] | {"canonical_solution": "    raise KeyError\n"}))
+    assert verdict.score is None and "fails on every input" in verdict.error
+
+
 def test_a_row_that_is_not_read_whole_keeps_its_prompt_and_answer(tmp_path):
     """A stored run's fingerprint holds them."""
     (tmp_path / "d.jsonl").write_text(json.dumps(LAYOUTS["APPS with a function"][1] | {"solutions": [FUNCTION]}))
@@ -296,6 +354,8 @@ def test_the_first_solution_in_python_3_is_the_reference(read):
         ({"tests": [{"input": [[1]], "output": 1}]}, "entry_point"),
         ({"tests": [{"input": "x = 1", "output": "1"}], "entry_point": "f"}, "list of arguments"),
         ({"tests": PAIRS, "unit_tests": f"import math\n{SECOND}"}, "asserts as well"),
+        ({"tests": [CALLS[0] | {"testtype": "functional"}]}, "does not name"),
+        ({"tests": CHECK}, "does not name"),
         ({"private_test_cases": "eJAAAA=="}, "packed as in LiveCodeBench"),
     ],
 )

@@ -1,5 +1,6 @@
 """Whether a program's output, or a function's result, is the one that a test case expects."""
 
+import ast
 import importlib
 import json
 import math
@@ -70,6 +71,8 @@ def guard_numpy(*, testing: bool) -> None:
     def guarded(compare: Callable[..., Any]) -> Callable[..., Any]:
         def strict(*arguments: Any, **keywords: Any) -> Any:
             assert len({numpy.size(side) == 0 for side in arguments[:2]}) < 2, "only one side is empty"
+            shapes = {numpy.shape(side) for side in arguments[:2]} - {()}
+            assert len(shapes) < 2 or compare.__name__ == "isclose", "the shapes differ"
             return compare(*arguments, **keywords)
 
         return strict
@@ -78,6 +81,33 @@ def guard_numpy(*, testing: bool) -> None:
         if testing or module == "numpy":  # The other is slow to import.
             scope = vars(importlib.import_module(module))
             scope |= {name: guarded(scope[name]) for name in names}
+
+
+def with_guarded_all(source: str) -> ast.Module:
+    """`np.all(result == 3)` is true of an empty result too, so such equalities are given to `equal`."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(ast.Attribute(ast.Compare() as claim, "all") as method):
+                method.value = _guarded(claim)
+            case ast.Call(ast.Attribute(_, "all") | ast.Name("all"), [ast.Compare() as claim, *_]):
+                node.args[0] = _guarded(claim)
+    return ast.fix_missing_locations(tree)
+
+
+def _guarded(claim: ast.Compare) -> ast.expr:
+    """A part of an array, as in `result[mask]`, may rightly be empty."""
+    if list(map(type, claim.ops)) != [ast.Eq] or any(isinstance(node, ast.Subscript) for node in ast.walk(claim)):
+        return claim
+    return ast.Call(ast.Name("__equal__", ast.Load()), [claim.left, *claim.comparators], [])
+
+
+def equal(left: Any, right: Any) -> Any:
+    import numpy
+
+    if isinstance(result := left == right, numpy.ndarray) and not result.size:
+        assert not (numpy.size(left) or numpy.size(right)), "only one side is empty"
+    return result
 
 
 def _plain(value: Any) -> Any:

@@ -11,7 +11,14 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from jaxreflect.tasks.graders.harness.compare import guard_numpy, has_decimals, same_output, same_value
+from jaxreflect.tasks.graders.harness.compare import (
+    equal,
+    guard_numpy,
+    has_decimals,
+    same_output,
+    same_value,
+    with_guarded_all,
+)
 from jaxreflect.tasks.graders.harness.limits import confine
 from jaxreflect.tasks.graders.harness.wire import Channel, Decoder, Encoder, is_plain_class
 
@@ -32,16 +39,19 @@ class Tester:
         self._channel, self._job = channel, job
         self._remotes: dict[int, Remote] = {}
         self._requests = 0
+        self._has_acted = False  # Whether the program has returned, changed or raised anything.
         self._scope = vars(sys.modules.setdefault(_MODULE, type(sys)(_MODULE)))
         self._classes: dict[str, type] = {}
         self._positions: dict[int, tuple[types.CodeType, list[Any]]] = {}
         self._in_place = {(f"<test {number}>", *end) for number, *end in job.get("in_place", ())}
         # Before the clock starts: a long suite takes a while to compile, and NumPy to import.
         sources = [job["setup"], *job["tests"]]
-        self._setup, *self._tests = (compile(text, f"<test {number}>", "exec") for number, text in enumerate(sources))
         if "numpy" in (text := "\n".join([job["preamble"], *sources])):
             with contextlib.suppress(ImportError):
                 guard_numpy(testing="testing" in text)
+            sources = [with_guarded_all(source) if "all(" in source else source for source in sources]
+            self._scope["__equal__"] = equal
+        self._setup, *self._tests = (compile(code, f"<test {number}>", "exec") for number, code in enumerate(sources))
         if channel.receive() != "started":
             raise RuntimeError("the program's side did not start")
         self._report = os.dup(2)
@@ -58,6 +68,8 @@ class Tester:
             failures = self._first_failure(self._function_cases())
         if not failures and self._remotes and self._requests == 1:
             self.finish(broken="they never call the program")
+        if not failures and self._remotes and not self._has_acted:
+            self.finish(broken="they pass a program that returns nothing and changes nothing")
         self.finish(failures=failures)
 
     def finish(self, **report: Any) -> NoReturn:
@@ -127,17 +139,30 @@ class Tester:
         if entry not in self._scope:  # Published cases name a function, and take LeetCode's class in its place.
             entry, method = "Solution", entry
         reference = self._reference() if self._job["reference"] else None
+        is_tested = False
         for given, written in self._job["cases"]:
-            try:
-                expected = reference(*json.loads(given)) if reference else json.loads(written)
-            except MemoryError:
-                self.finish(broken="the reference solution ran out of memory")
-            except Exception:  # The input is outside what the reference handles, so nothing is expected.
+            case = self._solved(reference, given) if reference else (self._arguments(given), json.loads(written))
+            if case is None:  # The input is outside what the reference handles, so nothing is expected.
                 yield True
                 continue
-            function = getattr(self._scope[entry](), method) if method else self._scope[entry]
-            arguments = json.loads(given, object_hook=_number_keys if self._job["number_keys"] else None)
-            yield same_value(function(*arguments), expected, self._job["tolerance"])
+            function, is_tested = getattr(self._scope[entry](), method) if method else self._scope[entry], True
+            yield same_value(function(*case[0]), case[1], self._job["tolerance"])
+        if not is_tested:
+            self.finish(broken="the reference solution fails on every input")
+
+    def _arguments(self, given: str) -> Any:
+        return json.loads(given, object_hook=_number_keys if self._job["number_keys"] else None)
+
+    def _solved(self, reference: Callable[..., Any], given: str) -> tuple[Any, Any] | None:
+        """The arguments and the reference's result. JSON has no tuples, so they are tried where lists fail."""
+        for restore in (list, _with_inner_tuples, _with_tuples):
+            try:
+                return restore(self._arguments(given)), reference(*restore(self._arguments(given)))
+            except MemoryError:
+                self.finish(broken="the reference solution ran out of memory")
+            except Exception:
+                continue
+        return None
 
     def _reference(self) -> Any:
         scope: dict[str, Any] = {}
@@ -155,8 +180,12 @@ class Tester:
         encoder = Encoder(self._refer, self._is_node)
         request = {"action": action, "arguments": encoder.value((arguments, keywords)), "nodes": encoder.table()}
         self._requests += 1
+        had_acted, self._has_acted = self._has_acted, True  # It stays so if the program raises an exception.
         reply = self._exchange(request | {"classes": list(self._classes), "in_place": in_place}, action)
         with self._stopping():
+            is_object = isinstance(reply["value"], list) and reply["value"][0] == "object"
+            is_result = action != "load" and reply["value"] is not None and not (is_object and self._job.get("method"))
+            self._has_acted = had_acted or in_place or is_result  # `Solution()` and its method are no results.
             # The test's nodes keep their identity, unless that would show it a change.
             is_unchanged = reply["nodes"][: len(encoder.nodes)] == request["nodes"]
             kept = encoder.nodes if in_place or is_unchanged else ()
@@ -223,6 +252,14 @@ def _number_keys(mapping: dict[str, Any]) -> dict[Any, Any]:
     except ValueError:
         return mapping
     return numbered if list(map(str, numbered)) == list(mapping) else mapping
+
+
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+
+
+def _with_inner_tuples(arguments: list[Any]) -> list[Any]:
+    return [list(_with_tuples(value)) if isinstance(value, list) else value for value in arguments]
 
 
 def _rebuild(reply: dict[str, Any], action: str) -> Exception:
