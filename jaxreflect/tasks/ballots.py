@@ -10,7 +10,9 @@ from typing import Literal, NamedTuple
 from jaxreflect.tasks.graders.answers import choices
 from jaxreflect.tasks.graders.answers.finding import final_answers, marked
 from jaxreflect.tasks.graders.answers.moments import read_clock, read_date
-from jaxreflect.tasks.graders.answers.notation import compact, in_point_notation, is_name, plain, split, unscaled
+from jaxreflect.tasks.graders.answers.names import is_name
+from jaxreflect.tasks.graders.answers.notation import compact, in_point_notation, plain, split, unscaled
+from jaxreflect.tasks.graders.answers.prose import stated_value
 from jaxreflect.tasks.graders.answers.texts import read_text
 from jaxreflect.tasks.graders.answers.units import split_unit
 from jaxreflect.tasks.graders.reply import after_thinking
@@ -55,7 +57,7 @@ def _without_name(answer: str) -> str:
 
 def _key(answer: str) -> str:
     """Numbers, times and dates are compared by value, choices by their letter, and all else by its text."""
-    text = plain(answer)
+    text = stated_value(plain(answer))
     if letter := choices.lone_letter(text):
         return letter.lower()
     if known := read_clock(text) or read_date(text) or read_text(text):

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.graders.answers.finding import final_answers, marked
 from jaxreflect.tasks.graders.answers.notation import plain
-from jaxreflect.tasks.graders.answers.prose import count_words
+from jaxreflect.tasks.graders.answers.prose import count_words, stated_value
 from jaxreflect.tasks.graders.answers.questions import Question
 from jaxreflect.tasks.graders.answers.texts import Text
-from jaxreflect.tasks.graders.reply import after_thinking
+from jaxreflect.tasks.graders.reply import after_thinking, boxed, tagged
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.graders.strings import needs_answer
 from jaxreflect.tasks.problem import Problem, Verdict
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _MAX_WORDS = 12  # A gold answer with more is a worked solution.
 _MAX_ANSWERS = 12  # Each is compared with each other one.
+# Models recall the letter of a contest problem whose options were removed.
+_RECALLED_LETTER = re.compile(r"^\([A-E]\) (?=[-\d]|\\frac|\\sqrt)")
 
 
 def warm_up() -> None:
@@ -47,8 +49,13 @@ def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
             return True
         return not kinds.is_too_long(answer) and gold.accepts(answer) and not question.is_repeated_by(answer)
 
-    found = final_answers(after_thinking(text), kinds.wanted(gold, spelling))
+    wanted = kinds.wanted(gold, spelling)
+    found = final_answers(after_thinking(text), wanted)
     answers = _plain(found, question)
+    if wanted == "value" and not isinstance(gold, Text):
+        answers = [answer if answer == spelling else stated_value(answer) for answer in answers]
+    if isinstance(gold, kinds.Quantity) and not question.options:
+        answers = [_RECALLED_LETTER.sub("", answer) for answer in answers]
     if not answers:
         return Verdict(0.0, r"The reply has no final answer. End with one, in \boxed{...}.")
     distinct = _distinct(answers, question)
@@ -62,6 +69,9 @@ def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
 
 
 def _marked_gold(answer: str) -> list[str] | None:
+    """A solution's box is its answer, whatever stands around it, as it is for the data reader."""
+    if not tagged(answer) and (boxes := boxed(answer)):
+        return [(boxed(box) or [box])[0] for box in boxes]
     return marked(answer, "value") or marked(answer, "words")
 
 

@@ -114,6 +114,42 @@ BOXED = [
     ("[[1, 2], [3, 4]]", [r"\frac12 \begin{bmatrix} 2 & 4 \\[2pt] 6 & 8 \end{bmatrix}"], ["2 [[1, 2], [3, 4]]"]),
     ("3:45 pm", ["下午3:45", "15h45"], ["上午3:45"]),
     ("B", ["15 (B)"], ["15 (C)", "16 (B)", "B. No, it is C"], SUMS),
+    ("9", [r"9 \text{ sheep}", r"9 \text{ red hats}", r"9 \text{ per child}"], [r"9 \text{ wan}", r"9 \text{ hex}"]),
+    ("9", [r"9 \text{ broccoli}"], [r"9 \text{ kuadrat}", r"9 \text{ bin lira}"], "How much broccoli is in the bag?"),
+    ("9", [r"9 \text{ jam}"], [r"9 \text{ ribu}"], "Berapa lama dia bekerja setiap hari?"),
+    ("1", [r"1 \text{ pear}"], [r"1 \text{ ezer}"]),
+    ("9", [r"9 \text{ kpc}", r"9\,\mathrm{N m}", r"9 \text{ mmol}", r"9\,{\rm dB}", "9''"], [r"9 \text{ M}"]),
+    ("9", [r"9 \text{ M}"], ["9M"], "Find the concentration."),
+    (r"9 \text{ mF}", [r"9000\,\mu\text{F}", "9"], [r"9 \text{ nF}"]),
+    (r"9^{\circ}\mathrm{C}", ["9", "9 °C"], [r"9^{\circ}\mathrm{F}"]),
+    (r"\frac19(\mathrm{~cm})", ["1/9"], ["1/9 km"]),
+    (
+        "9",
+        [r"\text{Ann has 9 hats left.}", r"\text{The least value is } 9", r"\text{Area: } 9", "9 is the answer"],
+        [r"\text{Ann has over 9 hats}", r"\text{It may be 9}", r"\text{All multiples of 9}", r"\text{It is 9 or 8}"],
+    ),
+    (r"\text{Ann wins for 9}", [r"\text{Ann wins for 9}"], [r"\text{Ben wins for 9}", "9"]),
+    ("9", [r"\textbf{(C)}\ 9"], [r"\textbf{(C)}\ 8", "(C) 9 (D) 8"]),
+    ("9", [r"\text{Day } 9"], [r"\text{Week } 9"], "On which day is it full?"),
+    ("9", [r"\lim_{t \to 0} g(t) = 9", r"\det B = 9", r"\Delta v_y = 9", r"\gcd(18, 27) = 9"], [r"\gcd(4, 6) = 9"]),
+    ("9", [r"\frac{dy}{dt} = 9", r"\text{Var}(Y) = 9", r"\therefore n = 9,"], [r"\tan B = 9", "p + q = 9"]),
+    ("9", ["p + q = 9"], ["p - q = 9", "pq = 9"], "Find the sum of the two numbers."),
+    ("9", [r"\tan B = 9"], [r"\sin B = 9"], "Find the tangent of the angle."),
+    (r"\cos\beta = \frac19", ["1/9"], [r"\sin\beta = \frac19"]),
+    (r"\sin t = \cos t", [r"\cos t = \sin t"], [r"\cos t"]),
+    (r"\frac{\pi}{4}", [r"\frac{\pi}{4} \text{ or } 45^\circ"], [r"\frac{\pi}{4} \text{ or } 30^\circ"]),
+    ("5^m 7^n", [r"7^n \cdot 5^m", "7^n 5^m"], ["5^n 7^m"]),
+    ("18", ["2^1 3^2"], ["2 3^2", "{9}2"]),
+    (r"\vec{u} + 2\dot{v}_{\max}", [r"2\dot v_{\text{max}} + \overrightarrow{u}"], [r"u + 2v_{\max}"]),
+    (r"\gcd(p, q)", [r"\gcd(q, p)"], [r"\text{lcm}(p, q)"]),
+    (r"x^2 + C", ["x^2 + c", r"\int 2x \, dx = x^2 + C"], ["x^2"], "Find the integral of 2x."),
+    ("x_1 = 4, x_2 = 9", ["9, 4", "x_1 = 9, x_2 = 4", "x = 4 or x = 9"], ["4"]),
+    ("x_1 = 4, x_2 = 9", ["4, 9"], ["9, 4", "x_1 = 9, x_2 = 4"], "Solve for $x_1$ and $x_2$."),
+    (r"(0, \frac{1}{k}] \cup (k, \infty)", [r"(k, +\infty) \cup (0, 1/k]"], [r"(0, 1/k) \cup (k, \infty)", "(0, 1/k]"]),
+    (r"q < p \le r", [r"r \ge p > q"], ["q < p < r", r"p < q \le r"]),
+    ("[2, 9)", [r"\text{Range} = [2, 9)", r"2 \le f(x) < 9", r"A \cup B = [2, 9)"], [r"2 \le 2x < 9"]),
+    ("x + 2y = 9", ["l: 2y = 9 - x"], ["l: 2y = 9 + x"]),
+    (r"4 \pmod 9", [r"4 \pmod{9}"], [r"4 \pmod{7}"]),
 ]
 PROSE = [
     (
@@ -197,6 +233,19 @@ PROSE = [
         ["So 16 x $4 = $64.", "(8 / 2) x 16 = 64", "2n = 128 => n = 64", "It rounds up to 64.", "Cevap 64'tür."],
         ["A resposta não é 64.", "Cevap 64 değil.", "She does not own 64 pens.", "The answer is far from 64."],
     ),
+    (
+        "64",
+        [r"8 -> \boxed{64}", r"<p>\boxed{64}</p>", r"Step 3 - \boxed{64}", "8 * 8\n\\boxed{64}", r"\boxed{64}/h"],
+        [r"$\sqrt{\boxed{64}}$", r"$\frac{1}{\boxed{64}}$", r"$n > \boxed{64}$", r"$(\boxed{64})^2$", r"$2\boxed{64}$"],
+    ),
+    (
+        "64",
+        [r"$\boxed{64}^\circ$", r"$\boxed{64} = 8^2$", r"It is \boxed{64}!", r"It is divisible by \boxed{64}."],
+        [r"$\boxed{64}$ + 1", r"$\boxed{64} = 65$", r"$\boxed{64}!$", r"half of \boxed{64}", r"\boxed{64} and a half"],
+    ),
+    ("64", [r"$f(x) \ge \boxed{64}$"], [r"$f(x) \le \boxed{64}$", r"$f(x) > \boxed{64}$"], "Find the minimum of f."),
+    (r"64\pi", [r"$\boxed{64}\pi$"], [r"$\boxed{64}$"]),
+    (r"So $n \ge \boxed{64}$.", [r"\boxed{64}"], [r"$n \ge \boxed{64}$"]),
     ("6 cm", [r"$\boxed{6}$ cm", r"\boxed{60} mm"], [r"$\boxed{6}$ km", r"$\boxed{6}\text{ m}$"]),
     ("3:45 pm", [r"\boxed{3:45} p.m."], ["She arrives before 3:45 pm."]),
     ("Friday", ["The day is **Friday**."], ["The day is not **Friday**.", "It is Monday or it is **Friday**."]),
@@ -227,7 +276,7 @@ def test_the_words_around_an_answer_count(gold, reply, question, score):
     "groups",
     [
         [["4:30 pm", "16:30"], ["4:30 am"], ["2:15"]],
-        [["5 thousand", "5,000"], ["5", "5 apples"]],
+        [["5 thousand", "5,000"], ["5", "5 apples", r"\text{Ann has 5 apples}"]],
         [["x + y = 0"], ["x - y = 0"], ["0", "x = 0"]],
         [["B", "(B) 15", r"\text{B) 15}"], ["(C) 15"]],
         [["2R"], ["2r"]],
@@ -243,6 +292,13 @@ def test_only_equal_answers_share_a_ballot(groups):
 @pytest.mark.parametrize("phrase", ["The answer is ", "1 or ", r"\boxed{", r"\{\binom]"])
 def test_a_reply_that_repeats_itself_is_graded_wrong(phrase):
     assert grade(phrase * 2000, "7").score == 0
+
+
+@pytest.mark.parametrize("word", ["คำตอบ", "उत्तर "])
+def test_a_long_phrase_in_thai_or_hindi_does_not_stall_the_reader(word):
+    reply = rf"\boxed{{7 {word * 40}+}}"
+    assert grade(reply, "7").score == 0
+    assert ballot(reply, "final").key != "7"
 
 
 def test_brackets_that_do_not_match_are_no_set():

@@ -5,6 +5,7 @@ The grammar is small and strict. General LaTeX parsers guess at what they do not
 """
 
 import functools
+import math
 import random
 import re
 from collections.abc import Callable
@@ -33,6 +34,9 @@ _FUNCTIONS |= {r"\ln": sympy.log, r"\abs": sympy.Abs, r"\log": lambda value, bas
 _FUNCTIONS |= {r"\lg": _FUNCTIONS[r"\log"], r"\exp": lambda value: _power(sympy.E, value)}
 _FUNCTIONS |= {r"\cbrt": lambda value: _root(value, 3)}
 _OF_SEVERAL = {r"\max": sympy.Max, r"\min": sympy.Min}
+_OF_SEVERAL |= {r"\gcd": lambda *values: _of_integers(math.gcd, values)}
+_OF_SEVERAL |= {r"\lcm": lambda *values: _of_integers(math.lcm, values)}
+_ACCENTS = {rf"\{name}": name for name in ("vec", "hat", "bar", "dot", "ddot", "tilde")} | {r"\overline": "bar"}
 _GROUPS: dict[str, tuple[str, Callable[[Expression], Expression]]] = {
     "(": (")", sympy.sympify),
     "[": ("]", sympy.sympify),
@@ -140,6 +144,13 @@ def _root(value: Expression, degree: Expression) -> Expression:
     return -_power(-value, exponent) if value.is_negative and (1 / exponent).is_odd else _power(value, exponent)
 
 
+def _of_integers(function: Callable[..., int], values: tuple[Expression, ...]) -> Expression:
+    """With variables it is a variable itself, whatever the order of its arguments."""
+    if all(value.is_Integer for value in values):
+        return sympy.Integer(function(*map(int, values)))
+    return sympy.Symbol(f"{function.__name__}{sorted(map(str, values))}", real=True)
+
+
 def _number(token: str) -> Expression:
     if found := re.fullmatch(r"(\d*\.(\d*))\\[a-z]+\{?(\d+)\}?", token):
         repeating = sympy.Rational(int(found[3]), (10 ** len(found[3]) - 1) * 10 ** len(found[2]))
@@ -154,6 +165,7 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self._tokens = _TOKEN.findall(text)[::-1]
         self._open: list[str] = []
+        self._last = ""
 
     @property
     def next(self) -> str:
@@ -162,7 +174,8 @@ class _Parser:
     def _take(self, *allowed: str) -> str:
         if not self._tokens or (allowed and self.next not in allowed):
             raise ValueError(f"expected one of {allowed}")
-        return self._tokens.pop()
+        self._last = self._tokens.pop()
+        return self._last
 
     def _skip(self, *tokens: str) -> str:
         return self._take() if self.next in tokens else ""
@@ -195,12 +208,17 @@ class _Parser:
         return -read() if self._skip("+", "-") == "-" else read()
 
     def _juxtaposed(self, first: Expression = None, *, until_function: bool = False) -> Expression:
+        is_numeral = re.match(r"[\d.{]", self.next) and self._tokens[-2:-1] != ["^"]
         value = self._factor() if first is None else first
         while self.next not in _ENDS and [self.next] != self._open[-1:]:
             if until_function and self.next in _FUNCTIONS:
                 break
             ahead = "".join(self._tokens[:-3:-1])
-            if re.match(r"[\d.\[]|\{[^A-Za-z\\(]", ahead) and not (self.next == "[" and value.free_symbols):
+            # 2^m 3^n and (n + 1)2 are products, and 4 2 and x 2 are not.
+            is_power = self._tokens[-2:-1] == ["^"] and not (is_numeral and value.is_Rational)
+            is_factor = self.next.isdigit() and (is_power or (self._last in ")}!" and not value.is_Rational))
+            is_factor |= self.next == "[" and bool(value.free_symbols)
+            if re.match(r"[\d.\[]|\{[^A-Za-z\\(]", ahead) and not is_factor:
                 raise ValueError("a number needs an operator before it")
             value *= self._factor()
         return value
@@ -275,14 +293,24 @@ class _Parser:
         value = self._atom() if self.next in ("(", "{") else self._juxtaposed(until_function=True)
         return _power(_FUNCTIONS[name](_small(value) if name[1:] in _TRIGONOMETRY else value, *base), exponent)
 
+    def _letters(self) -> str:
+        r"""An argument that only spells something, such as `{AB}`, `{\max}` or `\odot`. Empty if none follows."""
+        ahead = " ".join(self._tokens[:-12:-1])
+        if not (found := re.match(r"\{(?: \\?[A-Za-z]+)+ \}|\\?[A-Za-z]+", ahead)):
+            return ""
+        return "".join(self._take().strip("\\{}") for _ in found[0].split())
+
     def _name(self, token: str, bare: bool) -> Expression:
         if token in _CONSTANTS and self.next != "_":
             return _CONSTANTS[token]
-        if not re.fullmatch(VARIABLE, token):
+        if token in _ACCENTS and (letters := self._letters()):
+            name = f"{_ACCENTS[token]}({letters})"
+        elif re.fullmatch(VARIABLE, token):
+            name = token.lstrip("\\")
+        else:
             raise ValueError(f"{token} is unknown")
-        name = token.lstrip("\\")
         if self._skip("_"):
-            name += f"_{self._argument()}"
+            name += f"_{self._letters() or self._argument()}"
         while self._skip("'"):
             name += "'"
         if token in "fgh" and self.next == "(" and not bare:  # f(2x) is not 2f(x), but h(a + b) is a product.

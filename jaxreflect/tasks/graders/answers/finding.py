@@ -4,6 +4,7 @@ import re
 from typing import Literal
 
 from jaxreflect.tasks.graders.answers import choices, prose, words
+from jaxreflect.tasks.graders.answers.boxes import in_its_formula
 from jaxreflect.tasks.graders.answers.moments import HALF
 from jaxreflect.tasks.graders.answers.notation import DELIMITED, in_ascii, plain
 from jaxreflect.tasks.graders.answers.prose import DENIES_LAST, DENIES_NEXT, OFFERS, SENTENCE, Mention
@@ -30,7 +31,12 @@ _DENIES_BOX = re.compile(
 )
 _OPENERS = " \t\n*$:"
 _NEGATES_BOX = re.compile(rf"(?:(?:^|[$=(\[\n]|[a-z]{{2}} ) ?-|{words.MINUS}[ $]*)$")
-_RAISES_BOX = re.compile(r"\.?\d+|\^\{?-?\d+\}?| ?\\(?:times|cdot) ?10\^\{?-?\d+\}?")
+# "It is divisible by", "a multiple of" and "a power of" can introduce an answer.
+_CHANGES_BOX = re.compile(rf"(?:(?!divisible|multiple|power){words.FUNCTION_OF}|\b(?:more|less|fewer|greater) than)$")
+_GOES_ON = re.compile(
+    rf" (?:{HALF}|(?:squared|cubed|factorial)(?! ?\w)|and a half|(?:plus|minus|times|divided by) \d+)"
+    r"| ?= ?-?\d+(?=[.,]?(?:\$|\\[)\]]))"
+)
 _BARE_NUMBER = re.compile(r"-?[\d.,:/]+|\\[dt]?frac\{\d+\}\{\d+\}")
 _SECOND_GUESS = re.compile(rf"(?i:\banswer)\b.*{words.OR}(?i:\W+(?:maybe|perhaps|else|the|final))*\W*$")
 _HAS_CONTENT = re.compile(r"\w")
@@ -141,18 +147,24 @@ def _in_context(answer: str, text: str, box: Box, wanted: Wanted) -> list[str]:
         return []
     if guess := _GUESS_BEFORE_BOX.search(lead):
         return [f"{guess[1]} or {answer}"]
-    if wanted == "value" and _BARE_NUMBER.fullmatch(answer):
-        power = _RAISES_BOX.match(beside)
-        answer = "-" * bool(_NEGATES_BOX.search(before)) + answer + (power[0] if power else _unit_beside(after))
+    if wanted == "value":
+        if formula := in_its_formula(answer, in_ascii(before), beside):
+            answer = formula
+        elif changes := _CHANGES_BOX.search(lead[-20:]):
+            answer = f"{changes[0]} {answer}"
+        elif _BARE_NUMBER.fullmatch(answer):
+            answer = "-" * bool(_NEGATES_BOX.search(before)) + answer + _unit_beside(after)
+        elif _NEGATES_BOX.search(before):
+            answer = f"-({answer})"
     return [answer + _alternative(_without_bold(after), wanted)]
 
 
 def _unit_beside(after: str) -> str:
-    """The measure that follows a box, or the half of the day."""
+    """The measure that follows a box, the half of the day, or what makes it another number."""
     if len(after) < 2:
         return ""
     after = re.sub(r"^(?:\s|\\[,; ])*\\(?:text|mathrm)\{ ?([^{}]*)\}", r" \1", after)
-    found = re.match(rf" (?:{HALF}|(?:squared|cubed)(?! ?\w))", after)
+    found = _GOES_ON.match(after)
     return found[0] if found else prose.unit_of(after)
 
 

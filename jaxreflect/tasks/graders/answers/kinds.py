@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from jaxreflect.tasks.graders.answers import choices
+from jaxreflect.tasks.graders.answers.bounds import read_bounds
 from jaxreflect.tasks.graders.answers.expressions import parse
 from jaxreflect.tasks.graders.answers.finding import Wanted
 from jaxreflect.tasks.graders.answers.moments import read_clock, read_date
-from jaxreflect.tasks.graders.answers.notation import COMMA, THOUSANDS, compact, enclosed, is_name, members, split
+from jaxreflect.tasks.graders.answers.names import is_name
+from jaxreflect.tasks.graders.answers.notation import COMMA, THOUSANDS, compact, enclosed, members, split
 from jaxreflect.tasks.graders.answers.quantities import (
     Amount,
     Formula,
@@ -63,6 +65,7 @@ def read(text: str, question: Question) -> Answer:
         or read_text(text)
         or ratio
         or _read_value(text, question)
+        or read_bounds(text)
         or Text(text)
     )
 
@@ -142,7 +145,8 @@ def _named(text: str) -> tuple[str, str]:
     """`(x, y) = (1, 2)` as its name and its value. The name is empty if there is none."""
     sides = split(text, r"=|\\in(?![a-z])")
     names = split(brackets[1], ",") if (brackets := enclosed(sides[0])) else sides[:1]
-    return (compact(sides[0]), sides[1]) if len(sides) == 2 and all(map(is_name, names)) else ("", text)
+    is_named = len(sides) == 2 and (all(map(is_name, names)) or re.fullmatch(r"[A-Z]\^\{?\w+\}?", sides[0]))
+    return (compact(sides[0]), sides[1]) if is_named else ("", text)
 
 
 def _in_order(parts: Sequence[Answer], texts: Sequence[str]) -> bool:
@@ -307,5 +311,10 @@ def _read_list(text: str, question: Question) -> List | None:
     listed, is_set = _listed(text), brackets is not None and brackets[0] == "{}"
     if not all(listed) or (len(listed) == 1 and not is_set) or read_compound(text):
         return None
+    numbered = [re.fullmatch(r"([t-z])_?\{?\d\}? ?= ?(.+)", member) for member in listed]
+    letters = {found and found[1] for found in numbered}
+    # The numbers in x_1 = 2, x_2 = 5 only tell two roots apart, unless the question gave those names.
+    if len(letters) == 1 and (letter := letters.pop()) and not re.search(rf"{letter}(?:_|\d|[₁₂])", question.text):
+        listed = [found[2] for found in numbered if found]
     may_be_tuple = not is_set and (len(listed) > 2 or question.wants_point)
     return List(tuple(read(member, question) for member in listed), question.wants_order and not is_set, may_be_tuple)

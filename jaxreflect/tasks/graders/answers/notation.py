@@ -28,7 +28,7 @@ _SYMBOLS |= {
 }
 _SYMBOLS |= {"°": r"^\circ ", "℃": r"^\circ C", "℉": r"^\circ F", "√": r"\sqrt ", "∛": r"\sqrt[3]", "ℝ": r"\mathbb{R}"}
 _SYMBOLS |= {"：": ": ", "∶": ":", "⟨": r"\langle ", "⟩": r"\rangle ", "∣": "|", "⁄": "/", "٫": ".", "\u200b": ""}
-_SYMBOLS |= {"‰": " per mille", "¬": r"\neg ", "٬": ","}
+_SYMBOLS |= {"‰": " per mille", "¬": r"\neg ", "٬": ",", "′": "'", "″": "''", "∴": " "}
 _TRANSLATION = str.maketrans(_SYMBOLS)
 _CURRENCIES = {"$": "dollar", "€": "euro", "£": "sterling", "¥": "yen", "₹": "rupee", "¢": "cent"}
 _ABBREVIATIONS = {"K": "thousand", "M": "million", "B": "billion"}  # They are scales only in sums of money.
@@ -40,19 +40,22 @@ DELIMITED = (
 _DELIMITED = re.compile(DELIMITED, re.DOTALL)
 _FONT = re.compile(
     r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:rm|bf|it|sf|tt)|mbox|boldsymbol|bm|emph|underline|operatorname|boxed"
-    r"|ce|(?:text)?color\{\w+\})\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"
+    r"|ce|pmb|(?:text)?color\{\w+\})\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"
 )
 _UPRIGHT = r"\{\\(?:text|mathrm)\{ ?([A-Za-z]+)\}(\^\d)?\}"
 _UNIT_QUOTIENT = re.compile(rf"\\frac{_UPRIGHT}{_UPRIGHT}\s*$")
 _SAME = {"dfrac": "frac", "tfrac": "frac", "cfrac": "frac", "dbinom": "binom", "tbinom": "binom", "leq": "le"}
 _SAME |= {"geq": "ge", "leqslant": "le", "geqslant": "ge", "neq": "ne", "varnothing": "emptyset", "lbrace": "{"}
 _SAME |= {"rbrace": "}", "backslash": "setminus", "varphi": "phi", "varepsilon": "epsilon", "ast": "cdot"}
-_SAME |= {"nicefrac": "frac", "sfrac": "frac"}
+_SAME |= {"nicefrac": "frac", "sfrac": "frac", "vartheta": "theta", "varrho": "rho", "simeq": "approx"}
+_SAME |= {"overrightarrow": "vec", "widehat": "hat", "textdollar": "$", "dots": "ldots", "cdots": "ldots"}
 _SIZES = ["left", "right", "big", "Big", "bigl", "bigr", "Bigl", "Bigr", "bigg", "Bigg", "middle"]
 _MEANINGS = {name: "\\" + same for name, same in _SAME.items()}
 _MEANINGS |= {"lt": "<", "gt": ">", "mid": "|", "vert": "|", "lvert": "|", "rvert": "|", "colon": ":", "euro": "€"}
 _MEANINGS |= {"lor": " or ", "vee": " or ", "land": " and ", "wedge": " and ", "degree": r"^\circ", "pounds": "£"}
+_MEANINGS |= {"textdegree": r"^\circ", "AA": " angstrom "}
 _MEANINGS |= dict.fromkeys(_SIZES, "")
+_MEANINGS |= dict.fromkeys(["small", "thinspace", "enspace", "therefore", "checkmark"], " ")
 _MEANINGS |= dict.fromkeys(["quad", "qquad", "displaystyle", "textstyle", "rm", "bf", "large", "Large", "huge"], " ")
 
 # In this order.
@@ -61,8 +64,10 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"(?<=\d)\{,\}(?=\d)", "."),
     (r"(?<=\d)'(?=\d{3}(?!\d))", ""),
     (r"\{:\}", ":"),
-    (r"\\color\{\w+\}|(?<=\\\\)\[\d+(?:pt|mm|ex|em)\]", ""),
-    (r"\\mathbb ?([A-Z])", r"\\mathbb{\1}"),
+    (r"\\(?:color|hspace)\{[\w.]+\}|\{ ?\}(?=\^)|\bnp\.(?=[a-z])|(?<=\\\\)\[\d+(?:pt|mm|ex|em)\]", ""),
+    (r"\\(mathbb|vec|hat|bar) *([A-Za-z])", r"\\\1{\2}"),
+    (r"\^\{?\\prime\}?", "'"),
+    (r"(?:\\equiv(?!.*mod)|:=)", "="),
     (r"(\.\d*)\\dot ?\{?(\d)\}?$", r"\1\\overline{\2}"),
     (r"\\begin\{(cases|aligned)\}((?:[^&]|&(?= ?=))*)\\end\{\1\}",
      lambda found: re.sub(r",?\s*\\\\", ", ", found[2].replace("&", ""))),
@@ -73,19 +78,22 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"(?<=[\w)])(?: \*\* |\*\*)(?=-?[\d(])", "^"),
     (r"\*\*|__|`", ""),
     (r"(?i)^ *(?:the )?(?:final )?answer(?: is:?|:) ", ""),
+    (r"(?: is the (?:only |correct |final )?(?:answer|solution)|\( ?approx[a-z]*\W*\))[. ]*$", ""),
     (r"<=", r"\\le "),
     (r">=", r"\\ge "),
     (r"(?<= )!=|(?<=[a-z])!=|\\not ?=", r"\\ne "),
     (r"\+/-", r"\\pm "),
-    (r"(?<![\\A-Za-z])(?!sec\b(?! ?[(a-z\\]\b))" rf"({words.FUNCTIONS}|pi)(?![A-Za-z])(?<!\d log)", r"\\\1"),
+    (r"(?<![\\A-Za-z])(?!arcsec *$|sec\b(?! ?[(a-z\\]\b))"
+     rf"({words.FUNCTIONS}|pi|gcd|lcm)(?![A-Za-z])(?<!\d log)", r"\\\1"),
     (r"(?<![\\A-Za-z])(?:[Ii]nfinity|inf|oo)\b", r"\\infty"),
     (r"(?<=\d)(?<!\b0) ?x ?(?=\\?\$?\.?\d)", r" \\times "),
     (rf"{words.MINUS} *(?=[\d\\])", "-"),
     (r"(?:\^ ?\{? ?\\circ ?\}?|\bdegrees?) *(?:C|Celsius)\b", " celsius"),
     (r"(?:\^ ?\{? ?\\circ ?\}?|\bdegrees?) *(?:F|Fahrenheit)\b", " fahrenheit"),
     (r"\^ ?(?:\{ ?\\circ ?\}|\\circ|o\b|\{o\})", "°"),
-    (r"(?<=\d) +\\Omega *$", " ohm"),
-    (r"(?<=\d) *\\mu +m *$", " micrometer"),
+    (r"(?<=\d) +(kilo|mega)? *\\Omega *$", r" \1ohm"),
+    (r"(?<=\d) *\\mu +([msgAFC]) *$", lambda found: f" micro{units.spelled_out(found[1])}"),
+    (r"""^([\d.]+) ?(''|"|')$""", lambda found: found[1] + (" feet" if found[2] == "'" else " inches")),
     (r"(?<=\d) *\(\\?([$€£¥₹%])\)", r"\1"),
     (r"([$€£¥₹][\d.,]*\d)([kKMB])\b", lambda found: f"{found[1]} {_ABBREVIATIONS[found[2].upper()]}"),
     (r"(?<=\d) *\^\{ *(st|nd|rd|th) *\}", r"\1"),
@@ -96,6 +104,7 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"(?<=\d) *\\?([$€£¥₹¢])(?! *\d)", lambda found: f" {_CURRENCIES[found[1]]} "),
     (r"\\?[$€£¥₹]|\b(?:USD|US|Rs) *(?=\\?\$|\d)", ""),
     (r" +", " "),
+    (r"[, ]*\((\w ?\\in ?(?:\\mathbb\{[NZ]\}|[NZ])[^()]{0,4})\) ?$", r", \1"),
     (r"^(\\\{ ?(?:\w|\([\w, ]+\)) ?(?:\\in[^:|]*)?):", r"\1|"),
 ]  # fmt: skip
 _REWRITES = [(re.compile(pattern), replacement) for pattern, replacement in _RULES]
@@ -107,13 +116,6 @@ _SCALED = re.compile(rf"([-+]?(?:[\d./]+|\d* ?\\frac\{{\d+\}}\{{\d+\}})) ?({word
 
 _LETTERS = "alpha|beta|gamma|delta|epsilon|zeta|eta|theta|kappa|lambda|mu|nu|xi|rho|sigma|tau|phi|chi|psi|omega"
 VARIABLE = rf"[A-Za-z]|\\(?i:{_LETTERS}|ell|hbar)"
-# A bracket after a letter holds its arguments, unless it has a sum or that letter: x(x + 1) is a product.
-_NAME = re.compile(
-    rf"({VARIABLE})(?:_(?:\w|\{{[^{{}}]*\}})|\d)?'*(?:\^\{{-1\}})?(?:[(\[](?!\1\W)-?[^-+*()\[\]]+[)\]])?"
-    r"|(?:m?\\angle|\\triangle|\\Delta)[A-Za-z]+|\\(?:overline|vec|hat|bar)\{\w+\}|\|[A-Z]{2}\||[A-Z]{2,4}|\[[A-Z]+\]"
-)
-_LABEL = re.compile(rf"(?:{words.LETTER}|[ '])+(?: \d+)?")
-_DENIAL = re.compile(f"{words.NOT}|{words.WRONG}|{words.OR}|{words.CHANGES}")
 
 
 def in_ascii(text: str) -> str:
@@ -148,13 +150,14 @@ def plain(answer: str) -> str:
     """The answer in one spelling, without fonts, spacing and delimiters. Signs for units become words."""
     if answer.isascii() and answer.isdigit():
         return answer
-    text, count = _UNIT_QUOTIENT.sub(r"\\text{ \1\2/\3\4}", undelimited(in_ascii(answer))), 1
+    text = undelimited(in_ascii(answer)).replace(r"{\rm ", r"\mathrm{")
+    text, count = _UNIT_QUOTIENT.sub(r"\\text{ \1\2/\3\4}", text), 1
     while count:
         text, count = _FONT.subn(_without_font, text)
     text = re.sub(r"\\\\|\\([a-zA-Z]+)", lambda found: _MEANINGS.get(found[1], found[0]), text)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
-    text = re.sub(r"(?<!\.)\.$", "", text.strip()).strip()
+    text = re.sub(r"(?:(?<!\.)\.|[,;]|\\\\)$", "", text.strip()).strip()
     text = units.unbracketed(text)
     return re.sub(r"""^(["'*])([^"'*]+)\1$""", r"\2", text)
 
@@ -162,14 +165,18 @@ def plain(answer: str) -> str:
 def _without_font(found: re.Match[str]) -> str:
     """An upright letter after a value is a unit. It is spelled out, or it would pass for a variable."""
     before = found.string[max(found.start() - 20, 0) : found.start()]
-    follows_value = re.search(r"(?:[\d})]|\\pi)(?:\s|~|\\[,;: ])*$", before)
+    follows_value = re.search(r"(?:[\d})]|\\pi)(?<!\\circ\})(?:\s|~|\\[,;: ])*$", before)
     if follows_value and not re.match(r"\\(?:boxed|math[bi]|b)", found[0]) and found.string[found.end() :][:1] != "_":
-        return " " + re.sub(r"^[\s~]*(\w\w?)\b(?! \w)", lambda unit: units.spelled_out(unit[1]), found[1]) + " "
+        if found.string.startswith(r"\Omega", found.end()):
+            return " " + {"k": "kilo", "M": "mega"}.get(found[1].strip(), found[1])
+        return " " + re.sub(r"^[\s~]*(\w{1,4})\b(?! \w\w)", lambda unit: units.spelled_out(unit[1]), found[1]) + " "
     return f" {found[1]} "
 
 
 def in_point_notation(text: str) -> str:
     """Without thousands separators, and with points for decimal commas. `1,125` is 1125, and `1,25` is 1.25."""
+    if re.search(r"\\(?:gcd|lcm|max|min) ?\(", text):  # Their commas part arguments.
+        return text
     text = THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
     text = _DECIMAL_COMMA.sub(lambda number: f"{number[1].replace('.', '')}.{number[2]}", text)
     return re.sub(r"^[1-9]\d{0,2}(?:\.\d{3}){2,}(?![\d.])", lambda number: number[0].replace(".", ""), text)
@@ -181,16 +188,6 @@ def unscaled(text: str) -> tuple[str, Fraction]:
     while found := _SCALED.fullmatch(text):
         text, scale = found[1] + found[3], scale * words.scale_of(found[2])
     return text, scale
-
-
-def is_name(text: str) -> bool:
-    """Whether it names a value, as `x`, `f(2)`, `AB` and `Total cost` do, and `2x` does not."""
-    return is_label(text) or _NAME.fullmatch(text.replace(" ", "")) is not None
-
-
-def is_label(text: str) -> bool:
-    """Whether it is a name in words."""
-    return bool(_LABEL.fullmatch(text)) and any(map(words.is_word, text.split())) and not _DENIAL.search(text)
 
 
 def compact(text: str) -> str:

@@ -64,6 +64,9 @@ DENIES_LAST = re.compile(
     r"(?:(?:right|correct|answer|it|Antwort|richtig)\b|答案|正确)|(?<=\? )(?:No|Nope)\b"
     r"|ではな|ではありま|じゃな|[이가] 아[니닙]|不对|是错|değil|नहीं)"
 )
+_SUBJECT = re.compile(rf"(?:{words.WORD}(?: {words.WORD})*:|{words.WORD},?(?: {words.WORD},?)+) ")
+_QUALIFIES = re.compile(rf"{words.NOT}|{words.OR}|{words.MAYBE}|{words.WRONG}|{_EXCLUDES}|\b(?:might|may|could) be|\?")
+_GOVERNS = re.compile(r"(?<!total )\b(?:of|from|to|than|after|before|but|and|to the) $")
 
 
 class Mention(NamedTuple):
@@ -97,6 +100,16 @@ def mentions(sentence: str) -> list[Mention]:
             value = prefix[0] + value
         found.append(Mention(value + tail, start, end + len(tail)))
     return found
+
+
+def stated_value(text: str) -> str:
+    """The value of a plain text such as "She has 36 apples left", if it states one and no more. Else the text."""
+    if not _SUBJECT.match(text) or _QUALIFIES.search(text) or len(found := mentions(text)) != 1:
+        return text
+    lead, rest = text[: found[0].start], text[found[0].end :]
+    is_statement = count_words(lead, shortest=2) > (":" not in lead) and not _GOVERNS.search(lead)
+    is_changed = re.search(words.CHANGES, rest) or DENIES_LAST.match(rest)
+    return found[0].text if is_statement and not is_changed else text
 
 
 def count_words(text: str, shortest: int = 1) -> int:

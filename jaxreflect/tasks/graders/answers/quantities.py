@@ -9,22 +9,15 @@ import sympy
 from jaxreflect.tasks.graders.answers import expressions, words
 from jaxreflect.tasks.graders.answers.expressions import Expression, equal, parse, proportion
 from jaxreflect.tasks.graders.answers.moments import read_clock, read_date
-from jaxreflect.tasks.graders.answers.notation import (
-    compact,
-    enclosed,
-    in_point_notation,
-    is_label,
-    is_name,
-    members,
-    split,
-    unscaled,
-)
+from jaxreflect.tasks.graders.answers.names import is_label, is_name
+from jaxreflect.tasks.graders.answers.notation import compact, enclosed, in_point_notation, members, split, unscaled
 from jaxreflect.tasks.graders.answers.questions import Question
 from jaxreflect.tasks.graders.answers.units import Unit, conversion, split_unit, without_units
 
 _PLACES = 6  # A decimal with this many may stand for a value that it rounds.
 _MAX_FORMS = 12  # Of one value. Each is compared with each other one.
 _RESTATED = re.compile(r"([^()]+) \( ?(?:or |= ?)?([^()]+?) ?\)")  # 3/4 (or 0.75)
+_VALUE_AT_ANGLE = re.compile(r"\\(?:sin|cos|tan) ?(?:\\angle ?)?\\?[A-Za-z]+ ?=(?:[^A-Za-z]|\\frac|\\sqrt)+")
 EQUALS = r"=|\\approx"
 
 
@@ -167,8 +160,15 @@ class Quantity(NamedTuple):
         if symbols and (value := parse(text)) is not None and value.free_symbols <= symbols:
             return Amount(value)
         amount = read_amount(text, unit_expected=has_measure)
+        if amount and amount.unit.is_unknown and not self._may_count(amount):
+            return None
         may_be_thousands = amount and amount.unit.dimensions == {("kelvin", 1)} and not has_measure
         return None if may_be_thousands and not self.question.is_about_heat else amount
+
+    def _may_count(self, amount: Amount) -> bool:
+        """Whether an unknown word after a value is a noun. A singular is one only up to 1, or where others use it."""
+        is_singular = amount.value.is_Rational and 0 <= amount.value <= 1
+        return is_singular or self.question.explains(amount.unit.nouns - self.amount.unit.nouns)
 
     def _read_step(self, text: str) -> Amount | None:
         """A side before the result. In `80 * 50%` and `$30 / $5`, the last sign is no unit of the whole."""
@@ -210,6 +210,9 @@ def _read_working(text: str) -> Amount | None:
 
 def _restates(first: Amount, second: Amount, roughly: bool) -> bool:
     """`1/3 = 0.33` passes as true, and `3.456 = 3.46` needs a sign that it is rounded."""
+    for angle, other in ((first, second), (second, first)):
+        if angle.unit.dimensions == {("degree", 1)} and other.value.has(sympy.pi) and angle.unit != other.unit:
+            return equal(angle.value * sympy.pi / 180, other.value)
     if first.places is not None and second.places is not None and first.unit == second.unit:
         roughly &= second.places <= first.places  # Rounding adds no places.
     places = 0 if roughly else 2 if None in (first.places, second.places) else _PLACES
@@ -225,7 +228,8 @@ def _in_variables(text: str, question: Question) -> Amount | None:
 
 def read_quantity(text: str, question: Question) -> Quantity | None:
     sides = split(text, EQUALS)
-    name = sides.pop(0) if len(sides) > 1 and (not sides[0] or is_name(sides[0])) else ""
+    is_named = len(sides) > 1 and (not sides[0] or is_name(sides[0]) or _VALUE_AT_ANGLE.fullmatch(text))
+    name = sides.pop(0) if is_named else ""
     amounts = [amount for side in sides if (amount := _in_variables(side, question) or read_amount(side))]
     if len(amounts) < len(sides) or parse(name) in amounts[0].value.free_symbols:
         return None
@@ -261,6 +265,7 @@ class Relation(NamedTuple):
         return f"{expressions.written(self.difference)} {self.sign} 0"
 
     def accepts(self, text: str) -> bool:
+        text = re.sub(r"^[A-Za-z](?:_\{?\d\}?)? ?: ?", "", text)  # The name of a line or a curve.
         if not (other := read_relation(text)) or other.sign != self.sign:
             return False
         factor = proportion(self.difference, other.difference)
@@ -287,7 +292,8 @@ class Ratio(NamedTuple):
 
     def accepts(self, text: str) -> bool:
         """A ratio of two terms may also be given as a fraction."""
-        if other := read_ratio(re.sub(r"^[A-Za-z: ]+= ?", "", text), self.question):
+        text = re.sub(r"^(?:[A-Za-z: ]|_\w|_\{\w+\}|\\frac(?:\{[A-Za-z]\w*\}){2})+= ?", "", text)
+        if other := read_ratio(text, self.question):
             terms = other.terms
         elif re.search(r"/|\\frac", text) and (value := parse(text)) is not None:
             terms = (value, sympy.S.One)

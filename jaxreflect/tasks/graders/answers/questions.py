@@ -28,6 +28,20 @@ _TASK = re.compile(
     r"(?i:what is|compute|evaluate|calculate|simplify|expand|factor(?:i[sz]e)?)(?: the (?:value of|expression))?:? "
     r"(.+?) ?(?:\?|\.(?!\d)|$)"
 )
+_TERM = r"[A-Za-z](?:_\w|\d)?"
+_ANGLE = r"\(?(?:\\angle)?\\?[A-Za-z]+\)?"
+# For a word of a question, the expression that it may ask for.
+_IN_SYMBOLS = {
+    "sum": rf"{_TERM}(?:\+{_TERM})+",
+    "product": rf"{_TERM}(?:(?:\\cdot|\\times)?{_TERM})+",
+    "ratio|quotient": r"\\frac\{\w+\}\{\w+\}|\w+/\w+",
+    "modulus|magnitude|absolute value|length|norm": r"\|[^|]+\|",
+    "sine": rf"\\sin{_ANGLE}",
+    "cosine": rf"\\cos{_ANGLE}",
+    "tangent": rf"\\tan{_ANGLE}",
+}
+_ASKS_LEAST = r"least|fewest|minim|smallest|lowest|lower bound|\bneed|\bmust\b|\bha(?:s|ve) to\b|最小|至少"
+_ASKS_MOST = r"most|maxim|greatest|largest|highest|upper bound|最大|最多"
 
 
 class Question(NamedTuple):
@@ -74,12 +88,22 @@ class Question(NamedTuple):
     def names(self, letter: str) -> bool:
         return re.search(rf"(?<![\w']){re.escape(letter)}\b", self.text) is not None
 
+    def explains(self, nouns: frozenset[str]) -> bool:
+        """Whether it has each of these stems, or is in a language whose nouns cannot be told by their ending."""
+        said = re.findall(r"(?<!\\)\b[^\W\d]{2,}", self.text.lower())
+        is_foreign = len(said) > 3 and not {"the", "of", "is", "and", "what", "how", "find", "to"} & set(said)
+        return is_foreign or all(any(word.startswith(noun) for word in said) for noun in nouns)
+
     def is_repeated_by(self, answer: str) -> bool:
         """Whether the plain answer is only the expression that was to be worked out."""
         return re.search(r".[-+*/^!(\\{]", answer) is not None and compact(answer) in _tasks(self.text)
 
     def asks_for(self, expression: str) -> bool:
         """Whether it mentions the expression other than as a side of an equation, as in "Find $a + b$"."""
+        request = self.text.rstrip().rpartition(". ")[2]
+        for word, form in _IN_SYMBOLS.items():
+            if re.search(rf"\b(?:the|their) (?:{word})\b", request) and re.fullmatch(form, compact(expression)):
+                return True
         alone = rf"(?<![-+*/^=\d]){re.escape(compact(expression))}(?![-+*/^<>\d]|=(?![?_]|$))"
         return re.search(alone, compact(plain(self.text))) is not None
 
@@ -91,10 +115,17 @@ class Question(NamedTuple):
             return answer.replace(",", ", ")
         for scale in _ASKED_SCALE.findall(self.text):
             answer = re.sub(rf" {scale.removesuffix('s')}s?\b", "", answer, flags=re.IGNORECASE)
-        if re.search(r"least|fewest|minimum|smallest|\bneed", self.text):
+        if re.search(_ASKS_LEAST, self.text):
             answer = answer.removeprefix("at least ")
-        if re.search(r"most|maximum|greatest|largest", self.text):
+        if re.search(_ASKS_MOST, self.text):
             answer = answer.removeprefix("at most ")
+        numbered = re.fullmatch(r"([A-Za-z]{3,}) (\d+)", answer)  # "Day 5", to "On which day?"
+        if numbered and f"which {numbered[1]} ".lower() in self.text.lower():
+            answer = numbered[2]
+        if answer.endswith(" M") and re.search(r"(?i:molar|concentration)", self.text):  # Elsewhere it may be millions.
+            answer = answer.removesuffix(" M")
+        if answer.endswith("c") and re.search(r"integra|antiderivative|\\int", self.text):
+            answer = re.sub(r"\+ ?c$", "+ C", answer)
         if (base := re.search(r"(?<=\d)_\{?(\d+)\}?$", answer)) and re.search(rf"in base\W+{base[1]}\b", self.text):
             answer = answer[: base.start()]
         return answer

@@ -7,9 +7,10 @@ import sympy
 
 from jaxreflect.tasks.graders.answers import words
 from jaxreflect.tasks.graders.answers.expressions import Expression, equal, parse
+from jaxreflect.tasks.graders.answers.names import without_name
 from jaxreflect.tasks.graders.answers.notation import VARIABLE, enclosed, split
 
-_VARIABLE = rf"(?:{VARIABLE})(?:_\w)?"
+_VARIABLE = rf"(?:{VARIABLE})(?:_\w|(?<=[fg])\(x\))?"
 _REALS = r"(?:\\mathbb ?\{? ?R ?\}?|R|(?i:all (?:the )?real(?:s| numbers)))"
 _EMPTY = r"\\emptyset|\\\{ ?\\\}|(?i:(?:the )?empty set|no (?:real )?solutions?)"
 _DOMAIN = rf"\\in ?({_REALS}|(?:\\mathbb\{{[NZ]\}}|[NZ])(?: ?[_^]\{{?[+*]\}}?)?)"
@@ -78,7 +79,8 @@ def _set(text: str, variables: set[str]) -> Any:
     if found := re.fullmatch(rf"({_VARIABLE}) ?\\in(?![a-z]) ?(.+)", text):
         variables.add(found[1])
         text = found[2]
-    text = re.sub(r"^[A-Z] ?= ?(?=[(\[]|\\\{)", "", text)
+    if re.search(r"= ?(?:[(\[]|\\\{)", text):
+        text = without_name(text)
     for separator, combine in ((r"\\cup|(?<=[)\]]) ?U", sympy.Union), (r"\\cap", sympy.Intersection)):
         if len(parts := split(text, separator)) > 1:
             return combine(*(_set(part, variables) for part in parts))
@@ -131,7 +133,9 @@ def _bracketed(brackets: str, inside: str, variables: set[str]) -> Any:
 
 def _inequality(text: str, variables: set[str]) -> Any:
     parts = [part.strip() for part in _COMPARISON.split(text)]
-    places = [index for index, part in enumerate(parts) if re.fullmatch(_VARIABLE, part) and part != "e"]
+    places = [index for index, part in enumerate(parts) if re.fullmatch(_VARIABLE, part)]
+    if len(places) > 1:  # Beside another letter, e is Euler's number, and alone it is an eccentricity.
+        places = [index for index in places if parts[index] != "e"]
     if len(places) != 1 or (len(parts), places[0]) not in ((3, 0), (3, 2), (5, 2)):
         raise ValueError("not solved for a variable")
     at = places[0]

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from jaxreflect.tasks.graders.answers import words
+from jaxreflect.tasks.graders.answers.names import without_name
 from jaxreflect.tasks.graders.answers.notation import compact
 
 _WORDS = re.compile(rf"{words.LETTER}+(?:(?:[-' ]|\. ?){words.LETTER}+)*")
@@ -32,7 +33,7 @@ class Text(NamedTuple):
             verdict, _, remark = text.partition(",")
             if not re.search(rf"{words.OR}|{words.MAYBE}|{words.any_of(f'{opposite}|but|wait|actually')}", remark):
                 text = verdict if len(remark.split()) > 1 else text
-        return _folded(text) == self.key
+        return _folded(text if "=" in self.spelling or not self.is_mathematics else without_name(text)) == self.key
 
 
 class Numeral(NamedTuple):
@@ -75,6 +76,6 @@ def _has_word(text: str) -> bool:
 def _folded(text: str) -> str:
     """Case and articles do not count in words. Case does in a formula, where `CO` is not `Co`."""
     if not _has_word(text) or re.search(r"[\\^_=+]|[A-Za-z]\d", text):
-        return compact(text)
+        return re.sub(r"\\mathbb(?=\{?[NZ])", "", re.sub(r"\{(\w)\}(?!\d)", r"\1", compact(text)))
     text = re.sub(r"^(?:the|an?) (?=\w\w)", "", re.sub(r"(?<=\d) to (?=\d)", "-", text.casefold()))
     return " ".join(re.split(r"[-. ]+", text)).strip() if is_words(text) else compact(text)

@@ -12,14 +12,15 @@ _TABLE = {
     "length": "meter metre m м 米=1; kilometer kilometre km км 千米 公里=1000;"
     "centimeter centimetre cm см 厘米=1/100;"
     "millimeter millimetre mm мм 毫米=1/1000; decimeter dm 分米=1/10; micrometer micron=1e-6; nanometer nm=1e-9;"
-    "inch inches in=0.0254; foot feet ft=0.3048; yard yd=0.9144; mile mi=1609.344",
+    "inch inches in=0.0254; foot feet ft=0.3048; yard yd=0.9144; mile mi=1609.344; angstrom Å=1e-10;"
+    "parsec=3.0857e16; kiloparsec kpc=3.0857e19; megaparsec Mpc=3.0857e22",
     "mass": "gram g 克=1; kilogram kilo kg кг 千克 公斤=1000; milligram mg=1/1000; tonne 吨=1e6;"
     "pound lbs lb=453.59237; ounce oz=28.349523125",
     "time": "second sec s 秒=1; millisecond ms=1/1000; minute min 分钟=60; hour hr h 小时 時間=3600; day 天=86400;"
     "week wk=604800",
-    "calendar": "month=1; year yr=12; decade=120; century centuries=1200",
+    "calendar": "month=1; year yr=12; decade=120; century centuries=1200; Myr=12e6; Gyr=12e9",
     "volume": "liter litre L l 升=1; milliliter millilitre ml mL 毫升=1/1000; gallon gal=3.785411784;"
-    "quart qt=0.946352946; pint=0.473176473",
+    "quart qt=0.946352946; pint=0.473176473; teaspoon tsp=0.00492892159375; tablespoon tbsp=0.01478676478125",
     "area": "hectare ha=10000; acre=4046.8564224",
     "dollar": "dollar USD=1; cent=1/100",
     "euro": "euro EUR=1",
@@ -28,21 +29,27 @@ _TABLE = {
     "rupee": "rupee Rs INR=1",
     "degree": "degree deg 度=1",
     "radian": "radian rad=1",
+    "arc": "arcsecond arcsec=1; arcminute arcmin=60",
     "celsius": "celsius=1",
     "fahrenheit": "fahrenheit=1",
     "kelvin": "kelvin=1",
     "percent": "percent pct prozent=1",
     "force": "newton N=1; kilonewton kN=1000",
-    "energy": "joule J=1; kilojoule kJ=1000; kWh=3.6e6; kilocalorie kcal=4184; eV=1.602176634e-19",
+    "energy": "joule J=1; kilojoule kJ=1000; kWh=3.6e6; kilocalorie kcal=4184; erg=1e-7;"
+    "electronvolt eV=1.602176634e-19; keV=1.602176634e-16; MeV=1.602176634e-13; GeV=1.602176634e-10",
     "power": "watt W=1; kilowatt kW=1000",
-    "pressure": "pascal Pa=1; kPa=1000; atm=101325",
-    "frequency": "hertz Hz=1; kHz=1000; MHz=1e6",
+    "pressure": "pascal Pa=1; kPa=1000; MPa=1e6; GPa=1e9; atm=101325; torr mmHg=133.322",
+    "frequency": "hertz Hz=1; kHz=1000; MHz=1e6; GHz=1e9",
     "voltage": "volt V=1; mV=1/1000; kV=1000",
     "current": "ampere amp=1; mA=1/1000",
     "resistance": "ohm=1",
     "charge": "coulomb=1",
+    "capacitance": "farad=1",
+    "inductance": "henry=1",
+    "magnetism": "tesla=1; gauss=1e-4",
+    "loudness": "decibel=1",
     "amount": "mole mol=1",
-    "data": "byte=1; kilobyte kB KB=1000; megabyte MB=1e6; gigabyte GB=1e9",
+    "data": "byte=1; kilobyte kB KB=1000; megabyte MB=1e6; gigabyte GB=1e9; terabyte TB=1e12",
 }
 _MEASURES = {
     name: (dimension, Fraction(size), names.split()[0])
@@ -67,10 +74,40 @@ _DIRECTIONS = [
     ]
 ]
 # These are units only in an upright font, and variables otherwise.
-_UPRIGHT = {"K": "kelvin", "A": "ampere", "C": "coulomb", "F": "farad", "T": "tesla"}
+_UPRIGHT = {"K": "kelvin", "A": "ampere", "C": "coulomb", "F": "farad", "T": "tesla", "H": "henry", "pc": "parsec"}
+_UPRIGHT |= {"cc": "milliliter", "dB": "decibel", "Nm": "newton meter", "AU": "astronomical units"}
+_UPRIGHT |= {"Wb": "webers", "Bq": "becquerels", "Jy": "janskys", "sr": "steradians", "mo": "month"}
+_UPRIGHT |= {"Wh": "watt hour", "Ah": "ampere hour", "pt": "points"}
+_PREFIXES = {"pico": -12, "nano": -9, "micro": -6, "milli": -3, "deci": -1, "kilo": 3, "mega": 6, "giga": 9}
+_PREFIX_OF = {"p": "pico", "n": "nano", "m": "milli", "d": "deci", "k": "kilo", "M": "mega", "G": "giga"}
 _POWERS = {"square": 2, "sq": 2, "cubic": 3, "cu": 3, "平方": 2, "立方": 3}
+_PLAIN_SYMBOLS = {"cm", "mm", "km", "kg", "ml"}  # Nobody means a product by these.
 _ORDINALS = {"st", "nd", "rd", "th"}
 _SHORT_UNITS = {"am", "pm", "pcs", "pts", "ppm", "rpm", "AD", "BC", "CE", "up", *_ORDINALS}
+_SHORT_UNITS |= {
+    "mpg",
+    "bpm",
+    "Mbps",
+    "fl",
+    "sqft",
+    "lbf",
+    "hp",
+    "fps",
+    "amu",
+    "cts",
+    "PLN",
+    "CHF",
+    "RMB",
+    "CNY",
+    "JPY",
+}
+# What may follow a number, though it is no measure, and does not end as a plural does.
+_FAMILIAR = re.compile(
+    r"\w\w+(?:s|en)|people|\w*fish|sheep|deer|mice|geese|teeth|dice|cattle|moose|shrimp|salmon|trout|bison|\w+craft"
+    r"|staff|cacti|radii|fruit|candy|\w*corn|remaining|altogether|overall|apiece|approx\w*|exactly|only|rounded|daily"
+    r"|than|per|all|them|ago|later|earlier|clock|ton|cal|calorie|cup|psi|bar|btu|knot|lux|mag|dyne?|molar|sq|cu|point"
+    r"|won|baht|peso|lir[ae]|rand|franc|ro?uble|rupiah|ringgit|naira|taka|dong|kron[ae]r?|reais|zloty|dinar|dirham"
+)
 _FILLERS = {"more", "total", "left", "each", "of", "the", "a", "an", "in", "all", "unit", "long", "old", "per", "money"}
 
 _WORD = re.compile(rf"(?<![\\_]){words.LETTER}+(?<!\\[a-z])|\\[a-zA-Z]+")
@@ -80,7 +117,7 @@ _TAIL = re.compile(rf"(?:{words.LETTER}|[ /'.]|(?<={words.LETTER})-(?=\w)|\\cdot
 # What follows a value must be a noun phrase, with no word that makes it a statement, a sum or a bound.
 _CLAUSE = words.any_of(r"no|is|are|was|if|and|but|except|excluded|(?:times|over|than|by) (?:[b-z]|that|this|it)")
 _UNFINISHED = words.any_of(
-    "than|to|over|under|by|above|below|beyond|upwards|max|third|quarter|(?:four|fif|six|ten|hundred|thousand)th"
+    "than|to|over|under|by|above|below|beyond|upwards|onwards|max|third|quarter|(?:four|fif|six|ten|hundred|thousand)th"
 )
 _SPOILS = re.compile(f"{words.OR}|{words.NOT}|{words.MAYBE}|{words.WRONG}|{words.CHANGES}|{_CLAUSE}|{_UNFINISHED}$")
 _MAX_WORDS = 6
@@ -98,12 +135,16 @@ _LEADING = re.compile(
 
 
 class Unit(NamedTuple):
-    """A measure has `dimensions`, each with its power, and a size. Things that are counted have only `nouns`."""
+    """A measure has `dimensions`, each with its power, and a size. Things that are counted have only `nouns`.
+
+    `is_unknown` says that its words may as well be a scale or an operation as a noun.
+    """
 
     dimensions: frozenset[tuple[str, int]] = frozenset()
     size: Fraction = Fraction(1)
     nouns: frozenset[str] = frozenset()
     directions: frozenset[str] = frozenset()
+    is_unknown: bool = False
 
     @property
     def is_percent(self) -> bool:
@@ -111,7 +152,12 @@ class Unit(NamedTuple):
 
 
 def spelled_out(symbol: str) -> str:
-    return _MEASURES[symbol][2] if symbol in _MEASURES else _UPRIGHT.get(symbol, symbol)
+    """The name of a unit's symbol, which may have a prefix."""
+    if symbol in _MEASURES:
+        return _MEASURES[symbol][2]
+    if re.fullmatch("[pnmkMG](?:[smgJWVAFHCTNL]|Hz|eV|mol|[WA]h|Jy|Bq)|dL", symbol) and symbol != "pm":
+        return _PREFIX_OF[symbol[0]] + spelled_out(symbol[1:])
+    return _UPRIGHT.get(symbol, symbol)
 
 
 def is_measure(word: str) -> bool:
@@ -129,6 +175,7 @@ def split_unit(text: str, *, expected: bool = False) -> tuple[str, Unit] | None:
     if start is None:
         return text, Unit()
     tail = text[start:].replace("mph", "mi/h").replace("kph", "km/h")
+    tail = re.sub(r"/ ?\(([^()]+)\)$", r"/\1", tail)
     tail = re.sub(r"(\w+) (squared|cubed)\b", _as_power, tail)
     if not _TAIL.fullmatch(tail) or len(tail.split()) > _MAX_WORDS or _SPOILS.search(tail):
         return None
@@ -172,7 +219,11 @@ def _measure(word: str) -> tuple[str, Fraction, str] | None:
     """Case tells `mA` from `ma`, and does not matter in longer names."""
     if word in _MEASURES or len(word) < 3:
         return _MEASURES.get(word)
-    return _MEASURES.get(word.lower()) or _MEASURES.get(word.lower().removesuffix("s"))
+    if measure := _MEASURES.get(word.lower()) or _MEASURES.get(word.lower().removesuffix("s")):
+        return measure
+    prefix = next(filter(word.startswith, _PREFIXES), "")
+    base = _measure(word.removeprefix(prefix)) if prefix and len(word) > len(prefix) + 2 else None
+    return base and (base[0], base[1] * Fraction(10) ** _PREFIXES[prefix], word)
 
 
 def _is_unit(word: str, *, is_spaced: bool) -> bool:
@@ -188,7 +239,7 @@ def _without_brackets(found: re.Match[str]) -> str:
     first = _WORD.match(found[1])
     if not first or re.search(r"[-+=,\\]", found[1]):
         return found[0]
-    is_unit = words.is_word(first[0]) or (is_measure(first[0]) and found[0].startswith(" "))
+    is_unit = words.is_word(first[0]) or first[0] in _PLAIN_SYMBOLS or (is_measure(first[0]) and found[0][0] == " ")
     return f" {found[1]}" if is_unit else found[0]
 
 
@@ -200,9 +251,11 @@ def _opens_unit(word: re.Match[str], expected: bool) -> bool:
         if not before[-1].isdigit():
             return not letters.isascii() and not before[-1].isalpha()
         if is_measure(letters):
-            return expected or len(letters) > 2 or not letters.isascii() or letters in ("cm", "mm", "km", "kg", "ml")
+            return expected or len(letters) > 2 or not letters.isascii() or letters in _PLAIN_SYMBOLS
         return not letters.isascii() or (letters in _ORDINALS and re.fullmatch(r"\d+", before) is not None)
     if len(letters) == 1 and letters.isascii():
+        if re.match("[-'][a-z]{5}", word.string[word.end() :]):  # t-shirts
+            return True
         is_number = re.fullmatch(r"-?[\d.,]+(?: ?\\times ?10\^\S+)? ", before) is not None
         stands_alone = re.match(r"$|/|\^| \w\w", word.string[word.end() :]) is not None
         return is_measure(letters) and (expected or (is_number and stands_alone))
@@ -233,4 +286,5 @@ def _unit(tail: str) -> Unit:
     nouns = frozenset(noun[:4].rstrip("eiy") for noun in singulars)
     if dimensions and max(dimensions.values()) > 0:
         return Unit(frozenset(dimensions.items()), size, nouns, directions)
-    return Unit(nouns=nouns, directions=directions)
+    is_familiar = dimensions or not tail.isascii() or any(map(_FAMILIAR.fullmatch, said)) or _SHORT_UNITS & set(parts)
+    return Unit(nouns=nouns, directions=directions, is_unknown=bool(nouns) and not is_familiar)

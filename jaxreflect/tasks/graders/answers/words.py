@@ -6,8 +6,9 @@ import functools
 import re
 from fractions import Fraction
 
-# Python's \w leaves out the vowel signs of Indian scripts and Thai.
-LETTER = r"(?:[^\W\d_]|[\u0900-\u0e7f])"
+# Python's \w leaves out the vowel signs of Indian scripts and Thai. The two classes must not overlap, or a match that
+# fails takes exponential time.
+LETTER = r"(?:[^\W\d_\u0900-\u0e7f]|[\u0900-\u0e7f])"
 UNSPACED = r"[\u0e00-\u0e7f\u3040-\ud7ff]"  # The scripts in which words touch numbers and one another.
 _SPACED = r"[A-Za-z\u00c0-\u0dff\u1e00-\u1fff]"
 WORD = rf"(?:{_SPACED}+(?:'{_SPACED}+)?|{UNSPACED}+)"
@@ -24,9 +25,10 @@ def any_of(spaced: str, unspaced: str = "(?!)") -> str:
 _SCALES = {
     "tens": Fraction(10),
     "dozens?|dutzend|douzaines?|docenas?": Fraction(12),
-    "hundreds?|hundert|honderd|centaines?|cientos|centenas?|сот(?:ен|ни)|百(?!分)|백": Fraction(100),
+    "hundreds?|hundert|honderd|centaines?|cientos|centenas?|yüz|ratus|trăm|сот(?:ен|ни)|百(?!分)|백": Fraction(100),
     "thousands?|grand(?! ?[a-z])|tausend|duizend|mille|mila|mil|ribu|nghìn|тыс|тысяч[аи]?": Fraction(10**3),
     "milliers?|miles de|tusen|tusind|tysi[ąę]c[ey]?|tisíce?|тисяч[аі]?|ngàn|χιλιάδες": Fraction(10**3),
+    "bin|ezer|elfu|tuhatta|libo|ஆயிரம்|వేలు": Fraction(10**3),
     "千(?![米克瓦])|천|हज़?ार|হাজার|ألف|آلاف|هزار|אלף|พัน": Fraction(10**3),
     "万|萬|만(?![큼에을이])|หมื่น": Fraction(10**4),
     "lakhs?|lacs?|लाख": Fraction(10**5),
@@ -96,7 +98,7 @@ FUNCTION_OF = any_of(
 # After a value, each of these makes it another value, or a range. "Two-digit numbers" and "double rooms" are counted.
 CHANGES = any_of(
     rf"(?:(?:negative|half|double|triple)(?! (?!{SCALE})[a-z]{{3,}}s\b)"
-    "|plus|minus|twice|thrice|factorial|power|root|reciprocal|inverse|mod|modulo|ish|pi"
+    "|plus|minus|twice|thrice|factorials?|power|root|reciprocal|inverse|mod|modulo|ish|pi"
     "|(?:doubl|tripl|quadrupl|halv|squar|cub|invert|negat|revers|multipli|divid|subtract|rais)ed|(?:in|de)creased by"
     "|[a-z]+illion(?:s|ths?)?|[a-z]*(?:teen|tie|leven|twelf)ths"
     "|[a-z]{3,}(?<!scaf|mani)fold|per ?mille|at (?:least|most)|infinity|itself|backwards?"
