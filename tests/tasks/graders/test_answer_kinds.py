@@ -246,6 +246,8 @@ PROSE = [
     ("64", [r"$f(x) \ge \boxed{64}$"], [r"$f(x) \le \boxed{64}$", r"$f(x) > \boxed{64}$"], "Find the minimum of f."),
     (r"64\pi", [r"$\boxed{64}\pi$"], [r"$\boxed{64}$"]),
     (r"So $n \ge \boxed{64}$.", [r"\boxed{64}"], [r"$n \ge \boxed{64}$"]),
+    ("C", [r"So we pick $\textbf{(C)}$."], [r"So we pick $\textbf{(C)}$ or $\textbf{(D)}$."]),
+    ("31_4", [r"The answer is ${31_4}$."], [r"The answer is ${31_5}$."]),
     ("6 cm", [r"$\boxed{6}$ cm", r"\boxed{60} mm"], [r"$\boxed{6}$ km", r"$\boxed{6}\text{ m}$"]),
     ("3:45 pm", [r"\boxed{3:45} p.m."], ["She arrives before 3:45 pm."]),
     ("Friday", ["The day is **Friday**."], ["The day is not **Friday**.", "It is Monday or it is **Friday**."]),

@@ -49,6 +49,7 @@ _TIMES = re.compile(r"x (?:(?<=\)x )|(?<=[\w)] x ))(?=\$?\.?\d|\([^A-Za-z()]+\))
 _STEPS = re.compile(r"\\begin\{(align|aligned|equation|gather)(\*?)\}(.{1,4000}?)\\end\{\1\2\}", re.DOTALL)
 _LETTER = r"(?:\([A-J]\)|[A-J](?![\w']))"
 _GUESS_BEFORE_BOX = re.compile(rf"(?:^|\b(?:is|be|[Ee]ither) |: |\n)\$?(-?\d+|{_LETTER})\$?,? or(?: maybe| perhaps)?$")
+_TYPESET_LETTER = re.compile(r"(?:\$|\\\()(?:\\(?:text|math)[a-z]*)?\{?\(([A-J])\) ?\}?(?:\$|\\\))")
 _CHOSEN = re.compile(
     rf"(?:\b(?:is|be|it's|choose|pick|select|with|[Oo]ption|[Cc]hoice) |[选是])(?={_LETTER})(?![AI] [a-z]{{3}})"
     rf"|(?<![\w)])(?=\([A-J]\)|[A-J] is (?:the )?(?:correct|right|answer))"
@@ -206,6 +207,7 @@ def _phrase(text: str, start: int, wanted: Wanted) -> list[str]:
 
 def _chosen(text: str) -> list[str] | None:
     """The choice of a reply that marks none: the letter that its prose picks last, or those that open its lines."""
+    text = _TYPESET_LETTER.sub(r"(\1)", text)
     lines = [line for line in text.splitlines() if re.match(r"\W*(?:\([A-Za-z]\)|[A-Z](?:[.):]|\W*$)|[a-z]\W*$)", line)]
     for sentence in reversed(list(SENTENCE.finditer(text))):
         if (pick := _CHOSEN.search(sentence[0])) and not any(sentence[0] in line for line in lines):

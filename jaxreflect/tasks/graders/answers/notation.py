@@ -104,6 +104,7 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"(?<=\d) *\\?([$€£¥₹¢])(?! *\d)", lambda found: f" {_CURRENCIES[found[1]]} "),
     (r"\\?[$€£¥₹]|\b(?:USD|US|Rs) *(?=\\?\$|\d)", ""),
     (r" +", " "),
+    (r"^ ?\{([^{},]+)\}\.? ?$", r"\1"),
     (r"[, ]*\((\w ?\\in ?(?:\\mathbb\{[NZ]\}|[NZ])[^()]{0,4})\) ?$", r", \1"),
     (r"^(\\\{ ?(?:\w|\([\w, ]+\)) ?(?:\\in[^:|]*)?):", r"\1|"),
 ]  # fmt: skip
