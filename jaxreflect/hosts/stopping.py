@@ -71,15 +71,15 @@ class _Requests:
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         # jax.distributed may have set a handler from C++, which the signal module does not know of.
-        before = {own: (signal.getsignal(own), _get_handler(own)) for own in stop_signals()}
+        before = {number: (signal.getsignal(number), _get_handler(number)) for number in stop_signals()}
         reader, writer = socket.socketpair()
         writer.setblocking(False)
         hearing = threading.Thread(target=self._hear, args=(reader,), daemon=True)
         hearing.start()
         wakeup = signal.set_wakeup_fd(writer.fileno())
         try:
-            for own in before:
-                signal.signal(own, self._handle)
+            for number in before:
+                signal.signal(number, self._handle)
             self._listening = True
             yield
         finally:

@@ -48,4 +48,4 @@ def mean_curve(records: Sequence[Record], metric: str) -> dict[str, list[float |
     }
     for index, record in enumerate(records if len(records) > 1 else ()):
         columns[f"seed {record.seed}"] = [points[index]["value"] for points in shared]
-    return {**columns, "mean": [own.mean for own in found], "margin": [own.margin for own in found]}
+    return {**columns, "mean": [point.mean for point in found], "margin": [point.margin for point in found]}

@@ -240,6 +240,11 @@ PROSE = [
     ),
     (
         "64",
+        [r"\boxed{64} to 2 significant figures."],
+        [r"\boxed{64} to 70", r"It is $\boxed{64}$ to $70$."],
+    ),
+    (
+        "64",
         [r"$\boxed{64}^\circ$", r"$\boxed{64} = 8^2$", r"It is \boxed{64}!", r"It is divisible by \boxed{64}."],
         [r"$\boxed{64}$ + 1", r"$\boxed{64} = 65$", r"$\boxed{64}!$", r"half of \boxed{64}", r"\boxed{64} and a half"],
     ),

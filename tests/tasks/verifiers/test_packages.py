@@ -78,8 +78,8 @@ def test_a_package_that_failed_to_import_is_tried_again(tree):
 
 
 def test_every_folder_of_installed_packages_is_a_library():
-    assert plugins.is_library("/home/me/.local/lib/python3.11/site-packages/jax/core.py")
-    assert plugins.is_library(textwrap.__file__) and not plugins.is_library("/home/me/my-packages/r.py")
+    assert plugins.is_library("/opt/lib/python3.11/site-packages/jax/core.py")
+    assert plugins.is_library(textwrap.__file__) and not plugins.is_library("/opt/my-packages/r.py")
 
 
 def test_two_packages_of_one_name_stay_apart(tree, load, replies):

@@ -35,7 +35,7 @@ _NEGATES_BOX = re.compile(rf"(?:(?:^|[$=(\[\n]|[a-z]{{2}} ) ?-|{words.MINUS}[ $]
 _CHANGES_BOX = re.compile(rf"(?:(?!divisible|multiple|power){words.FUNCTION_OF}|\b(?:more|less|fewer|greater) than)$")
 _GOES_ON = re.compile(
     rf" (?:{HALF}|(?:squared|cubed|factorial)(?! ?\w)|and a half|(?:plus|minus|times|divided by) \d+)"
-    r"| ?= ?-?\d+(?=[.,]?(?:\$|\\[)\]]))"
+    r"| to \$?\d+(?=[$.\s]*\Z)| ?= ?-?\d+(?=[.,]?(?:\$|\\[)\]]))"
 )
 _BARE_NUMBER = re.compile(r"-?[\d.,:/]+|\\[dt]?frac\{\d+\}\{\d+\}")
 _SECOND_GUESS = re.compile(rf"(?i:\banswer)\b.*{words.OR}(?i:\W+(?:maybe|perhaps|else|the|final))*\W*$")
