@@ -10,7 +10,7 @@ NAME = "manifest.json"
 def seal(folder: files.Location) -> None:
     checksums = files.checksums(folder, durable=True)
     checksums.pop(NAME, None)
-    files.write(folder / NAME, json.dumps(checksums, indent=2).encode())
+    files.write(folder / NAME, json.dumps(checksums, indent=2, sort_keys=True).encode())
 
 
 def damage(folder: files.Location) -> str | None:

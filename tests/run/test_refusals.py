@@ -50,11 +50,11 @@ def test_an_option_acts_or_is_refused(method, option, value, idle, acting, tmp_p
     ],
 )
 def test_a_number_for_a_part_that_is_off_is_warned_of(key, switch, value, caplog):
-    config = resolve(smoke("trace", **{key: 7}))
+    config = resolve(smoke("sdpo", **{key: 7}))
     refuse_idle_options([config])
     warn_of_idle_options(config)
     assert re.search(f"{key}=7.* does nothing without {switch}", caplog.text)
-    assert not idle_options(resolve(smoke("trace", **{key: 7, switch: value})))
+    assert not idle_options(resolve(smoke("sdpo", **{key: 7, switch: value})))
 
 
 def test_a_sweep_is_refused_only_if_a_value_acts_in_no_arm(tmp_path):
