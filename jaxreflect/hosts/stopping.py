@@ -85,9 +85,9 @@ class _Requests:
         finally:
             with self._lock:
                 self._listening = False
-            for own, (python, native) in before.items():
-                signal.signal(own, signal.SIG_DFL if python is None else python)
-                _set_handler(own, native)
+            for number, (python, native) in before.items():
+                signal.signal(number, signal.SIG_DFL if python is None else python)
+                _set_handler(number, native)
             signal.set_wakeup_fd(wakeup)
             writer.shutdown(socket.SHUT_WR)
             hearing.join()
@@ -101,6 +101,7 @@ def stoppable() -> Iterator[None]:
     requests = _thread.requests = _Requests()
     if group.link:
         group.link.on_stop = requests.from_other_host
+        group.gather(None, "listening")  # Or a request could reach host 0 before it can take one.
     on_main = threading.current_thread() is threading.main_thread()
     try:
         with requests.listening() if on_main else contextlib.nullcontext():

@@ -51,7 +51,8 @@ def test_hosts_share_values_results_and_exceptions(tmp_path):
     ends = run(tmp_path, *program(body))
     assert_all(ends, 0)
     for end in ends:
-        assert "'missing'\nThe hosts are out of step: host 0 is at 'place 0' and host 1 at 'place 1'" in end.out
+        said = "\n".join(line for line in end.out.splitlines() if not line.startswith("[Gloo]"))
+        assert "'missing'\nThe hosts are out of step: host 0 is at 'place 0' and host 1 at 'place 1'" in said
 
 
 def test_a_jax_distributed_that_is_running_is_used_and_keeps_its_signal_handler(tmp_path):
@@ -63,6 +64,7 @@ jax.distributed.initialize(address, 2, int(os.environ["JAXREFLECT_HOST"]), clust
 place.keep_collectives_on("127.0.0.1")
 """
     body = """
+    time.sleep(1 - hosts.index())  # The request is on its way before host 0 is ready for it.
     try:
         with hosts.stoppable():
             if hosts.index():

@@ -133,4 +133,4 @@ def test_eval_prints_once_and_a_local_judge_runs_on_every_host(tmp_path):
     # A random judge gives no score, which shows that it has answered.
     judge = ["--verifier=judge", "--config.grading.judge.model=tiny", "--config.grading.judge.max_tokens=4"]
     ends = run(tmp_path, *command, *judge, "--config.rollout.cut_off=grade")
-    assert_all(ends, 2, "The judge's reply does not end with 'Score: X'")
+    assert_all(ends, 2, "The judge ran out")
