@@ -1,6 +1,6 @@
 """Options that act only under another option's value, and so may be set to no effect.
 
-Wording and capacities are not listed, since a config may keep them ready for a part that a flag switches on.
+Wording, skills and capacities are not listed, since a config may keep them ready for a part that a flag switches on.
 """
 
 import logging
@@ -68,7 +68,7 @@ _NEEDS = (
     _only(SAGE, "min_accuracy", "levels_from", "history"),
     _shown("advice", "coach"),
     _shown("stored_success", "stored_successes stored_problems"),
-    _shown("skill", "skills skill_count"),
+    _shown("skill", "skill_count"),
     _only(Distilling, "top_k tail", "support", "student_top_k", "teacher_top_k"),
     _only(Distilling, "ratio_cap replaces_policy", "enters", "loss"),
     _Need(Distilling, "mixture", lambda m: "jensen_shannon" in m.routes.values(), "the divergence jensen_shannon"),
@@ -105,7 +105,7 @@ _SWITCHES = {
 # These ask for a behaviour that the run would lack. The rest only tune a part that is off, as in any ablation.
 _REQUESTS = (
     "kl_estimator kl_enters brevity_weight success_share ratio_cap replaces_policy soft_majority min_share rater "
-    "fading length_weight min_spread pooling coach skills tail objective ratio dual_clip advantage_scale leave_one_out "
+    "fading length_weight min_spread pooling coach tail objective ratio dual_clip advantage_scale leave_one_out "
     "advantage_shift advantage_cap history ending_penalty"
 )
 

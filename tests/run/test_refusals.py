@@ -66,7 +66,10 @@ def test_a_sweep_is_refused_only_if_a_value_acts_in_no_arm(tmp_path):
 
 
 def test_no_shipped_config_sets_an_idle_option():
-    names = [*shipped_configs(), *(f"{config}:{method}" for config in ("smoke", "lab") for method in METHODS)]
+    names = [
+        *shipped_configs(),
+        *(f"{config}:{method}" for config in ("smoke", "lab", "lab_agents") for method in METHODS),
+    ]
     assert not {name: found for name in names if (found := idle_options(resolve(jaxreflect.load_config(name))))}
 
 
