@@ -17,7 +17,7 @@ from jaxreflect.options import build, option
 from jaxreflect.rollout import hints
 from jaxreflect.rollout.config import Rollout
 from jaxreflect.rollout.world import EnvConfig
-from jaxreflect.tasks.data import Columns
+from jaxreflect.run.data_config import DataConfig
 from jaxreflect.tasks.verifiers import GradingConfig, describe_verifier
 
 DEFAULT_METHOD = "grpo"
@@ -33,16 +33,6 @@ class ModelConfig:
     chat: bool = option(True, "Use the model's chat template, if it has one; otherwise prompts are raw text.")
     template_options: dict[str, Any] = option({}, "Variables for the chat template, such as enable_thinking.")
     shape: dict[str, Any] = option({}, "Fields of the model's config.json, so that `plan` needs no download.")
-
-
-@dataclasses.dataclass(frozen=True)
-class DataConfig:
-    train: str = option("", "The training dataset: a file, a built-in task such as lab, gym:NAME or tfds:NAME.")
-    eval: tuple[str, ...] = option(
-        (), "One or more evaluation datasets. Default: the task's test split, or rows held out from training."
-    )
-    system: str | None = option(None, "A system prompt for the problems that have none.")
-    columns: Columns = dataclasses.field(default_factory=Columns)
 
 
 @dataclasses.dataclass(frozen=True)

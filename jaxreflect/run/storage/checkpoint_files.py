@@ -63,6 +63,12 @@ class CheckpointFiles:
                 self.start(step)
                 files.remove(self._marker(step))
 
+    def intact(self, step: int) -> int:
+        """`step`, if its checkpoint matches its manifest."""
+        if damage := manifests.damage(self.folder(step)):
+            raise UserError(f"The checkpoint {self.folder(step)} is damaged: {damage}. Choose another step.")
+        return step
+
     def newest_intact(self) -> int | None:
         """The newest step that matches its manifest. It is None only if no save was ever completed."""
         damaged: dict[int, str] = {}

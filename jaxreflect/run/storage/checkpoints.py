@@ -59,9 +59,14 @@ class Checkpoints:
     """
 
     def __init__(
-        self, run: RunDirectory, config: CheckpointConfig | None = None, problems: Sequence[Problem] = ()
+        self,
+        run: RunDirectory,
+        config: CheckpointConfig | None = None,
+        problems: Sequence[Problem] = (),
+        *,
+        step: int | None = None,
     ) -> None:
-        """With a config, the run must be locked. Without, the checkpoints are only read.
+        """With a config, the run must be locked. Without, one checkpoint is read: that of `step`, or the newest.
 
         A method may remember `problems` by their ids, which name a file and a line. A checkpoint therefore notes where
         in the training set each of those stands, and a restored state has the ids that they have now.
@@ -70,7 +75,7 @@ class Checkpoints:
         self._saving: tuple[int, concurrent.futures.Future[None]] | None = None
         self._background = concurrent.futures.ThreadPoolExecutor(1, "checkpoint")
         self._saver = ocp.AsyncCheckpointer(ocp.PyTreeCheckpointHandler(), _SAVE_SECONDS, atomicity_options=_IN_PLACE)
-        self.latest = latest = run.read(self._files.newest_intact)
+        self.latest = latest = run.read(self._files.newest_intact if step is None else lambda: self._files.intact(step))
         if config is not None:
             _silence_duplicate_errors()
             run.change(self._files.clear_unfinished)
