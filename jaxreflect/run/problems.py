@@ -25,9 +25,13 @@ def _order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(count)
 
 
-def step_problems(problems: Sequence[Problem], seed: int, step: int, size: int) -> list[Problem]:
-    """The problems of a step. Epochs are shuffled and concatenated, so the step alone gives the place in the data."""
-    places = (divmod(place, len(problems)) for place in range(step * size, (step + 1) * size))
+def step_problems(problems: Sequence[Problem], seed: int, step: int, size: int, offset: int = 0) -> list[Problem]:
+    """The problems of a step. Epochs are shuffled and concatenated, so the step alone gives the place in the data.
+
+    `offset` is added to that place, for a run that went on from another with a different batch size or other data.
+    """
+    start = step * size + offset
+    places = (divmod(place, len(problems)) for place in range(start, start + size))
     return [problems[_order(seed, epoch, len(problems))[index]] for epoch, index in places]
 
 
