@@ -21,7 +21,7 @@ from jaxreflect.model.source import Source, open_model
 from jaxreflect.options import build
 from jaxreflect.rollout.models import Model
 from jaxreflect.run.settings import ModelConfig
-from jaxreflect.run.storage.directory import RunDirectory
+from jaxreflect.run.storage.addresses import Address, find_run
 from jaxreflect.run.xla.compile_cache import enable_compilation_cache as enable_compilation_cache
 
 logger = logging.getLogger(__name__)
@@ -31,21 +31,24 @@ _HARMLESS_RANK = 4096  # A rank up to this may exceed the width, since one confi
 
 
 def stored_run(name: str) -> dict[str, Any] | None:
-    """The stored config if the model name is a run directory, else None."""
-    return None if name in BUILT_IN else RunDirectory(name).stored()
+    """The stored config if the model name is a run directory or one of its checkpoints, else None."""
+    return address.stored if (address := find_run(name)) else None
 
 
 def open_source(name: str) -> Source:
-    """Opens a hub id, a model folder, or the newest checkpoint of a run directory with any LoRA adapters merged."""
+    """Opens a hub id, a model folder, or a run's checkpoint (RUN, RUN@STEP, RUN@best), with any adapters merged."""
     if not name:
         raise UserError("Set model.name to a hub id, a model folder or a run directory.")
-    run = RunDirectory(name)
     if name in BUILT_IN and Path(name, "config.json").exists():
         logger.warning("%s is the built-in model. For the folder of that name, give ./%s", name, name)
-    if (stored := stored_run(name)) is None:
-        return open_model(name)
+    address = find_run(name)
+    return dataclasses.replace(open_checkpoint(address), name=name) if address else open_model(name)
+
+
+def open_checkpoint(address: Address) -> Source:
+    run, stored = address.run, address.stored
     if not run.has_checkpoint():
-        raise UserError(f"The run in {name} has no checkpoint yet.")
+        raise UserError(f"The run in {run.path} has no checkpoint yet.")
     run.check_model()
     source = open_model(str(run.model))
     arch = adapted(source.arch, build(Lora, stored.get("lora", {})))
@@ -54,13 +57,13 @@ def open_source(name: str) -> Source:
         from jaxreflect.run.storage.checkpoints import Checkpoints  # Orbax takes seconds to import.
 
         places = param_shardings(jax.tree.leaves(shardings)[0].mesh, arch)
-        with Checkpoints(run) as checkpoints:
+        with Checkpoints(run, step=address.step) as checkpoints:
             trained = checkpoints.restore_policy(lora.trainable(param_shapes(arch)), lora.trainable(places))
         if arch.lora is None:
             return trained
         return jax.device_put(lora.merge(lora.combine(source.load(shardings), trained), arch.lora), shardings)
 
-    return dataclasses.replace(source, name=name, load=load)
+    return dataclasses.replace(source, load=load)
 
 
 def adapted(arch: Architecture, config: Lora | None) -> Architecture:

@@ -24,26 +24,28 @@ from jaxreflect.model.source import Source, stored_tensors
 from jaxreflect.model.weights import read_params, tensor_files
 from jaxreflect.options import build
 from jaxreflect.run import models
+from jaxreflect.run.storage.addresses import Address, find_run
 from jaxreflect.run.storage.checkpoints import Checkpoints
-from jaxreflect.run.storage.directory import RunDirectory
 
 
 def export(workdir: str | os.PathLike[str], out: str | os.PathLike[str], dtype: str = "float32") -> files.Location:
-    """Writes the newest checkpoint of a run to the new folder `out`, with any adapters merged. Either may be gs://.
+    """Writes a run's checkpoint to the new folder `out`, with any adapters merged. Either may be gs://.
 
+    `workdir` is RUN for the newest checkpoint, RUN@STEP or RUN@best.
     `dtype` is float32, which is exact, or bfloat16, which halves the size and can round small updates away.
     """
     if dtype not in ("float32", "bfloat16"):
         raise UserError(f"dtype must be float32 or bfloat16, not {dtype!r}.")
-    run, target = RunDirectory(workdir), files.locate(out)
-    if (stored := run.stored()) is None:
+    address, target = find_run(workdir), files.locate(out)
+    if address is None:
         raise UserError(f"{workdir} is not a run directory: it has no config.json from jaxreflect train.")
     with files.explained("write", target):
         if files.names(target) or files.is_file(target):
             raise UserError(f"{out} already exists. Choose a new or empty folder.")
-    source = models.open_source(str(run.path))
-    arch, small = models.adapted(source.arch, build(lora.Lora, stored.get("lora", {}))), _small_files(source, dtype)
-    with _parameters(run, arch) as params, files.explained("write", target):
+    source = models.open_checkpoint(address)
+    arch = models.adapted(source.arch, build(lora.Lora, address.stored.get("lora", {})))
+    small = _small_files(source, dtype)
+    with _parameters(address, arch) as params, files.explained("write", target):
         _write_folder(target, itertools.chain(tensor_files(params, source.arch, dtype), small.items()))
     return target
 
@@ -72,7 +74,7 @@ class _LazyParameter:
 
 
 @contextlib.contextmanager
-def _parameters(run: RunDirectory, arch: Architecture) -> Iterator[Params]:
+def _parameters(address: Address, arch: Architecture) -> Iterator[Params]:
     """The policy's parameters, with adapters merged, loaded on demand. Only the last one used stays in memory."""
     plain = dataclasses.replace(arch, lora=None)
     shapes, shardings = param_shapes(arch), param_shardings(make_mesh(MeshConfig(), plain), arch)
@@ -81,9 +83,9 @@ def _parameters(run: RunDirectory, arch: Architecture) -> Iterator[Params]:
         return unflatten_dict({path: flatten_dict(tree)[path]})
 
     with contextlib.ExitStack() as stack:
-        checkpoints = stack.enter_context(Checkpoints(run))
+        checkpoints = stack.enter_context(Checkpoints(address.run, step=address.step))
         if arch.lora:
-            base = stack.enter_context(stored_tensors(str(run.model), plain))
+            base = stack.enter_context(stored_tensors(str(address.run.model), plain))
             adapters = flatten_dict(checkpoints.restore_policy(lora.trainable(shapes), lora.trainable(shardings)))
 
         @functools.lru_cache(maxsize=1)
