@@ -8,7 +8,7 @@ from jaxreflect.errors import UserError
 if TYPE_CHECKING:
     from jaxreflect.run.commands.export import export
     from jaxreflect.run.config import default_config, load_config
-    from jaxreflect.run.loop import train
+    from jaxreflect.run.launching import train
     from jaxreflect.run.monitoring.summary import Result
     from jaxreflect.tasks.data import load_problems
     from jaxreflect.tasks.problem import Response
@@ -37,7 +37,7 @@ _HOMES = {
     "load_config": "run.config",
     "load_problems": "tasks.data",
     "load_verifier": "tasks.verifiers",
-    "train": "run.loop",
+    "train": "run.launching",
 }
 
 

@@ -32,6 +32,12 @@ def is_plugin(spec: str) -> bool:
     return ".py:" in spec or spec.endswith(".py") or bool(_IN_A_MODULE.fullmatch(spec))
 
 
+def qualified_name(kind: type) -> str:
+    """A class's module and name. A loaded file's module is renamed by every edit, so the file's name stands in."""
+    module = sys.modules.get(kind.__module__) if kind.__module__.startswith(PREFIX) else None
+    return f"{Path(module.__file__).stem if module and module.__file__ else kind.__module__}.{kind.__qualname__}"
+
+
 def is_library(filename: str) -> bool:
     """Whether a file belongs to Python, to an installed package or to jaxreflect."""
     return filename.startswith(_LIBRARIES) or bool(_INSTALLED.search(filename))

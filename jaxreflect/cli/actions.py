@@ -10,9 +10,9 @@ _TURNS = "{turns:.1f} on average; {ended_by_turns:.1%} ran out of turns, and {en
 
 
 def train(arguments: Namespace) -> None:
-    from jaxreflect.run import config, loop
+    from jaxreflect.run.launching import train
 
-    print(loop.train(config.load_config(arguments.config, arguments.overrides), arguments.workdir))
+    print(train(arguments.config, arguments.workdir, origin=arguments.origin, overrides=arguments.overrides))
 
 
 def plan(arguments: Namespace) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from jaxreflect.cli import actions, lab
 from jaxreflect.errors import UserError
 
-_MODEL = "a hub id, a model folder or a run directory"
+_MODEL = "a hub id, a model folder, a run directory, RUN@STEP or RUN@best"
 _DATA = "a file, a built-in task, gym:NAME or tfds:NAME"
 
 # Flags that stand for a config key, which checks their value.
@@ -56,7 +56,10 @@ def make_parser() -> argparse.ArgumentParser:
         return subparser
 
     train = command("train", actions.train, "Train a model. The same command again resumes.", sections=("",))
-    train.add_argument("--config", required=True, help="a shipped config or a Python file; C:METHOD picks the method")
+    text = "a shipped config, a Python file or a TRL recipe; C:METHOD picks the method; default: the stored config"
+    train.add_argument("--config", help=text)
+    text = "fork from this checkpoint into the new --workdir: RUN, RUN@STEP or RUN@best"
+    train.add_argument("--from", dest="origin", metavar="RUN@STEP", help=text)
     train.add_argument("--workdir", required=True, help="the run directory")
 
     summary = "Compile a run for a TPU slice or GPUs, without them, and say whether it fits. Exit status 1 if not."
@@ -140,7 +143,7 @@ def make_parser() -> argparse.ArgumentParser:
         reading.add_argument("--no-whole", dest=key, action="store_false", default=argparse.SUPPRESS, help=text)
 
     export = command("export", actions.export, "Write a run's model as a Hugging Face folder.")
-    export.add_argument("workdir", help="the run directory")
+    export.add_argument("workdir", help="a run directory, RUN@STEP or RUN@best")
     export.add_argument("out", help="a new or empty folder")
     export.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32", help="default: %(default)s")
 

@@ -77,6 +77,8 @@ class Comparison:
         for row in self.rows:
             for seed, error in row.arm.missing.items():
                 yield f"{row.arm.name}, seed {seed}, " + (f"failed: {error}" if error else "has not finished.")
+            for record in row.arm.records:
+                yield from (f"{row.arm.name}, seed {record.seed}, {fact}." for fact in _standing(record))
             if lacking := len(row.arm.records) - (row.result.seeds if row.result else 0):
                 yield f"{row.arm.name} has no such value for {lacking} of its seeds."
 
@@ -108,6 +110,15 @@ class Comparison:
         return "".join([*(f"<div class='wide'>{table.html()}</div>" for table in self.tables()), *notes])
 
     __str__ = markdown
+
+
+def _standing(record: Record) -> Iterator[str]:
+    config, step = record.config, int(record.total("step"))
+    if "origin.run" in config:
+        origin = config["origin.run"].rpartition("/")[2]
+        yield f"is a fork of {origin} at step {config['origin.step']}, and its curve begins with that run's"
+    if step < config["steps"] and not (config.get("token_budget") or config.get("turn_budget")):
+        yield f"has taken {step} of its {config['steps']} steps"
 
 
 def is_share(metric: str) -> bool:

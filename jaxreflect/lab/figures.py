@@ -8,7 +8,7 @@ import numpy as np
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.lab.comparison import choose_metric, is_share
 from jaxreflect.lab.estimates import mean_curve
-from jaxreflect.lab.loading import Folder, load_arms
+from jaxreflect.lab.loading import Folder, load_arms, with_origins
 from jaxreflect.lab.records import AXES
 
 AXIS_NAMES = {"step": "Steps", "tokens": "Sampled tokens", "seconds": "Seconds of training"}
@@ -26,7 +26,7 @@ def figure(*folders: Folder, metric: str | None = None, axes: Sequence[str] = AX
         from matplotlib.ticker import EngFormatter
     except ImportError:
         raise UserError("A figure needs matplotlib. Run: pip install matplotlib") from None
-    loaded = {arm.name: arm for arm in load_arms(folders)}
+    loaded = {arm.name: arm for arm in load_arms(with_origins(folders))}
     for kind, given, known in (("arm", arms, loaded), ("axis", axes, AXES)):
         for name in (word for word in given if word not in known):
             raise unknown(kind, name, known)

@@ -11,11 +11,15 @@ from jaxreflect import files
 from jaxreflect.errors import UserError
 from jaxreflect.lab.design import Job, Sweep
 from jaxreflect.lab.records import FORMAT, Record, read_json, read_record
-from jaxreflect.run.settings import Resolved
+from jaxreflect.run.settings import Resolved, Settings
 from jaxreflect.run.storage.code_fingerprint import code_fingerprints
 from jaxreflect.run.storage.resuming import changed_code
 
 _INDEX = "sweep.json"
+
+
+def _length(settings: Settings) -> dict[str, float]:
+    return {"steps": 1, "epochs": settings.epochs} if settings.epochs else {"steps": settings.steps}
 
 
 class SweepFolder:
@@ -37,7 +41,7 @@ class SweepFolder:
         arms = {} if earlier.keys() <= sweep.arms.keys() else dict(earlier)  # A part does not change the order.
         for arm in sweep.arms:
             seeds = {job.seed for job in sweep.jobs}.union(earlier.get(arm, {}).get("seeds", ()))
-            arms[arm] = {"seeds": sorted(seeds), "steps": sweep.resolve(Job(arm, 0)).settings.steps}
+            arms[arm] = {"seeds": sorted(seeds), **_length(sweep.resolve(Job(arm, 0)).settings)}
         Sweep(sweep.config, {arm: {} for arm in arms})  # Refuses names that would share a folder.
         if list(arms.items()) != list(earlier.items()):
             self._write_json(self._results / _INDEX, {"arms": arms})
@@ -57,14 +61,15 @@ class SweepFolder:
             changes = [
                 f"the code of {key} has changed" for key in changed_code(code_fingerprints(config), record.config)
             ]
-        if (taken := record.config["steps"]) > config.settings.steps:
-            changes.append(f"steps was {taken} and is now {config.settings.steps}")
+        unit = "epochs" if config.settings.epochs else "steps"
+        if (taken := record.config.get(unit) or 0) > (asked := getattr(config.settings, unit)):
+            changes.append(f"{unit} was {taken} and is now {asked}")
         if changes:
             raise UserError(
                 f"{self.path} holds a result for {job} with another config: {'; '.join(changes)}. "
                 "Use the same values, rename the arm, or choose another workdir."
             )
-        return taken == config.settings.steps
+        return taken == asked
 
     def finish(self, job: Job, record: Record) -> None:
         self._write(self._results / _name(job), record.encode())

@@ -42,6 +42,22 @@ def load_arms(folders: Sequence[Folder]) -> list[Arm]:
     ]
 
 
+def with_origins(folders: Sequence[Folder]) -> list[Folder]:
+    """`folders`, with each fork's origin before it, if that is still at hand."""
+    found: dict[files.Location, None] = {}
+
+    def add(path: files.Location, forks: tuple[files.Location, ...]) -> None:
+        if origin := (RunDirectory(path).stored() or {}).get("origin"):
+            run = RunDirectory(origin["run"])
+            if run.path not in (path, *forks) and run.stored() and run.metrics():
+                add(run.path, (path, *forks))
+        found[path] = None
+
+    for folder in folders:
+        add(files.locate(folder), ())
+    return [*found]
+
+
 def save_results(folder: Folder, file: str | os.PathLike[str]) -> None:
     """Writes a sweep's results to one JSON file, to commit or to send. It holds no weights and no rollouts.
 
@@ -58,7 +74,8 @@ def _of_sweep(folder: SweepFolder, prefix: str) -> Iterator[Arm]:
     for name, asked in folder.arms().items():
         found = {job: folder.result(job) for job in (Job(name, seed) for seed in asked["seeds"])}
         # A result from before `steps` was raised cannot be compared with the others.
-        done = {job: record for job, record in found.items() if record and record.config["steps"] >= asked["steps"]}
+        unit = "epochs" if "epochs" in asked else "steps"
+        done = {job: run for job, run in found.items() if run and (run.config.get(unit) or 0) >= asked[unit]}
         records = [dataclasses.replace(record, run=folder.run(job)) for job, record in done.items()]
         yield Arm(prefix + name, records, {job.seed: folder.failure(job) for job in found if job not in done})
 

@@ -15,6 +15,8 @@ from jaxreflect.run.storage.directory import RunDirectory, config_changes, flatt
 
 FORMAT = 1
 AXES = ("step", "tokens", "seconds")  # Each counts from the start of the run.
+# A resume may change these, but they change what a result says.
+_MEASURED_BY = ("engine.dtype", "eval.", "data.eval", "token_budget", "turn_budget")
 
 Line = Mapping[str, Any]
 Columns = dict[str, list[Any]]
@@ -50,13 +52,7 @@ class Record:
         # A run of the first release has no fingerprint of its code, and is given the benefit of the doubt.
         knows_code = "code_changes" in self.config
         new = {key: value for key, value in flatten(config).items() if knows_code or not key.startswith("code")}
-        stricter = (
-            key
-            for key in ("engine.dtype", "eval.every", "token_budget", "turn_budget")
-            if new[key] != self.config.get(key)
-        )
-        stricter_changes = [f"{key} was {self.config.get(key)!r} and is now {new[key]!r}" for key in stricter]
-        return config_changes(self.config, new, defaults) + stricter_changes
+        return config_changes(self.config, new, defaults, also=_MEASURED_BY)
 
     def total(self, axis: str) -> float:
         return (self.training.get(axis) or [0])[-1]
@@ -103,7 +99,8 @@ def read_record(file: files.Location) -> Record | None:
 
 def summarise(run: RunDirectory, arm: str, points: int) -> Record:
     """With at most `points` entries of training metrics."""
-    config, lines = flatten(run.stored() or {}), _with_axes(run.metrics())
+    config = flatten({key: value for key, value in (run.stored() or {}).items() if key != "history"})
+    lines = _with_axes(run.metrics())
     if not lines:
         raise UserError(f"The run in {run.path} has logged nothing yet.")
     diagnostics = Diagnostics(config)

@@ -17,7 +17,7 @@ from jaxreflect.lab.comparison import Comparison, compare_arms, is_share
 from jaxreflect.lab.episodes import embedded, load_episodes
 from jaxreflect.lab.estimates import mean_curve
 from jaxreflect.lab.figures import AXIS_NAMES, COLOURS
-from jaxreflect.lab.loading import Folder, differing_keys, load_arms
+from jaxreflect.lab.loading import Folder, differing_keys, load_arms, with_origins
 from jaxreflect.lab.records import Arm, short
 from jaxreflect.lab.tables import Table
 from jaxreflect.run.storage.directory import RunDirectory
@@ -50,8 +50,11 @@ class Report:
 
 
 def report(*folders: Folder, metric: str | None = None, at: str = "end", baseline: str | None = None) -> Report:
-    """The table, curves, warnings, config differences and rollouts of sweeps or runs. It takes what `compare` takes."""
-    arms = load_arms(folders)
+    """The table, curves, warnings, config differences and rollouts of sweeps or runs. It takes what `compare` takes.
+
+    A run may be in progress. A fork is shown beside its origin.
+    """
+    arms = load_arms(with_origins(folders))
     comparison = compare_arms(arms, metric, at, baseline)
     curves, thinned = _curves(arms)
     rollouts, omissions = _rollouts(arms)

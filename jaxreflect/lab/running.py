@@ -19,7 +19,7 @@ from jaxreflect.lab.comparison import Comparison, compare
 from jaxreflect.lab.design import Job, Sweep
 from jaxreflect.lab.folder import SweepFolder
 from jaxreflect.lab.records import summarise
-from jaxreflect.run import loop
+from jaxreflect.run import launching
 from jaxreflect.run.checks.idle_options import refuse_idle_options
 from jaxreflect.run.monitoring import console
 from jaxreflect.run.storage.directory import RunDirectory
@@ -105,7 +105,7 @@ class _Work:
 
     def _train(self, job: Job) -> None:
         logger.log(self._chatter, "%s: starting", job)
-        result = loop.train_resolved(self.design.resolve(job), RunDirectory(self.folder.run(job)))
+        result = launching.train_resolved(self.design.resolve(job), RunDirectory(self.folder.run(job)))
         record = summarise(RunDirectory(result.workdir), job.arm, _POINTS)
         hosts.on_leader(lambda: self.folder.finish(job, dataclasses.replace(record, hardware=_hardware())))
         accuracies = [f"{point['value']:.1%}" for point in record.curve("eval/accuracy")]

@@ -30,13 +30,26 @@ def _papers() -> Iterator[tuple[str, type[Method]]]:
 METHODS: dict[str, type[Method]] = {"grpo": GRPO, "sft": SFT, **dict(_papers())}
 
 
-def find_method(name: str) -> type[Method]:
-    """A built-in method, or the class `file.py:Name`."""
-    if not plugins.is_plugin(name):
+def method_name(method: str | type[Method]) -> str:
+    """The name under which a run stores its method."""
+    if isinstance(method, Method):
+        raise UserError(f"Give the class {type(method).__name__} as method.name, and its options as method's keys.")
+    if not isinstance(method, type):
+        return str(method)
+    built_in = next((name for name, kind in METHODS.items() if kind is method), None)
+    return built_in or plugins.qualified_name(method)
+
+
+def find_method(method: str | type[Method]) -> type[Method]:
+    """A built-in method, the class `file.py:Name`, or a class that is given as it is."""
+    name = method_name(method)
+    if not (isinstance(method, type) or plugins.is_plugin(name)):
         if name not in METHODS:
             raise unknown("method", name, METHODS, "Or give your own as file.py:ClassName.")
         return METHODS[name]
-    found = plugins.load_object(name)
+    if name in METHODS and METHODS[name] is method:
+        return METHODS[name]
+    found = method if isinstance(method, type) else plugins.load_object(name)
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise UserError(f"{name} must be a subclass of jaxreflect.methods.Method.")
     if inspect.isabstract(found):

@@ -5,19 +5,22 @@ import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
+from jaxreflect import plugins
 from jaxreflect.engine.config import EngineConfig
 from jaxreflect.engine.mesh import MeshConfig
 from jaxreflect.engine.optimizer import OptimizerConfig
 from jaxreflect.engine.sampler import Decoding
 from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Method
-from jaxreflect.methods.registry import find_method
+from jaxreflect.methods.registry import METHODS, find_method, method_name
 from jaxreflect.model.lora import Lora
 from jaxreflect.options import build, option
 from jaxreflect.rollout import hints
 from jaxreflect.rollout.config import Rollout
 from jaxreflect.rollout.world import EnvConfig
 from jaxreflect.run.data_config import DataConfig
+from jaxreflect.run.storage import best
+from jaxreflect.run.storage.rollout_log import RolloutLogConfig
 from jaxreflect.tasks.verifiers import GradingConfig, describe_verifier
 
 DEFAULT_METHOD = "grpo"
@@ -60,9 +63,21 @@ class CheckpointConfig:
     every: int = option(50, "Steps between checkpoints; 0 saves only the last step.", low=0)
     keep: int = option(2, "How many of the newest checkpoints are kept.", low=1)
     keep_every: int = option(0, "Checkpoints at multiples of this step are never deleted; 0 for none.", low=0)
+    keep_best: Any = option(
+        None,
+        "Also save and keep the evaluated step with the highest value of this metric, for RUN@best. True means "
+        "eval/accuracy, and a minus asks for the lowest, as in -eval/length.",
+    )
     accept_changed_code: bool = option(
         False, "Resume even if the code of your reward function, method or environment has changed."
     )
+
+    def __post_init__(self) -> None:
+        words = {"true": best.DEFAULT_METRIC, "1": best.DEFAULT_METRIC} | dict.fromkeys(["false", "0", "none", ""])
+        metric = words.get(str(self.keep_best).lower(), str(self.keep_best))
+        if metric and not metric.removeprefix("-").startswith("eval/"):
+            raise UserError(f"checkpoint.keep_best must be a metric such as eval/accuracy, not {self.keep_best!r}.")
+        object.__setattr__(self, "keep_best", metric)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +95,9 @@ class WandbConfig:
 class Settings:
     seed: int = option(0, "The random seed for the order of the data and for all sampling.", low=0, high=2**32 - 1)
     steps: int = option(100, "Training steps. Raise it to extend a finished run.", low=1)
+    epochs: float | None = option(
+        None, "Passes over the training problems. If it is set, it decides `steps`, rounded up.", low=1e-9
+    )
     token_budget: int | None = option(
         None,
         "Ends the run before `steps`, after the step in which the total of sampled tokens reaches this number.",
@@ -107,6 +125,7 @@ class Settings:
     engine: EngineConfig = dataclasses.field(default_factory=EngineConfig)
     checkpoint: CheckpointConfig = dataclasses.field(default_factory=CheckpointConfig)
     eval: EvalConfig = dataclasses.field(default_factory=EvalConfig)
+    rollout_log: RolloutLogConfig = dataclasses.field(default_factory=RolloutLogConfig)
     wandb: WandbConfig = dataclasses.field(default_factory=WandbConfig)
 
 
@@ -118,16 +137,23 @@ class Resolved:
     method_name: str
     method: Method
 
+    @property
+    def has_method_object(self) -> bool:
+        """Whether the method was given as a class that no name can find."""
+        return self.method_name not in METHODS and not plugins.is_plugin(self.method_name)
+
     def as_dict(self) -> dict[str, Any]:
-        method = {"name": self.method_name} | dataclasses.asdict(self.method)
+        name = type(self.method) if self.has_method_object else self.method_name
+        method = {"name": name} | dataclasses.asdict(self.method)
         verifier = self.settings.verifier  # It may be a function, which must not be copied.
         plain = dataclasses.asdict(dataclasses.replace(self.settings, verifier=None))
         return plain | {"verifier": verifier, "method": method}
 
     def record(self) -> dict[str, Any]:
         """The config as it is stored."""
-        verifier = self.settings.verifier
-        return self.as_dict() | {"verifier": describe_verifier(verifier) if verifier else None}
+        values, verifier = self.as_dict(), self.settings.verifier
+        values["method"]["name"] = self.method_name
+        return values | {"verifier": describe_verifier(verifier) if verifier else None}
 
     def defaults(self) -> dict[str, Any]:
         return Resolved(Settings(), self.method_name, type(self.method)()).record()
@@ -141,5 +167,5 @@ def resolve(config: Any) -> Resolved:
     values = dict(values)
     options = values.pop("method", {})
     options = dict(options) if isinstance(options, Mapping) else {"name": options}
-    name = str(options.pop("name", DEFAULT_METHOD))
-    return Resolved(build(Settings, values), name, build(find_method(name), options, "method."))
+    given = options.pop("name", DEFAULT_METHOD)
+    return Resolved(build(Settings, values), method_name(given), build(find_method(given), options, "method."))

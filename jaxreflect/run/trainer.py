@@ -28,14 +28,17 @@ from jaxreflect.run.checks import method_checks
 from jaxreflect.run.environments import open_world, warn_of_equal_levels
 from jaxreflect.run.evaluation.accuracy import EvalSet, evaluate, reviser
 from jaxreflect.run.grading import Verifiers
+from jaxreflect.run.history import Past
 from jaxreflect.run.monitoring.metrics import rollout_metrics, sampler_metrics, speed_metrics, utilisation
 from jaxreflect.run.monitoring.profiling import compile_seconds
-from jaxreflect.run.problems import fingerprint, load_sets, representatives, step_problems
+from jaxreflect.run.problems import representatives, step_problems
+from jaxreflect.run.run_data import open_data
 from jaxreflect.run.settings import ModelConfig, Resolved
 from jaxreflect.run.sizing import PromptLengths, Sizing, loads_beside
 from jaxreflect.run.state import TrainState, restarted, with_averages, with_snapshots
 from jaxreflect.run.storage import method_state
 from jaxreflect.run.storage.directory import RunDirectory
+from jaxreflect.tasks.problem import Problem
 
 logger = logging.getLogger(__name__)
 
@@ -45,8 +48,8 @@ _TRAINING, _EVALUATION = 1, 2  # Separate streams of randomness, so that evaluat
 class Trainer:
     """The constructor raises a UserError for every mistake that can be found without loading weights."""
 
-    def __init__(self, config: Resolved, source: Source | None = None) -> None:
-        self.settings = settings = config.settings
+    def __init__(self, config: Resolved, source: Source | None = None, past: Past | None = None) -> None:
+        settings = config.settings
         require_platform(settings.mesh)
         settings.wandb.check()
         self._name, self._workspace = config.method_name, Workspace()
@@ -59,9 +62,11 @@ class Trainer:
             )
 
         self._verifiers = Verifiers(settings, self._workspace)
-        self.problems, sets = load_sets(settings.data, settings.eval, may_hold_out=method.needs_verifier)
-        self.data_fingerprint = fingerprint([self.problems, *sets.values()])
-        hosts.require_same("their data", {"its hash": self.data_fingerprint}, "Give every host the same files.")
+        self.data = data = open_data(config, method.needs_verifier, past)
+        self.problems, sets = data.train, data.sets
+        self.settings = settings = dataclasses.replace(settings, steps=data.steps(settings))
+        self.config = config = dataclasses.replace(config, settings=settings)
+        hosts.require_same("their data", {"its hash": data.fingerprint}, "Give every host the same files.")
         self._world = world = open_world(settings, method, [self.problems, *sets.values()])
         if world:
             self.problems = world.opened(self.problems)
@@ -116,7 +121,8 @@ class Trainer:
 
     def _check_problems(self) -> None:
         actor = self._actor(TrainState(0, {}, None), _TRAINING)
-        visits = min((self.settings.steps + actor.rollout.lag) * actor.rollout.prompts, len(self.problems))
+        visits = (self.settings.steps + actor.rollout.lag) * actor.rollout.prompts + self.data.offset
+        visits = min(visits, len(self.problems))
         visits = len(self.problems) if self.method.picks_problems else visits
         with self._blame():
             for name in self.method.teacher_models(self.settings.rollout):
@@ -125,6 +131,13 @@ class Trainer:
                 self.method.check(actor, problem)
         for eval_set in self.eval_sets.values():
             eval_set.check(actor, reviser(self.method, self.settings.eval))
+
+    def round_steps(self) -> int:
+        """The length of the method's first round, which is 1 if it does not train in rounds."""
+        return next(iter(self.method.ends_of_rounds(self._actor(TrainState(0, {}, None), _TRAINING))))
+
+    def _step_problems(self, step: int) -> Sequence[Problem]:
+        return step_problems(self.problems, self.settings.seed, step, self.settings.rollout.prompts, self.data.offset)
 
     def _actor(self, state: TrainState, stream: int) -> Actor:
         for verifier in (self.verifier, *(eval_set.verifier for eval_set in self.eval_sets.values())):
@@ -140,8 +153,7 @@ class Trainer:
         if not rollout.lag:
             return None
         steps = range(state.step, state.step + rollout.lag + 1)
-        problems = (step_problems(self.problems, self.settings.seed, step, rollout.prompts) for step in steps)
-        prompts = [[actor.prompt(problem) for problem in batch] for batch in problems]
+        prompts = [[actor.prompt(problem) for problem in self._step_problems(step)] for step in steps]
         # The seeds of each step's first call, so that a reply has the random numbers that it would have without lag.
         seeds = [(*actor.seed, step, 0) for step in steps]
         return Lookahead(prompts, seeds, rollout.group_size, actor.sampling(), state.carried)
@@ -180,7 +192,7 @@ class Trainer:
         settings, programs, started = self.settings, self.model.programs, time.perf_counter()
         actor = self._actor(state, _TRAINING)
         actor = dataclasses.replace(actor, lookahead=(lookahead := self._lookahead(actor, state)))
-        problems = step_problems(self.problems, settings.seed, state.step, settings.rollout.prompts)
+        problems = self._step_problems(state.step)
         with self._blame(), self._workspace.kept() as counts:
             # A copy, since a method may change its state in place and the step may yet be abandoned.
             collected = self.method.collect(actor, problems, copy.deepcopy(state.method))

@@ -15,6 +15,7 @@ from jaxreflect.methods import Verdict
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.rollout.models import Model
 from jaxreflect.rollout.world import World
+from jaxreflect.run import run_data
 from jaxreflect.run.problems import load_sets
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.state import TrainState
@@ -102,7 +103,7 @@ class Scripted:
     def __init__(self, config, monkeypatch, rough=False):
         loop = inspect.getmodule(Trainer)
         monkeypatch.setattr(inspect.getmodule(World), "Pool", InProcess)
-        monkeypatch.setattr(loop, "load_sets", _cached_sets)
+        monkeypatch.setattr(run_data, "load_sets", _cached_sets)
         self.trainer = trainer = Trainer(resolve(config))
         self.rough, self.calls, self.scored, self.log, self.work = rough, [], [], [], []
         # In place of each set of weights stands its name.

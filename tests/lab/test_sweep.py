@@ -41,13 +41,13 @@ def faults(tmp_path):
 @pytest.fixture
 def trained(monkeypatch):
     """The runs that were started, as `ARM/seed-N`."""
-    found, train = [], running.loop.train_resolved
+    found, train = [], running.launching.train_resolved
 
     def recording(config, run):
         found.append("/".join(run.path.parts[-2:]))
         return train(config, run)
 
-    monkeypatch.setattr(running.loop, "train_resolved", recording)
+    monkeypatch.setattr(running.launching, "train_resolved", recording)
     return found
 
 

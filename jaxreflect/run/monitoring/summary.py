@@ -1,9 +1,12 @@
 """The result of a run, read back from its directory."""
 
 import dataclasses
+import html
 from pathlib import Path
 from typing import Any
 
+from jaxreflect.run.history import History
+from jaxreflect.run.monitoring.curve import curves
 from jaxreflect.run.storage.directory import RunDirectory
 
 _EXAMPLES = 4
@@ -12,17 +15,22 @@ _SHOWN_CHARACTERS = 100
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """What `train` returns. `print` it for the closing summary.
+    """What `train` returns. `print` it for the closing summary. A notebook also shows its curves.
 
     Attributes:
       workdir: the run directory, which also serves as a model name.
       metrics: the lines of `metrics.jsonl`.
       examples: a few evaluation records, each before and after training.
+      evaluated_since: the first step that was evaluated with the last step's settings.
     """
 
     workdir: Path
     metrics: list[dict[str, Any]] = dataclasses.field(repr=False)
     examples: list[tuple[dict[str, Any], dict[str, Any]]] = dataclasses.field(repr=False)
+    evaluated_since: int = dataclasses.field(default=0, repr=False)
+
+    def _repr_html_(self) -> str:
+        return f"<div>{curves(self.metrics)}</div><pre>{html.escape(str(self))}</pre>"
 
     def __str__(self) -> str:
         if not self.metrics:
@@ -30,6 +38,9 @@ class Result:
         first, last = self.metrics[0], self.metrics[-1]
         steps = "1 step" if last["step"] == 1 else f"{last['step']} steps"
         lines = [f"Trained for {steps}. The run is in {self.workdir}"]
+        if self.evaluated_since:  # The first evaluation was of another kind.
+            first = {}
+            lines += [f"Held-out accuracy: {last[key]:.1%}" for key in last if key == "eval/accuracy"]
         for key in last:
             if key.startswith("eval/") and key.endswith("/accuracy") and key in first and not first["step"]:
                 name = key.removeprefix("eval").removesuffix("/accuracy").replace("/", " on ", 1)
@@ -57,7 +68,8 @@ def _reply(record: dict[str, Any]) -> str:
 
 def read_result(run: RunDirectory) -> Result:
     metrics = run.metrics()
-    latest = run.read_rollouts("eval", metrics[-1]["step"]) if metrics else []
+    since = History.of(run.stored() or {}).evaluated_since
+    latest = run.read_rollouts("eval", metrics[-1]["step"]) if metrics and not since else []
     pairs = list(zip(run.read_rollouts("eval", 0), latest, strict=False))
     # Evenly spaced, not picked by outcome.
-    return Result(run.path, metrics, pairs[:: max(len(pairs) // _EXAMPLES, 1)][:_EXAMPLES])
+    return Result(run.path, metrics, pairs[:: max(len(pairs) // _EXAMPLES, 1)][:_EXAMPLES], since)

@@ -57,9 +57,9 @@ class CheckpointFiles:
                 files.remove(self.path / name.removesuffix(_MARKER))
                 files.remove(self.path / name)
 
-    def prune(self, keep: int, keep_every: int) -> None:
+    def prune(self, keep: int, keep_every: int, best: int | None = None) -> None:
         for step in self.steps()[:-keep]:
-            if not keep_every or step % keep_every:
+            if step != best and (not keep_every or step % keep_every):
                 self.start(step)
                 files.remove(self._marker(step))
 

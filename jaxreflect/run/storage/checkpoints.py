@@ -24,9 +24,10 @@ from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import Params, param_shapes
+from jaxreflect.run.history import History
 from jaxreflect.run.settings import CheckpointConfig
 from jaxreflect.run.state import TrainState
-from jaxreflect.run.storage import method_state, resuming
+from jaxreflect.run.storage import best, method_state, resuming
 from jaxreflect.run.storage.directory import RunDirectory
 from jaxreflect.tasks.problem import Problem, strings_in
 
@@ -103,20 +104,36 @@ class Checkpoints:
             return
         host = {"method": method_state.encode(state.method), "carried": method_state.encode(state.carried)}
         texts = set(strings_in(host["method"]))
-        places = {problem.id: place for place, problem in enumerate(self._problems) if problem.id in texts}
+        problems = enumerate(self._problems if texts else ())
+        places = {problem.id: place for place, problem in problems if problem.id in texts}
         index = json.dumps({"weights": list(state.weights), **host, "problems": places}).encode()
         weights = {name: lora.trainable(params) for name, params in state.weights.items()}
         arrays = {"weights": weights, "optimizer": state.optimizer._asdict()}
         self._run.change(self._run.flush_here)
+        kept = self._best_with(step)
         self._run.change(lambda: self._files.start(step))
         with self._explained_save(step):
             self._saver.save(self._files.folder(step) / _ARRAYS, args=ocp.args.PyTreeSave(arrays))
-        self._saving = step, self._background.submit(self._finish, step, index, hosts.is_leader())
+        self._saving = step, self._background.submit(self._finish, step, index, hosts.is_leader(), kept)
         leaves = jax.tree.leaves(arrays)
         if jax.default_backend() == "cpu" and sum(leaf.nbytes for leaf in leaves) > _CPU_BACKGROUND_BYTES:
             self.wait()  # Training would share the cores with the save, and the memory with its copy of the state.
 
-    def _finish(self, step: int, index: bytes, leader: bool) -> None:
+    def is_best(self, step: int) -> bool:
+        """Whether `checkpoint.keep_best` asks for this step, which must have been logged, to be saved."""
+        if not (self._config and self._config.keep_best):
+            return False
+        self.wait()
+        self._run.change(self._run.flush_here)
+        return self._best_with(step) == step
+
+    def _best_with(self, step: int) -> int | None:
+        if not (self._config and self._config.keep_best):
+            return None
+        lines = best.evaluations(self._run.metrics(), History.of(self._run.stored() or {}).evaluated_since)
+        return best.best_step(lines, self._config.keep_best, [*self._run.read(self._files.steps), step])
+
+    def _finish(self, step: int, index: bytes, leader: bool, best_step: int | None) -> None:
         assert self._config is not None
         with self._explained_save(step):
             self._saver.wait_until_finished()  # For the shards of every host.
@@ -127,7 +144,7 @@ class Checkpoints:
             self._files.finish(step)
         with files.explained("tidy", self._files.path):
             self._files.record_use(used=True)
-            self._files.prune(self._config.keep, self._config.keep_every)
+            self._files.prune(self._config.keep, self._config.keep_every, best_step)
 
     @contextlib.contextmanager
     def _explained_save(self, step: int) -> Iterator[None]:
@@ -183,8 +200,8 @@ class Checkpoints:
                 "they are. Run the command again; if memory ran out, on more devices."
             ) from None
 
-    def restore(self, programs: Programs, frozen: Params | None = None) -> TrainState:
-        """Restores the newest state onto the mesh of `programs`, whatever mesh saved it. Adapters join `frozen`."""
+    def restore(self, programs: Programs, frozen: Params | None = None, has_new_data: bool = False) -> TrainState:
+        """Restores the state onto the mesh of `programs`, whatever mesh saved it. Adapters join `frozen`."""
         index = json.loads(self._run.read((self._folder() / _INDEX).read_bytes))
         shapes, shardings = lora.trainable(param_shapes(programs.arch)), lora.trainable(programs.param_shardings)
         moments = jax.eval_shape(programs.init_state, shapes)._asdict()
@@ -198,11 +215,14 @@ class Checkpoints:
             step=self.latest or 0,
             weights={name: lora.combine(frozen or {}, restored["weights"][name]) for name in index["weights"]},
             optimizer=optax.ScaleByAdamState(**restored["optimizer"]),
-            method=self._method_state(index),
+            method=self._method_state(index, has_new_data),
             carried=method_state.decode(index.get("carried", [])),
         )
 
-    def _method_state(self, index: dict[str, Any]) -> Any:
+    def _method_state(self, index: dict[str, Any], has_new_data: bool) -> Any:
+        if has_new_data:  # What the method remembers of a line must not pass to the problem that stands there now.
+            ids = {former: f"{former}, before the fork" for former in index.get("problems", {})}
+            return method_state.decode(method_state.renamed(index["method"], ids))
         if not self._problems:
             return method_state.decode(index["method"])
         if "problems" not in index and any(", line " in text for text in strings_in(index["method"])):

@@ -68,6 +68,8 @@ def _code(config: Resolved) -> dict[str, list[Any]]:
         if key in _CODE_KEYS and value:
             specs = re.split(r"(?<=\w),\s*(?=[^:]*:)", value) if isinstance(value, str) else value
             code[key] = [plugins.load_object(spec) for spec in specs if plugins.is_plugin(spec)]
+    if config.has_method_object:
+        code["method.name"] = [type(config.method)]
     return {key: objects for key, objects in code.items() if objects}
 
 

@@ -24,24 +24,24 @@ from jaxreflect.model.weights import lossless_dtype, tensor_files
 from jaxreflect.run.storage import manifests
 from jaxreflect.run.storage.checkpoint_files import CheckpointFiles
 from jaxreflect.run.storage.lease import Lease
-from jaxreflect.run.storage.logs import MetricsLog, json_lines, plain, read_lines
+from jaxreflect.run.storage.logs import MetricsLog, plain, read_lines
+from jaxreflect.run.storage.rollout_log import RolloutLog
 
 T = TypeVar("T")
 
 FORMAT = 1
 _PACKAGES = ("jaxreflect", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
-# These may change on a resume: they set a run's length and hardware, not what it computes.
+# These may change on a resume: they set a run's length, its hardware and what it reports, not what it learns.
 _FREE_KEYS = (
-    *("steps", "checkpoint.", "mesh.", "engine.", "eval.every", "grading.workers", "grading.timeout"),
+    *("steps", "checkpoint.", "mesh.", "engine.", "grading.workers", "grading.timeout"),
     *("token_budget", "turn_budget", "env.timeout", "env.workers", "profile_step", "model.shape.", "wandb."),
-    "rollout.max_prompt_tokens",
+    *("epochs", "rollout.max_prompt_tokens", "eval.", "data.eval", "rollout_log.", "history."),
     *(f"grading.judge.{key}" for key in ("url", "key_variable", "timeout", "retries")),
 )
 # A run that was stored without one of these keys had this value, and keeps it.
 FORMER_DEFAULTS = {"data.columns.whole": False, "method.trained_turns": "last"}
 _RUN_FILES = {"config.json", "checkpoints", "model", "metrics.jsonl", "rollouts", "tensorboard"}
 _FREE_FORM = re.compile(r"(template_options|env\.options|reward_kwargs)\.")  # Sections whose keys a user names.
-_ROLLOUTS_NAME = re.compile(r"\w+-(\d+)\.jsonl")
 _SHARING_SECONDS = 10  # How long a network drive may take to show a new file.
 
 
@@ -52,8 +52,10 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def config_changes(stored: Mapping[str, Any], config: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
-    """The differences that make `config` another run than `stored`."""
+def changed_keys(
+    stored: Mapping[str, Any], config: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of each key in which `config` differs from `stored`."""
     # A key that has been added since the run began counts as having had its default.
     usual, new = flatten(plain(defaults)), flatten(plain(config))
     old = usual | flatten(stored)
@@ -61,10 +63,17 @@ def config_changes(stored: Mapping[str, Any], config: Mapping[str, Any], default
         if key in usual and new.get(key) in (usual[key], FORMER_DEFAULTS[key]):
             old[key] = new[key]
     old_options = {key: None for key in old if _FREE_FORM.search(key)}
+    return {key: (old.get(key), value) for key, value in (old_options | new).items() if old.get(key) != value}
+
+
+def config_changes(
+    stored: Mapping[str, Any], config: Mapping[str, Any], defaults: Mapping[str, Any], also: tuple[str, ...] = ()
+) -> list[str]:
+    """The differences that make `config` another run than `stored`. Keys that begin as in `also` count too."""
     changes = [
-        f"{key} was {old.get(key)!r} and is now {value!r}"
-        for key, value in (old_options | new).items()
-        if old.get(key) != value and not key.startswith(_FREE_KEYS)
+        f"{key} was {old!r} and is now {new!r}"
+        for key, (old, new) in changed_keys(stored, config, defaults).items()
+        if key.startswith(also) or not key.startswith(_FREE_KEYS)
     ]
     return [change for change in changes if change.startswith("method.name ")] or changes
 
@@ -76,7 +85,7 @@ class RunDirectory:
         self.checkpoint_files = CheckpointFiles(self.path / "checkpoints")
         self.lease = Lease(self.path)
         self._metrics = self.path / "metrics.jsonl"
-        self._rollouts = self.path / "rollouts"
+        self._rollouts = RolloutLog(self.path / "rollouts")
         self._log: MetricsLog | None = None
 
     def read(self, function: Callable[[], T]) -> T:
@@ -130,7 +139,7 @@ class RunDirectory:
             if changes := config_changes(stored, config, defaults or {}):
                 raise UserError(
                     f"{self.path} holds a run with another config: {'; '.join(changes)}. "
-                    "Use the same values to resume it, or choose another workdir."
+                    f"Use the same values to resume it, or fork it: train --from {self.path} --workdir NEW."
                 )
         if hosts.count() > 1:
             self._check_shared()
@@ -182,10 +191,14 @@ class RunDirectory:
             manifests.seal(self.model)
         last = -1 if step is None else step
         self._restart_log([line for line in self._logged() if line["step"] <= last])
-        for name in files.names(self._rollouts):
-            match = _ROLLOUTS_NAME.fullmatch(name)
-            if name.endswith(".partial") or (match and int(match[1]) > last):
-                files.remove(self._rollouts / name)
+        self._rollouts.drop_after(last)
+
+    def inherit(self, origin: "RunDirectory", step: int, compress: bool) -> None:
+        """Takes over the metrics up to `step`, so that curves and budgets count from the start. After `begin`."""
+        lines = [line for line in origin.metrics() if line["step"] <= step]
+        self.change(lambda: self._restart_log(lines))
+        if first := origin.read_rollouts("eval", 0):
+            self.write_rollouts("eval", 0, first, compress)
 
     def _restart_log(self, lines: list[dict[str, Any]]) -> None:
         self._log = MetricsLog(self._metrics, self.path / "tensorboard", lines)
@@ -236,17 +249,13 @@ class RunDirectory:
             self.lease.check()
             self._log.flush()
 
-    def _rollouts_file(self, kind: str, step: int) -> files.Location:
-        return self._rollouts / f"{kind}-{step:06}.jsonl"
-
-    def write_rollouts(self, kind: str, step: int, records: Iterable[Mapping[str, Any]]) -> None:
-        self.change(lambda: files.write(self._rollouts_file(kind, step), json_lines(records)))
+    def write_rollouts(
+        self, kind: str, step: int, records: Iterable[Mapping[str, Any]], compress: bool = False
+    ) -> None:
+        self.change(lambda: self._rollouts.write(kind, step, records, compress))
 
     def rollout_steps(self, kind: str) -> list[int]:
-        names = self.read(lambda: files.names(self._rollouts))
-        return sorted(
-            int(match[1]) for name in names if (match := _ROLLOUTS_NAME.fullmatch(name)) and name.startswith(kind)
-        )
+        return self.read(lambda: self._rollouts.steps(kind))
 
     def read_rollouts(self, kind: str, step: int) -> list[dict[str, Any]]:
-        return self.read(lambda: read_lines(self._rollouts_file(kind, step)))
+        return self.read(lambda: self._rollouts.read(kind, step))

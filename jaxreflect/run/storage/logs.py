@@ -36,9 +36,13 @@ def json_lines(records: Iterable[Mapping[str, Any]]) -> bytes:
 
 
 def read_lines(file: files.Location) -> list[dict[str, Any]]:
+    return parse_lines(files.read(file) or b"")
+
+
+def parse_lines(content: bytes) -> list[dict[str, Any]]:
     """Reads JSON lines, skipping any that a kill, a power cut or a full disk has corrupted."""
     records = []
-    for line in (files.read(file) or b"").split(b"\n")[:-1]:
+    for line in content.split(b"\n")[:-1]:
         with contextlib.suppress(ValueError):
             records.append(json.loads(line))
     return [record for record in records if isinstance(record, dict)]

@@ -1,0 +1,98 @@
+"""A run's problems and its place in them, as a new run, a resume or a fork finds them."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Mapping, Sequence
+
+from jaxreflect.errors import UserError
+from jaxreflect.run.history import Past
+from jaxreflect.run.problems import fingerprint, load_sets, subset
+from jaxreflect.run.settings import Resolved, Settings
+from jaxreflect.run.storage.directory import changed_keys
+from jaxreflect.tasks.problem import Problem
+
+logger = logging.getLogger(__name__)
+
+Sets = tuple[Sequence[Problem], Mapping[str, Sequence[Problem]]]
+
+_HELD_OUT = "held_out"  # The name of that evaluation set.
+
+
+@dataclasses.dataclass(frozen=True)
+class RunData:
+    """The problems of a run. `held_out` and `offset` are as in its `History`.
+
+    Attributes:
+      is_new: whether a fork has other training problems than its origin.
+    """
+
+    train: Sequence[Problem]
+    sets: Mapping[str, Sequence[Problem]]
+    fingerprint: str
+    train_fingerprint: str
+    held_out: int
+    offset: int = 0
+    is_new: bool = False
+
+    def steps(self, settings: Settings) -> int:
+        """The run's last step, which `epochs` decides if it is set."""
+        if settings.epochs is None:
+            return settings.steps
+        count = round(settings.epochs * len(self.train), 6)  # 0.7 * 10 must not come to a little more than 7.
+        return max(math.ceil((count - self.offset) / settings.rollout.prompts), 1)
+
+
+def open_data(config: Resolved, may_hold_out: bool, past: Past | None = None) -> RunData:
+    """Raises a UserError if a resume would train on other problems than before."""
+    settings = config.settings
+    changed = changed_keys(past.stored, config.record(), config.defaults()) if past else {}
+    held_out = 0 if settings.data.eval else settings.eval.problems
+    if past and "data.train" not in changed and held_out != past.history.held_out:
+        held_out = past.history.held_out
+        train, sets = _split_as_begun(settings, held_out, may_hold_out)
+    else:
+        train, sets = load_sets(settings.data, settings.eval, may_hold_out=may_hold_out)
+    data = RunData(train, sets, fingerprint([train, *sets.values()]), fingerprint([train]), held_out)
+    if past is None:
+        return data
+
+    picks_others = bool(changed.keys() & {"data.eval", "eval.problems"})
+    is_same = data.fingerprint == past.stored.get("data_fingerprint")
+    if not is_same and (picks_others or past.fork_step):
+        is_same = _trained_on(past, data, settings, may_hold_out, changed)
+    if past.fork_step is None:
+        if not is_same:
+            raise UserError(
+                f"The data has changed since the run in {past.run.path} began. Restore it to resume, or go on with "
+                f"the new data in a fork: train --from {past.run.path} --workdir NEW."
+            )
+        return dataclasses.replace(data, offset=past.history.data_offset)
+    # A fork takes up the same problems where its origin stood, and other problems at their beginning.
+    position = past.fork_step * past.stored["rollout"]["prompts"] + past.history.data_offset if is_same else 0
+    return dataclasses.replace(data, offset=position - past.fork_step * settings.rollout.prompts, is_new=not is_same)
+
+
+def _split_as_begun(settings: Settings, held_out: int, may_hold_out: bool) -> Sets:
+    """A change to the evaluation moves no row into or out of the training set."""
+    begun = dataclasses.replace(settings.data, eval=()), dataclasses.replace(settings.eval, problems=held_out)
+    train, sets = load_sets(*begun, may_hold_out=may_hold_out)
+    if _HELD_OUT not in sets or settings.data.eval or not settings.eval.problems:
+        return train, load_sets(settings.data, settings.eval, may_hold_out=False)[1]
+    if settings.eval.problems > held_out:
+        logger.warning("The run has trained on all rows but %d, so only those are evaluated", len(sets[_HELD_OUT]))
+    return train, {_HELD_OUT: subset(sets[_HELD_OUT], settings.eval.problems)}
+
+
+def _trained_on(
+    past: Past, data: RunData, settings: Settings, may_hold_out: bool, changed: Mapping[str, object]
+) -> bool:
+    if past.history.train_fingerprint:
+        return past.history.train_fingerprint == data.train_fingerprint
+    if any(key.startswith("data.") and key != "data.eval" for key in changed):
+        return False
+    # The first release hashed all sets together, so its evaluation sets have to be read again.
+    then = dataclasses.replace(settings.data, eval=tuple(past.stored["data"]["eval"]))
+    evaluation = dataclasses.replace(settings.eval, problems=past.stored["eval"]["problems"])
+    sets = load_sets(then, evaluation, may_hold_out=may_hold_out)[1]
+    return fingerprint([data.train, *sets.values()]) == past.stored.get("data_fingerprint")

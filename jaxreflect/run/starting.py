@@ -1,0 +1,124 @@
+"""Prepares the run directory and the first state, for a new run, a resume or a fork."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxreflect import hosts
+from jaxreflect.engine.terms import POLICY
+from jaxreflect.errors import UserError
+from jaxreflect.model import lora
+from jaxreflect.run import models
+from jaxreflect.run.history import History, Past
+from jaxreflect.run.schedule import Schedule
+from jaxreflect.run.state import TrainState
+from jaxreflect.run.storage import best, forking, resuming
+from jaxreflect.run.storage.checkpoints import Checkpoints
+from jaxreflect.run.storage.directory import RunDirectory, changed_keys
+from jaxreflect.run.trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+# After a change to one of these, an evaluation measures something else.
+_MEASURING_KEYS = ("eval.", "data.eval", "data.system", "verifier", "env.name", "rollout.max_new_tokens")
+
+
+def begin(
+    trainer: Trainer, code: dict[str, str], run: RunDirectory, checkpoints: Checkpoints, past: Past | None
+) -> bool:
+    """Records the launch in the run directory. Returns False if the run has already finished."""
+    config, saved, stored = trainer.config, checkpoints.latest, run.stored() or {}
+    # Checked again, since another run may have held the lock meanwhile.
+    run.check_usable(config.record(), config.defaults())
+    origin = past if past and past.fork_step else None
+    if (saved is not None) != (past is not None and origin is None):
+        raise UserError(f"Another process has just changed the run in {run.path}. Run the command again.")
+    identity = hosts.on_leader(lambda: resuming.code_record(config, code, stored, saved))
+    step, logged = (origin.fork_step or 0, origin.run) if origin else (saved or 0, run)
+    resuming.check_metrics(logged, trainer.settings, step)
+    schedule, steps = schedule_at(trainer, logged, step), trainer.settings.steps
+    length = "epochs" if trainer.settings.epochs else "steps"
+    if origin and schedule.is_over(step):
+        limit = str(schedule.ended_by(step)).replace("steps", length)
+        raise UserError(f"The fork would begin at step {step}, where this config ends. Raise `{limit}`.")
+    if saved is not None and saved >= steps and not saved == steps == stored.get("steps"):
+        raise UserError(f"The run in {run.path} is at step {saved}. Set {length} above that.")
+    if saved is not None and schedule.is_over(saved) and not lacks_evaluation(schedule, run, saved):
+        limit = str(schedule.ended_by(saved)).replace("steps", length)
+        logger.info("This run has finished. Raise `%s` to extend it", limit)
+        return False
+    if stored and saved is None:
+        logger.info("The run in %s has no checkpoint, so it starts again", run.path)
+    if origin:
+        forking.check_rounds(config, origin, trainer.data.is_new, trainer.round_steps())
+    history = _history(trainer, past, step)
+    _check_best(trainer, [line for line in logged.metrics() if line["step"] <= step], history)
+    record = config.record() | {"data_fingerprint": trainer.data.fingerprint, **identity}
+    record |= {"history": dataclasses.asdict(history), **_origin_record(origin, stored if past else {})}
+    run.begin(record, trainer.source.files, saved)
+    if origin:
+        run.inherit(origin.run, step, trainer.settings.rollout_log.compresses)
+    return True
+
+
+def _origin_record(origin: Past | None, stored: Mapping[str, Any]) -> dict[str, Any]:
+    if origin:
+        return {"origin": {"run": str(origin.run.path), "step": origin.fork_step}}
+    return {"origin": stored["origin"]} if "origin" in stored else {}
+
+
+def _history(trainer: Trainer, past: Past | None, step: int) -> History:
+    data, since = trainer.data, past.history.evaluated_since if past else 0
+    if past:
+        changed = changed_keys(past.stored, trainer.config.record(), trainer.config.defaults())
+        measuring = [key for key in changed if key.startswith(_MEASURING_KEYS) and key != "eval.every"]
+        if measuring or data.fingerprint != past.stored.get("data_fingerprint"):
+            cause = ", ".join(measuring) or "the data"
+            logger.info("With the change to %s, evaluations after step %d are of a new kind", cause, step)
+            since = step + 1
+    return History(str(Path.cwd()), data.held_out, data.train_fingerprint, data.offset, min(since, step + 1))
+
+
+def _check_best(trainer: Trainer, lines: list[dict[str, Any]], history: History) -> None:
+    settings = trainer.settings
+    if not (metric := settings.checkpoint.keep_best):
+        return
+    if not (trainer.eval_sets and settings.eval.every):
+        need = "eval.every" if trainer.eval_sets else "data.eval and eval.problems"
+        raise UserError(f"checkpoint.keep_best chooses among evaluations, and this run has too few. Set {need}.")
+    for line in best.evaluations(lines, history.evaluated_since)[-1:]:
+        if error := best.missing_metric(line, metric):
+            raise error
+
+
+def starting_state(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints, past: Past | None) -> TrainState:
+    programs = trainer.model.programs
+    base = models.load_base(trainer.model, trainer.source) if past and programs.arch.lora else None
+    if past is None:
+        state = trainer.initial_state()
+    elif past.fork_step is None:
+        logger.info("Resuming from step %d", checkpoints.latest)
+        return checkpoints.restore(programs, base)
+    else:
+        with Checkpoints(past.run, problems=trainer.problems, step=past.fork_step) as inherited:
+            state = inherited.restore(programs, base, trainer.data.is_new)
+        state = forking.adapted(state, trainer.config, past, trainer.data.is_new, programs)
+    if programs.arch.lora:  # Checkpoints hold only adapters, so the base that they belong to is stored once.
+        run.write_base(lora.frozen(state.weights[POLICY]), trainer.source.arch)
+    if past:  # From here on, a fork no longer needs its origin.
+        checkpoints.save(state)
+    return state
+
+
+def schedule_at(trainer: Trainer, run: RunDirectory, step: int) -> Schedule:
+    schedule = Schedule(trainer.settings, bool(trainer.eval_sets))
+    for line in (line for line in run.metrics() if 0 < line["step"] <= step):
+        schedule.add(line)
+    return schedule
+
+
+def lacks_evaluation(schedule: Schedule, run: RunDirectory, step: int) -> bool:
+    """Whether the run was stopped while it evaluated this step."""
+    return schedule.evaluates(step) and any(line["step"] == step and "time/eval" not in line for line in run.metrics())

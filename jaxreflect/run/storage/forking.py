@@ -1,0 +1,93 @@
+"""A fork: a new run that goes on from another's checkpoint, with some keys changed."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from jaxreflect.engine.programs import Programs
+from jaxreflect.engine.terms import POLICY
+from jaxreflect.errors import UserError
+from jaxreflect.methods.base import Snapshot
+from jaxreflect.run.history import Past
+from jaxreflect.run.settings import Resolved
+from jaxreflect.run.state import TrainState
+from jaxreflect.run.storage.addresses import find_run
+from jaxreflect.run.storage.directory import RunDirectory, changed_keys
+
+logger = logging.getLogger(__name__)
+
+# These decide what a checkpoint holds.
+_FIXED_KEYS = ("model.name", "method.name", "lora.")
+# These decide which replies `rollout.lag` has begun.
+_SAMPLING_KEYS = ("seed", "rollout.", "model.chat", "model.template_options.")
+
+
+def find_origin(name: str | os.PathLike[str] | None, run: RunDirectory) -> Past | None:
+    """The checkpoint that `run` has yet to be forked from. None for a run that is no fork, or has its own."""
+    recorded = (run.stored() or {}).get("origin")
+    path, _, label = os.fspath(name or "").rpartition("@")
+    if recorded and (name is None or _is_recorded(recorded, os.fspath(name), path, label)):
+        if run.has_checkpoint():
+            return None
+        name = f"{recorded['run']}@{recorded['step']}"
+    elif name is None:
+        return None
+    elif run.has_checkpoint():
+        raise UserError(f"{run.path} already holds a run that is no fork of {name}. Choose a new workdir for the fork.")
+    if (address := find_run(name)) is None:
+        raise UserError(
+            f"Cannot fork from {name}: it is not a run directory. Give RUN, RUN@STEP or RUN@best. "
+            "To start from a model's weights, set model.name."
+        )
+    checkpoints = address.run.checkpoint_files
+    if (step := address.step or address.run.read(checkpoints.newest_intact)) is None:
+        raise UserError(f"The run in {address.run.path} has no checkpoint yet.")
+    return Past(address.run, address.stored, step)
+
+
+def _is_recorded(recorded: Mapping[str, Any], name: str, path: str, label: str) -> bool:
+    """The same command again must resume the fork, even if its origin has since gone on, or been deleted."""
+
+    def is_origin(folder: str) -> bool:
+        return bool(folder) and str(RunDirectory(folder).path) == recorded["run"]
+
+    return is_origin(name) or (is_origin(path) and label in ("best", str(recorded["step"])))
+
+
+def check_changes(config: Resolved, origin: Past) -> None:
+    changed = changed_keys(origin.stored, config.record(), config.defaults())
+    for key in (key for key in changed if key.startswith(_FIXED_KEYS)):
+        raise UserError(
+            f"A fork cannot change {key}, since it takes over the checkpoint. To start a new run from those weights, "
+            f"leave out --from and set model.name={origin.run.path}@{origin.fork_step}."
+        )
+    listed = ", ".join(f"{key}={new!r}" for key, (_, new) in changed.items())
+    logger.info("Forking from step %d of %s, with %s", origin.fork_step, origin.run.path, listed or "no key changed")
+
+
+def check_rounds(config: Resolved, origin: Past, has_new_data: bool, round_steps: int) -> None:
+    """A method that trains in rounds finds its place in them from the step and the number of problems."""
+    if round_steps > 1 and (has_new_data or config.settings.rollout.prompts != origin.stored["rollout"]["prompts"]):
+        raise UserError(
+            f"{config.method_name} trains in rounds over its problems, so a fork cannot change them or "
+            f"rollout.prompts. Start a new run with model.name={origin.run.path}@{origin.fork_step}."
+        )
+
+
+def adapted(state: TrainState, config: Resolved, origin: Past, has_new_data: bool, programs: Programs) -> TrainState:
+    """The origin's state, as the fork's config needs it."""
+    changed = changed_keys(origin.stored, config.record(), config.defaults())
+    if state.carried and (has_new_data or any(key.startswith(_SAMPLING_KEYS) for key in changed)):
+        state = dataclasses.replace(state, carried=[])
+    weights = dict(state.weights)
+    for name in _lacking(state, config.method.snapshots()):
+        logger.warning("The origin kept no %s weights, so they are those of step %d", name, state.step)
+        weights[name] = programs.copy(weights[POLICY])
+    return dataclasses.replace(state, weights=weights)
+
+
+def _lacking(state: TrainState, snapshots: Mapping[str, Snapshot]) -> list[str]:
+    needed = (name for name, rule in snapshots.items() if rule.until is None or state.step < rule.until)
+    return [name for name in needed if name not in state.weights]

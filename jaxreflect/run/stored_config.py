@@ -1,0 +1,84 @@
+"""Turns a run's `config.json` back into a config, for a resume or a fork that names none."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import logging
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxreflect import plugins
+from jaxreflect.errors import UserError
+from jaxreflect.run.config import with_overrides
+from jaxreflect.run.history import History
+from jaxreflect.run.settings import Settings
+from jaxreflect.run.storage.directory import flatten
+
+logger = logging.getLogger(__name__)
+
+_KEYS = {"method", *(field.name for field in dataclasses.fields(Settings))}
+_MAY_BE_OBJECTS = ("verifier", "method.name", "env.name")
+_OBJECT = re.compile(r"[^\W\d]\w*(\.[\w<>]+)+")  # The stored name of a Python object: its module, then its own.
+
+
+def stored_config(stored: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The run's config, with `overrides` by dotted key."""
+    values = copy.deepcopy({key: value for key, value in stored.items() if key in _KEYS})
+    flat = flatten(values)
+    objects = {key: _with_objects(key, flat[key]) for key in _MAY_BE_OBJECTS if flat.get(key) and key not in overrides}
+    return with_overrides(values, {**objects, **overrides})
+
+
+def _with_objects(key: str, described: str) -> Any:
+    entries = described.split(",")
+    if not any(map(_is_object, entries)):
+        return described
+    found = [_find_object(key, entry) if _is_object(entry) else entry for entry in entries]
+    return found if len(found) > 1 else found[0]
+
+
+def _is_object(name: str) -> bool:
+    return bool(_OBJECT.fullmatch(name)) and not plugins.is_plugin(name)
+
+
+def _find_object(key: str, name: str) -> Any:
+    """An object that this process has defined or imported, as in a notebook. Its fingerprint still has to match."""
+    parts = name.split(".")
+    for split in range(len(parts) - 1, 0, -1):
+        if (module := sys.modules.get(".".join(parts[:split]))) is not None:
+            with contextlib.suppress(AttributeError):
+                return functools.reduce(getattr, parts[split:], module)
+    raise UserError(
+        f"This run's {key} is the Python object {name}, which is not defined here. "
+        f"Give it again, as in jaxreflect.train(..., overrides={{{key!r}: {parts[-1]}}})."
+    )
+
+
+def _paths(value: Any) -> list[Path]:
+    """The relative paths that a config's value may name, as in `a.py:f,b.py:g`."""
+    if isinstance(value, Mapping | list | tuple):
+        return [path for item in (value.values() if isinstance(value, Mapping) else value) for path in _paths(item)]
+    words = [value, *re.split(r"[:,]", value)] if isinstance(value, str) else []
+    return [Path(word) for word in words if re.fullmatch(r"[^/\0\n][^\0\n]{0,200}", word)]
+
+
+@contextlib.contextmanager
+def in_its_folder(stored: Mapping[str, Any], overrides: Mapping[str, Any]) -> Iterator[None]:
+    """Works in the folder of the run's last launch, if the config names files that are there and not here."""
+    folder = History.of(stored).folder
+    kept = [value for key, value in flatten(stored).items() if key.partition(".")[0] in _KEYS and key not in overrides]
+    missing = [path for path in _paths(kept) if folder and (folder / path).exists() and not path.exists()]
+    if not (folder and missing):
+        yield
+        return
+    for path in (path for path in _paths([*overrides.values()]) if path.exists()):
+        raise UserError(
+            f"The run finds {missing[0]} in {folder}, and {path} is in this folder. Give its absolute path."
+        )
+    logger.info("Working in %s, where the run finds %s", folder, missing[0])
+    with contextlib.chdir(folder):
+        yield
