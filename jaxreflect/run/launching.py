@@ -18,7 +18,6 @@ from jaxreflect.run import models, starting
 from jaxreflect.run.checks import method_checks
 from jaxreflect.run.checks.idle_options import refuse_idle_options, warn_of_idle_options
 from jaxreflect.run.config import load_config, with_overrides
-from jaxreflect.run.history import Past
 from jaxreflect.run.loop import run_steps
 from jaxreflect.run.monitoring import console
 from jaxreflect.run.monitoring.callbacks import Callback, checked
@@ -27,6 +26,7 @@ from jaxreflect.run.settings import Resolved, resolve
 from jaxreflect.run.storage import code_fingerprint, forking, resuming
 from jaxreflect.run.storage.checkpoints import Checkpoints
 from jaxreflect.run.storage.directory import RunDirectory, flatten
+from jaxreflect.run.storage.history import Past
 from jaxreflect.run.stored_config import in_its_folder, stored_config
 from jaxreflect.run.trainer import Trainer
 from jaxreflect.run.xla import determinism, mappings

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxreflect import hosts
 from jaxreflect.engine import memory
-from jaxreflect.run.history import Past
+from jaxreflect.run import best
 from jaxreflect.run.monitoring import console
 from jaxreflect.run.monitoring.callbacks import Callback, ask_to_stop
 from jaxreflect.run.monitoring.diagnostics import Diagnostics
@@ -15,9 +15,10 @@ from jaxreflect.run.monitoring.metrics import row_record
 from jaxreflect.run.monitoring.profiling import profiled
 from jaxreflect.run.monitoring.tracking import tracked
 from jaxreflect.run.starting import lacks_evaluation, schedule_at, starting_state
-from jaxreflect.run.storage import best
 from jaxreflect.run.storage.checkpoints import Checkpoints
 from jaxreflect.run.storage.directory import RunDirectory, flatten
+from jaxreflect.run.storage.history import Past
+from jaxreflect.run.storage.rollout_log import first_groups
 from jaxreflect.run.trainer import Trainer
 from jaxreflect.run.xla import mappings
 
@@ -84,7 +85,8 @@ def run_steps(
                 with profiled(run) if state.step + 1 == settings.profile_step else contextlib.nullcontext():
                     state, rows, metrics = trainer.step(state)
                 if rollout_log.is_due(state.step):
-                    records = (row_record(row, trainer.model.tokenizer) for row in rollout_log.kept(rows))
+                    rows = first_groups(rows, rollout_log.groups)
+                    records = (row_record(row, trainer.model.tokenizer) for row in rows)
                     run.write_rollouts("train", state.step, records, rollout_log.compresses)
                 schedule.add(metrics)
                 line = log(metrics)

@@ -6,10 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 
 from jaxreflect.errors import UserError
-from jaxreflect.run.history import Past
 from jaxreflect.run.problems import fingerprint, load_sets, subset
 from jaxreflect.run.settings import Resolved, Settings
 from jaxreflect.run.storage.directory import changed_keys
+from jaxreflect.run.storage.history import Past
 from jaxreflect.tasks.problem import Problem
 
 logger = logging.getLogger(__name__)

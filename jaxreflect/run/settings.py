@@ -18,9 +18,8 @@ from jaxreflect.options import build, option
 from jaxreflect.rollout import hints
 from jaxreflect.rollout.config import Rollout
 from jaxreflect.rollout.world import EnvConfig
+from jaxreflect.run import best
 from jaxreflect.run.data_config import DataConfig
-from jaxreflect.run.storage import best
-from jaxreflect.run.storage.rollout_log import RolloutLogConfig
 from jaxreflect.tasks.verifiers import GradingConfig, describe_verifier
 
 DEFAULT_METHOD = "grpo"
@@ -78,6 +77,22 @@ class CheckpointConfig:
         if metric and not metric.removeprefix("-").startswith("eval/"):
             raise UserError(f"checkpoint.keep_best must be a metric such as eval/accuracy, not {self.keep_best!r}.")
         object.__setattr__(self, "keep_best", metric)
+
+
+@dataclasses.dataclass(frozen=True)
+class RolloutLogConfig:
+    every: int = option(1, "Log the training rows of the first step and of every this many; 0 for none.", low=0)
+    groups: int | None = option(None, "Log only the first this many groups of a step. Default: all.", low=1)
+    compress: bool | None = option(
+        None, "Write the rollouts with gzip. Default: whenever `every` or `groups` thins the log."
+    )
+
+    @property
+    def compresses(self) -> bool:
+        return (self.every != 1 or self.groups is not None) if self.compress is None else self.compress
+
+    def is_due(self, step: int) -> bool:
+        return self.every > 0 and (step == 1 or step % self.every == 0)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,13 +10,13 @@ from jaxreflect import hosts
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model import lora
-from jaxreflect.run import models
-from jaxreflect.run.history import History, Past
+from jaxreflect.run import best, models
 from jaxreflect.run.schedule import Schedule
 from jaxreflect.run.state import TrainState
-from jaxreflect.run.storage import best, forking, resuming
+from jaxreflect.run.storage import forking, resuming
 from jaxreflect.run.storage.checkpoints import Checkpoints
 from jaxreflect.run.storage.directory import RunDirectory, changed_keys
+from jaxreflect.run.storage.history import History, Past
 from jaxreflect.run.trainer import Trainer
 
 logger = logging.getLogger(__name__)

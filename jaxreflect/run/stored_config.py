@@ -14,9 +14,9 @@ from typing import Any
 from jaxreflect import plugins
 from jaxreflect.errors import UserError
 from jaxreflect.run.config import with_overrides
-from jaxreflect.run.history import History
 from jaxreflect.run.settings import Settings
 from jaxreflect.run.storage.directory import flatten
+from jaxreflect.run.storage.history import History
 
 logger = logging.getLogger(__name__)
 

@@ -28,7 +28,6 @@ from jaxreflect.run.checks import method_checks
 from jaxreflect.run.environments import open_world, warn_of_equal_levels
 from jaxreflect.run.evaluation.accuracy import EvalSet, evaluate, reviser
 from jaxreflect.run.grading import Verifiers
-from jaxreflect.run.history import Past
 from jaxreflect.run.monitoring.metrics import rollout_metrics, sampler_metrics, speed_metrics, utilisation
 from jaxreflect.run.monitoring.profiling import compile_seconds
 from jaxreflect.run.problems import representatives, step_problems
@@ -38,6 +37,7 @@ from jaxreflect.run.sizing import PromptLengths, Sizing, loads_beside
 from jaxreflect.run.state import TrainState, restarted, with_averages, with_snapshots
 from jaxreflect.run.storage import method_state
 from jaxreflect.run.storage.directory import RunDirectory
+from jaxreflect.run.storage.history import Past
 from jaxreflect.tasks.problem import Problem
 
 logger = logging.getLogger(__name__)

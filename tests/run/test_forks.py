@@ -8,8 +8,8 @@ import pytest
 import jaxreflect
 from jaxreflect import UserError, lab
 from jaxreflect.cli import main
+from jaxreflect.run import best
 from jaxreflect.run.settings import resolve
-from jaxreflect.run.storage import best
 from jaxreflect.run.storage.addresses import find_run
 from jaxreflect.run.storage.directory import RunDirectory
 from jaxreflect.run.trainer import Trainer

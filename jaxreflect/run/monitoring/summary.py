@@ -5,9 +5,9 @@ import html
 from pathlib import Path
 from typing import Any
 
-from jaxreflect.run.history import History
 from jaxreflect.run.monitoring.curve import curves
 from jaxreflect.run.storage.directory import RunDirectory
+from jaxreflect.run.storage.history import History
 
 _EXAMPLES = 4
 _SHOWN_CHARACTERS = 100

@@ -8,9 +8,9 @@ from typing import Any
 
 from jaxreflect.errors import UserError
 from jaxreflect.model.hub import BUILT_IN
-from jaxreflect.run.history import History
-from jaxreflect.run.storage import best
+from jaxreflect.run import best
 from jaxreflect.run.storage.directory import RunDirectory
+from jaxreflect.run.storage.history import History
 
 logger = logging.getLogger(__name__)
 

@@ -24,11 +24,12 @@ from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import Params, param_shapes
-from jaxreflect.run.history import History
+from jaxreflect.run import best
 from jaxreflect.run.settings import CheckpointConfig
 from jaxreflect.run.state import TrainState
-from jaxreflect.run.storage import best, method_state, resuming
+from jaxreflect.run.storage import method_state, resuming
 from jaxreflect.run.storage.directory import RunDirectory
+from jaxreflect.run.storage.history import History
 from jaxreflect.tasks.problem import Problem, strings_in
 
 _ARRAYS, _INDEX = "arrays", "index.json"

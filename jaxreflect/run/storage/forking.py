@@ -10,11 +10,11 @@ from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Snapshot
-from jaxreflect.run.history import Past
 from jaxreflect.run.settings import Resolved
 from jaxreflect.run.state import TrainState
 from jaxreflect.run.storage.addresses import find_run
 from jaxreflect.run.storage.directory import RunDirectory, changed_keys
+from jaxreflect.run.storage.history import Past
 
 logger = logging.getLogger(__name__)
 

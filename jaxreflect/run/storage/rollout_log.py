@@ -8,35 +8,17 @@ from typing import Any
 
 from jaxreflect import files
 from jaxreflect.engine.rows import Row
-from jaxreflect.options import option
 from jaxreflect.run.storage.logs import json_lines, parse_lines
 
 _NAME = re.compile(r"(\w+)-(\d+)\.jsonl(\.gz)?")
 _LEVEL = 3  # Higher levels take several times as long, for a little less.
 
 
-@dataclasses.dataclass(frozen=True)
-class RolloutLogConfig:
-    every: int = option(1, "Log the training rows of the first step and of every this many; 0 for none.", low=0)
-    groups: int | None = option(None, "Log only the first this many groups of a step. Default: all.", low=1)
-    compress: bool | None = option(
-        None, "Write the rollouts with gzip. Default: whenever `every` or `groups` thins the log."
-    )
-
-    @property
-    def compresses(self) -> bool:
-        return (self.every != 1 or self.groups is not None) if self.compress is None else self.compress
-
-    def is_due(self, step: int) -> bool:
-        return self.every > 0 and (step == 1 or step % self.every == 0)
-
-    def kept(self, rows: Sequence[Row]) -> Sequence[Row]:
-        """Whole problems, so that a reply can be read beside its rivals and retries. None is picked by outcome."""
-        if self.groups is None:
-            return rows
-        names = [row.notes.get("problem", row.group) for row in rows]
-        first = set(list(dict.fromkeys(names))[: self.groups])
-        return [row for row, name in zip(rows, names, strict=True) if name in first]
+def first_groups(rows: Sequence[Row], count: int | None) -> Sequence[Row]:
+    """Whole problems, so that a reply can be read beside its rivals and retries. None is picked by outcome."""
+    names = [row.notes.get("problem", row.group) for row in rows]
+    first = set(list(dict.fromkeys(names))[:count])
+    return [row for row, name in zip(rows, names, strict=True) if name in first]
 
 
 @dataclasses.dataclass(frozen=True)
