@@ -1,4 +1,4 @@
-"""The tutorial's commands run as written, but for the number of steps and problems."""
+"""The tutorial's commands run as written. Those before the collapse take fewer steps and problems."""
 
 import json
 import re
@@ -24,15 +24,16 @@ def blocks(language):
 
 
 @pytest.mark.slow
-def test_the_tutorial_goes_from_a_data_file_to_an_exported_model(tmp_path, monkeypatch, capsys):
+def test_the_tutorial_goes_from_a_data_file_to_an_exported_model_and_rolls_back_a_collapse(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for source in blocks("python"):
         Path(source.splitlines()[0].removeprefix("# ")).write_text(source)
     printed = {}
-    for line in "".join(blocks("sh")).splitlines():
+    for line in "".join(blocks("sh")).replace("\\\n", "").splitlines():
         command, _, file = line.partition(" > ")
         program, name, *arguments = shlex.split(command)
-        assert program == "jaxreflect" and main([name, *arguments, *SMALLEST.get(name, [])]) == 0, line
+        sizes = [ONE_DEVICE] if name == "train" and "runs/hot" in line else SMALLEST.get(name, [])
+        assert program == "jaxreflect" and main([name, *arguments, *sizes]) == 0, line
         printed[name] = capsys.readouterr().out
         if file:
             Path(file).write_text(printed[name])
@@ -44,3 +45,9 @@ def test_the_tutorial_goes_from_a_data_file_to_an_exported_model(tmp_path, monke
     assert Path("runs/first/report.html").exists() and "pass@4" in printed["eval"]
     assert Path("my-model/model.safetensors").exists()
     assert re.fullmatch(r"<think>\n lamb .*\n hen .*\n koi .*\n</think><answer> \d</answer>\n", printed["generate"])
+    hot, calm = (
+        [line["eval/accuracy"] for line in read_jsonl(f"runs/{name}/metrics.jsonl") if "eval/accuracy" in line]
+        for name in ("hot", "calm")
+    )
+    assert max(hot) > 0.85 and hot[-1] < 0.4 and calm[-1] > 0.9
+    assert "is a fork of hot" in printed["report"]

@@ -134,3 +134,21 @@ def test_eval_prints_once_and_a_local_judge_runs_on_every_host(tmp_path):
     judge = ["--verifier=judge", "--config.grading.judge.model=tiny", "--config.grading.judge.max_tokens=4"]
     ends = run(tmp_path, *command, *judge, "--config.rollout.cut_off=grade")
     assert_all(ends, 2, "The judge ran out")
+
+
+_FORKING = """
+import jaxreflect
+keys = {"steps": 3, "eval.problems": 4, "eval.every": 1, "checkpoint.every": 1, "checkpoint.keep_best": True}
+jaxreflect.train("smoke", "whole", overrides=keys | {"checkpoint.keep": 3})
+jaxreflect.train(workdir="fork", origin="whole@1", callbacks=[lambda metrics: print("seen") or True])
+jaxreflect.train(workdir="fork")
+"""
+
+
+@pytest.mark.hosts
+def test_two_hosts_fork_a_run_and_stop_together_when_a_callback_on_the_first_says_so(tmp_path):
+    leader, other = ends = run(tmp_path, "-c", _FORKING)
+    assert_all(ends, 0)
+    assert (leader.out.count("seen"), other.out.count("seen")) == (1, 0)
+    whole, fork = (final_state(tmp_path / name) for name in ("whole", "fork"))
+    assert_trees_close((fork.weights, fork.optimizer), (whole.weights, whole.optimizer), 0)

@@ -60,6 +60,17 @@ def test_a_stored_run_opens_and_goes_on_as_it_would_have(stored, tmp_path):
         assert {key: line[key] for key in COMPARED} == pytest.approx(expected, rel=2e-3, abs=1e-5)
 
 
+@pytest.mark.contract
+@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("forks", [False, True])
+def test_a_stored_run_resumes_and_forks_from_its_own_config_under_another_evaluation(name, forks, tmp_path):
+    run, changes = shutil.copytree(HERE / "format-1" / name, tmp_path / "run"), {"steps": RESUMED, "eval.problems": 4}
+    where = {"workdir": tmp_path / "fork", "origin": f"{run}@{SAVED}"} if forks else {"workdir": run}
+    metrics = jaxreflect.train(overrides=changes, **where).metrics[SAVED - RESUMED :]
+    for line, expected in zip(metrics, read_jsonl(HERE / f"format-1/{name}-goes-on.jsonl"), strict=True):
+        assert {key: line[key] for key in COMPARED} == pytest.approx(expected, rel=2e-3, abs=1e-5)
+
+
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a fingerprint holds for one version of Python")
 def test_the_fingerprint_of_unchanged_code_stays_what_runs_have_stored():
     scope = {"__name__": "kept"}
