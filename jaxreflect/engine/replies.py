@@ -21,10 +21,23 @@ class Completion:
     tokens: Tokens  # With the stop token, if there is one.
     logprobs: np.ndarray  # [T]
     entropies: np.ndarray  # [T]
-    stopped: bool  # False if it ran out of tokens.
+    stopped: bool  # At a stop token or a stop string. False if it ran out of tokens.
+    # What its last token holds after the stop string. That is no part of its text.
+    overhang: str = dataclasses.field(default="", kw_only=True)
 
 
 NOT_BEGUN = Completion((), np.zeros(0, np.float32), np.zeros(0, np.float32), False)
+
+
+def completion_of(
+    tokens: Tokens, logprobs: np.ndarray, entropies: np.ndarray, settings: Sampling, stop_ids: Tokens
+) -> Completion:
+    """A reply so far. The decoding loop leaves it at the token that ends it, so only the last is looked at."""
+    if tokens and tokens[-1] in stop_ids:
+        return Completion(tokens, logprobs, entropies, True)
+    stop_strings = settings.stop_strings
+    overhang = stop_strings.overhang(tokens) if stop_strings and len(tokens) > settings.min_new_tokens else None
+    return Completion(tokens, logprobs, entropies, overhang is not None, overhang=overhang or "")
 
 
 class Request(NamedTuple):
@@ -61,11 +74,12 @@ class Reply:
 
     def extend(self, tokens: np.ndarray, logprobs: np.ndarray, entropies: np.ndarray, stop_ids: Tokens) -> None:
         earlier = self.completion
-        self.completion = Completion(
+        self.completion = completion_of(
             earlier.tokens + tuple(tokens.tolist()),
             np.concatenate([earlier.logprobs, logprobs]),
             np.concatenate([earlier.entropies, entropies]),
-            int(tokens[-1]) in stop_ids,
+            self.settings,
+            stop_ids,
         )
 
 
@@ -114,6 +128,7 @@ def seat(
     positions, written, shortest, longest = np.zeros((4, *size), np.int32)
     recent, tables = np.zeros((*size, remembered), np.int32), np.full((*size, shape.table), -1, np.int32)
     awaited, uniforms = np.zeros(size, bool), np.zeros((*size, shape.stretch), np.float32)
+    stop_states = np.zeros(size, np.int32)
     for shard, replies in enumerate(running):
         for slot, reply in enumerate(replies):
             at, tokens = (shard, slot), reply.completion.tokens
@@ -122,5 +137,8 @@ def seat(
             shortest[at], longest[at] = settings.min_new_tokens, settings.max_new_tokens
             coming = reply.uniforms[len(tokens) : len(tokens) + shape.stretch]
             uniforms[at][: len(coming)], tables[at][: len(reply.pages)] = coming, _indices(reply.pages)
+            if settings.stop_strings:
+                stop_states[at] = settings.stop_strings.state(tokens)
     lists = list_reads(kernel, tables, shape.page, reads)
-    return Slots(recent, positions, written, shortest, longest, awaited, uniforms, np.maximum(tables, 0), lists)
+    slots = Slots(recent, positions, written, shortest, longest, awaited, uniforms, np.maximum(tables, 0), lists)
+    return slots._replace(stop_states=stop_states) if settings.stop_strings else slots

@@ -12,6 +12,7 @@ from jax.sharding import PartitionSpec
 
 from jaxreflect.engine import cache, draw, paged_attention
 from jaxreflect.engine.paged_attention import Reads
+from jaxreflect.engine.stops import StopStrings
 from jaxreflect.errors import UserError
 from jaxreflect.model import attention
 from jaxreflect.model.attention import HEADS, SHARDS
@@ -64,9 +65,24 @@ class Sampling(Decoding):
             )
 
     @property
-    def compiled(self) -> tuple[Decoding, bool]:
+    def stop_strings(self) -> StopStrings | None:
+        return None
+
+    @property
+    def compiled(self) -> tuple[Decoding, bool, StopStrings | None]:
         """What a program is compiled for: the lengths are data, but for whether stopping is ever banned."""
-        return Decoding(**self.decoding()), self.min_new_tokens > 0
+        return Decoding(**self.decoding()), self.min_new_tokens > 0, self.stop_strings
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SamplingUntil(Sampling):
+    """Sampling that also ends at stop strings. They are bound to a vocabulary, so they are no config key here."""
+
+    stops: StopStrings
+
+    @property
+    def stop_strings(self) -> StopStrings:
+        return self.stops
 
 
 class Chunk(NamedTuple):
@@ -90,6 +106,7 @@ class Slots(NamedTuple):
     uniforms: Any  # [B, W, T]: the random numbers of this stretch.
     tables: Any  # [B, W, pages]
     reads: tuple[Reads, ...]
+    stop_states: Any = None  # [B, W], if there are stop strings.
 
 
 class Stretch(NamedTuple):
@@ -105,6 +122,7 @@ class _State(NamedTuple):
     live: jax.Array  # [B, W]
     pool: jax.Array
     stretch: Stretch
+    stop_states: Any
 
 
 def _attending(decoder: Decoder, local: Any, placement: Any) -> Attend:
@@ -175,7 +193,7 @@ def _choose(shifted: jax.Array, weights: jax.Array, uniform: jax.Array, settings
 
 def decode(
     decoder: Decoder,
-    compiled: tuple[Decoding, bool],
+    compiled: tuple[Decoding, bool, StopStrings | None],
     stop_ids: tuple[int, ...],
     pool: jax.Array,
     params: Params,
@@ -183,7 +201,7 @@ def decode(
     fewest: jax.Array,
 ) -> tuple[jax.Array, Stretch]:
     """Decodes until the random numbers run out, no awaited reply is left, or only `fewest` replies are."""
-    (settings, bans_stop), execution = compiled, decoder.execution
+    (settings, bans_stop, stop_strings), execution = compiled, decoder.execution
     is_stop = jnp.zeros(decoder.arch.vocab_size, bool).at[jnp.array(stop_ids, int)].set(True, mode="drop")
 
     def local(pool: jax.Array, q: jax.Array, new: jax.Array, given: Any, first_page: Any, window: Window | None) -> Any:
@@ -210,7 +228,11 @@ def decode(
         stretch = Stretch(tokens, logprobs, entropies, state.stretch.lengths + state.live)
         recent = jnp.concatenate([state.recent[..., 1:], token[..., None]], -1)
         live = state.live & ~is_stop[token] & (written + 1 < slots.longest)
-        return _State(state.taken + 1, recent, live, pool, stretch)
+        stop_states = None
+        if stop_strings:
+            stop_states, completed = stop_strings.advance(state.stop_states, token)
+            live &= ~completed | (written < slots.shortest)
+        return _State(state.taken + 1, recent, live, pool, stretch, stop_states)
 
     def goes_on(state: _State) -> jax.Array:
         has_room = state.taken < slots.uniforms.shape[-1]
@@ -218,6 +240,6 @@ def decode(
 
     zeros = jnp.zeros(slots.uniforms.shape, jnp.float32)
     empty = Stretch(zeros.astype(jnp.int32), zeros, zeros, jnp.zeros(slots.written.shape, jnp.int32))
-    start = _State(jnp.int32(0), slots.recent, slots.written < slots.longest, pool, empty)
+    start = _State(jnp.int32(0), slots.recent, slots.written < slots.longest, pool, empty, slots.stop_states)
     end = jax.lax.while_loop(goes_on, advance, start)
     return end.pool, end.stretch

@@ -95,6 +95,7 @@ class Actor(ActorBase):
     ) -> list[list[Sample]]:
         """Draws `n` samples after each context. `settings`, such as `max_new_tokens`, override those of the rollout.
 
+        A call that gives `max_new_tokens` has no stop strings, unless it also gives `stop`.
         `n` may list a count for each context, and that may be 0.
         `after` gives the sample that each context was built from, so that a report can set them side by side.
         """
@@ -115,7 +116,7 @@ class Actor(ActorBase):
         for context in contexts:
             self.require_room(f"Step {self.step + 1}", context, sampling.max_new_tokens)
         seed, lookahead = self.next_seed(), self.lookahead
-        self.require_all_hosts("sample", contexts, n=n, weights=weights, settings=sampling, seed=seed)
+        self.require_all_hosts("sample", contexts, n=n, weights=weights, settings=repr(sampling), seed=seed)
         with self.timed("sample"):
             if lookahead and weights == POLICY and lookahead.serves(contexts, np.ravel(n).tolist(), sampling):
                 completions = lookahead.sample(self.model, finished)

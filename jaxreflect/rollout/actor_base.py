@@ -10,8 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from jaxreflect import hosts
+from jaxreflect.engine import stops
 from jaxreflect.engine.replies import Completion
-from jaxreflect.engine.sampler import Sampling
+from jaxreflect.engine.sampler import Sampling, SamplingUntil
 from jaxreflect.errors import UserError
 from jaxreflect.model.tokenizer import Messages, Tokenizer, Tokens, started_words
 from jaxreflect.rollout.config import Rollout
@@ -83,17 +84,24 @@ class ActorBase:
         return self.model.programs.arch.max_positions - len(context)
 
     def sampling(self, **settings: Any) -> Sampling:
-        """The rollout's sampling settings, with these overrides."""
+        """The rollout's sampling settings, with these overrides.
+
+        A call with a length of its own writes no answer but, say, a reflection, so `rollout.stop` does not apply to it.
+        """
+        strings = stops.checked(settings.pop("stop", () if "max_new_tokens" in settings else self.rollout.stop) or ())
         chosen = {field.name: getattr(self.rollout, field.name) for field in dataclasses.fields(Sampling)} | settings
         if "min_new_tokens" not in settings:
             chosen["min_new_tokens"] = min(chosen["min_new_tokens"], chosen["max_new_tokens"])
-        return Sampling(**chosen)
+        if not strings:
+            return Sampling(**chosen)
+        size = self.model.programs.arch.vocab_size
+        return SamplingUntil(**chosen, stops=stops.stop_strings(strings, self.tokenizer.vocabulary, size))
 
     def as_sample(self, reply: Completion, context: Tokens, sampling: Sampling, follows: int | None = None) -> Sample:
         """Turns a completion into a numbered sample, and records it in `drawn`."""
         known = context, self.text_of(context, reply), sampling.scoring_temperature, len(self.drawn), follows
-        limit = sampling.max_new_tokens
-        self.drawn.append(Sample(reply.tokens, reply.logprobs, reply.entropies, reply.stopped, *known, limit=limit))
+        drawn = reply.tokens, reply.logprobs, reply.entropies, reply.stopped
+        self.drawn.append(Sample(*drawn, *known, limit=sampling.max_new_tokens, overhang=reply.overhang))
         return self.drawn[-1]
 
     @property
@@ -111,9 +119,14 @@ class ActorBase:
             return problem_context(self.tokenizer, problem)
         return self.tokenizer.chat(problem)
 
+    def without_stop_token(self, tokens: Tokens) -> Tokens:
+        """A reply's tokens. One that was cut off, or that ended at a stop string, keeps them all."""
+        return tokens[:-1] if tokens and tokens[-1] in self.tokenizer.stop_ids else tokens
+
     def text_of(self, context: Tokens, completion: Completion) -> str:
         """The text without its stop token. Other special tokens stay visible, so none can hide in a correct answer."""
-        return self.tokenizer.continuation(context, completion.tokens[: len(completion.tokens) - completion.stopped])
+        text = self.tokenizer.continuation(context, self.without_stop_token(completion.tokens))
+        return text.removesuffix(completion.overhang)
 
     def response(self, problem: Problem, context: Tokens, text: str, tokens: Tokens) -> Response:
         """What a verifier gets: the whole reply, including any prefilled words."""
@@ -121,7 +134,7 @@ class ActorBase:
 
     def plain_text(self, sample: Sample) -> str:
         """The whole reply without the chat template's special tokens, for quoting in another prompt."""
-        return self.tokenizer.whole_reply(sample.context, sample.tokens)
+        return self.tokenizer.whole_reply(sample.context, sample.tokens).removesuffix(sample.overhang)
 
     def opens_thinking(self, context: Tokens) -> bool:
         """Whether a `<think>` is open where the model begins to write."""
@@ -132,7 +145,8 @@ class ActorBase:
         return "" if sample is None else self.said_after(sample.context, sample)
 
     def said_after(self, context: Tokens, completion: Completion) -> str:
-        return after_thinking(self.tokenizer.whole_reply(context, completion.tokens)).strip()
+        text = self.tokenizer.whole_reply(context, completion.tokens)
+        return after_thinking(text.removesuffix(completion.overhang)).strip()
 
 
 def for_sampled_text(verdict: Verdict, sample: Sample) -> Verdict:

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Literal
 
+from jaxreflect.engine import stops
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.errors import UserError
 from jaxreflect.options import option
@@ -37,9 +38,18 @@ class Rollout(Sampling):
         "weights finish them. Importance sampling corrects for these off-policy tokens. 0 is on-policy.",
         low=0,
     )
+    stop: tuple[str, ...] = dataclasses.field(
+        default=(),
+        metadata={
+            "doc": "Stop strings, such as </search>. A reply or a turn ends with the first one that it writes, and "
+            "counts as finished. Text is one string, exactly as typed, unless it is a JSON list of strings.",
+            "verbatim": True,
+        },
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "stop", stops.checked(self.stop))
         if (replies := self.prompts * self.group_size) > _MOST_REPLIES:
             raise UserError(
                 f"rollout.prompts x rollout.group_size is {replies:,} replies in one step, and a host can hold at most "

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxreflect.engine.inference import requests_for
-from jaxreflect.engine.replies import Completion, Request
+from jaxreflect.engine.replies import Completion, Request, completion_of
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.scheduler import Finished
 from jaxreflect.model.tokenizer import Tokens
@@ -47,8 +47,12 @@ class Lookahead:
         size, count = self.group_size, len(self.prompts[0]) * self.group_size
         steps = (requests_for(prompts, size, seed) for prompts, seed in zip(self.prompts, self.seeds, strict=True))
         requests: list[Request] = [request for groups in steps for group in groups for request in group]
-        for index, begun in enumerate(self.carried):
-            requests[index] = requests[index]._replace(begun=Completion(*begun))
+        for index, (tokens, logprobs, entropies, stopped) in enumerate(self.carried):
+            begun = Completion(tokens, logprobs, entropies, False)
+            if stopped:  # Checkpoints do not hold the overhang of a stop string.
+                found = completion_of(tokens, logprobs, entropies, self.settings, model.tokenizer.stop_ids)
+                begun = dataclasses.replace(found, stopped=True)
+            requests[index] = requests[index]._replace(begun=begun)
         requests[count:] = [request._replace(awaited=False) for request in requests[count:]]
         completions = model.generate(requests, self.settings, finished)
         self.stale = sum(len(request.begun.tokens) for request in requests[:count])

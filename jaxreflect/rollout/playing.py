@@ -103,7 +103,10 @@ def play(actor: ActorBase, starts: Sequence[Start], counts: Sequence[int], grade
     wanted = [count * _has_room(actor, contexts[i], prompts[i]) for i, count in enumerate(counts)]
     members = [(i, j) for i, count in enumerate(wanted) for j in range(count)]
     games = {(i, j): dataclasses.replace(fresh[i], turns=[*fresh[i].turns]) for i, j in members}
-    seed, settings = actor.next_seed(), actor.sampling(max_new_tokens=actor.rollout.turn_tokens)
+    seed, settings = (
+        actor.next_seed(),
+        actor.sampling(max_new_tokens=actor.rollout.turn_tokens, stop=actor.rollout.stop),
+    )
     is_one_sequence = actor.rollout.history is None and all(game.position.held is not None for game in fresh)
     live, turn = {member: contexts[member[0]] for member in games}, 0
     # One KV cache holds the episodes to their end, so that each turn reuses the pages of the one before.
@@ -193,5 +196,7 @@ def episode_from(actor: ActorBase, turns: Sequence[Turn], end: End, first_new: i
     entropies = np.concatenate([turn.entropies for turn in turns])
     said = tokens, logprobs, entropies, all(turn.stopped for turn in turns), shown[0].context
     links = last.temperature, last.number, turns[first_new].follows
-    text = actor.tokenizer.decode(tokens[: len(tokens) - last.stopped], special=True)
-    return Episode(*said, text, *links, verdict=verdict, turns=tuple(turns), end=end, first_new=first_new)
+    text = actor.tokenizer.decode(actor.without_stop_token(tokens), special=True).removesuffix(last.overhang)
+    return Episode(
+        *said, text, *links, verdict=verdict, overhang=last.overhang, turns=tuple(turns), end=end, first_new=first_new
+    )
