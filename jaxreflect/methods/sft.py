@@ -7,14 +7,18 @@ result as a warm start, give its run directory as the next run's `model.name`.
 
 In a chat, each of the assistant's turns is a row of its own, in the context that the model would have had, with its
 reasoning and with its tool calls in the form that the model's template gives them. A turn with `"weight": 0` is left
-out. Of a prompt that is already rendered as a chat, only the reference is trained.
+out. A chat need not end with the assistant. Of a prompt that is already rendered as a chat, only the reference is
+trained.
 """
 
 import dataclasses
+import functools
+import logging
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from jaxreflect.engine.terms import Term
+from jaxreflect.errors import UserError
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.methods.base import Collected, Load, Method
 from jaxreflect.methods.parts.terms import Likelihood
@@ -23,6 +27,8 @@ from jaxreflect.rollout import Actor, Problem, Rollout, Row
 from jaxreflect.rollout.contexts import earlier_turns, reference_tokens
 from jaxreflect.rollout.hints import reference_of
 
+logger = logging.getLogger(__name__)
+
 
 @dataclasses.dataclass(frozen=True)
 class SFT(Method):
@@ -30,25 +36,69 @@ class SFT(Method):
 
     aggregation: Aggregation = option("token_mean", "token_mean, sequence_mean, sequence_sum or fixed_length.")
     trained_turns: Literal["all", "last"] = option("all", "In a chat: all of the assistant's turns, or only the last.")
+    too_long: Literal["refuse", "skip"] = option(
+        "refuse",
+        "For a turn beyond the model's window or rollout.max_prompt_tokens: refuse the data, or skip the turn.",
+    )
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
-        return Collected([row for problem in problems for row in self._rows(actor, problem)])
+        rows = [row for problem in problems for row in self._rows(actor, problem)]
+        if self.too_long == "refuse":
+            return Collected(rows)
+        fitting = [row for row in rows if _fits(actor, row)]
+        return Collected(fitting, metrics={"skipped_turns": 1 - len(fitting) / len(rows)})
 
     def _rows(self, actor: Actor, problem: Problem) -> list[Row]:
         """Each turn has a row, since a template may show an earlier one otherwise than it was written."""
-        earlier = earlier_turns(actor.tokenizer, problem) if self.trained_turns == "all" else ()
-        last = actor.prompt(problem), reference_tokens(actor.tokenizer, problem, reference_of(problem, "sft"))
-        turns = [*earlier, last]
+        turns = list(earlier_turns(actor.tokenizer, problem)) if self.trained_turns == "all" else []
+        if not problem.reference and isinstance(problem.columns.get("completion"), list):
+            raise UserError(f"{problem.id}: its completion must end with an assistant's reply that is to be learnt.")
+        if problem.reference or not turns:  # A chat may end with a tool's result, or with the user's thanks.
+            tokens = reference_tokens(actor.tokenizer, problem, reference_of(problem, "sft"))
+            turns.append((actor.prompt(problem), tokens))
         return [Row(context, tokens, role="reference", notes={"problem": problem.id}) for context, tokens in turns]
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         return [Likelihood(aggregation=self.aggregation, max_length=rollout.max_new_tokens)]
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
+        if self.too_long == "skip":
+            prompt_tokens = min(prompt_tokens, rollout.max_prompt_tokens or prompt_tokens)
         return [Load("reference", rollout.prompts, 1, prompt_tokens, rollout.max_new_tokens, sampled=False)]
 
     def check(self, actor: Actor, problem: Problem) -> None:
-        *earlier, last = self._rows(actor, problem)
-        actor.check_reply(problem, last.tokens)
-        for row in earlier:
-            actor.check_reply(problem, row.tokens, row.context)
+        _warn_of_unread(problem)
+        for row in reversed(self._rows(actor, problem)):
+            if self.too_long == "skip" and not _fits(actor, row):
+                continue
+            if len(row.tokens) > actor.room(row.context):
+                raise UserError(
+                    f"{problem.id}: the conversation is too long. A reply ends after {len(row.context + row.tokens)} "
+                    f"tokens, and the model's window is {actor.room(())}. Shorten it, or set method.too_long=skip."
+                )
+            actor.require_room(problem.id, row.context, len(row.tokens))
+            if not _fits(actor, row):
+                actor.check_reply(problem, row.tokens, row.context)
+
+
+def _warn_of_unread(problem: Problem) -> None:
+    """Other trainers read these, so a file may rely on them."""
+    if problem.columns.get("chat_template_kwargs"):
+        _warn_once("sft does not read the column chat_template_kwargs. Set model.template_options for all rows")
+    chats = (chat for name in ("messages", "completion") if isinstance(chat := problem.columns.get(name), list))
+    messages = [message for chat in chats for message in chat if isinstance(message, dict)]
+    for key in ("thinking", "reasoning"):
+        if any(message.get(key) and not message.get("reasoning_content") for message in messages):
+            _warn_once(f"sft does not train a message's {key!r}. To train it, rename that key to reasoning_content")
+
+
+@functools.cache
+def _warn_once(text: str) -> None:
+    logger.warning("%s", text)
+
+
+def _fits(actor: Actor, row: Row) -> bool:
+    """Replies have a limit only where prompts have one, as `plan` then assumes both."""
+    limit = actor.rollout.max_prompt_tokens
+    is_planned = limit is None or (len(row.context) <= limit and len(row.tokens) <= actor.rollout.max_new_tokens)
+    return is_planned and len(row.tokens) <= actor.room(row.context)

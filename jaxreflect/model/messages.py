@@ -47,7 +47,8 @@ def with_calls_from_text(message: Message) -> Message:
     if tag and not _CALL_BLOCK.sub("", tag + rest):
         with contextlib.suppress(ValueError, RecursionError, UserError):
             calls = [_decoded({"function": json.loads(call)}) for call in _CALL_BLOCK.findall(tag + rest)]
-            return {**message, "content": words.removesuffix("\n"), "tool_calls": calls}
+            is_only_thought = words.rstrip().endswith(END_THINK)  # The template then writes no line break of its own.
+            return {**message, "content": words if is_only_thought else words.removesuffix("\n"), "tool_calls": calls}
     return message
 
 

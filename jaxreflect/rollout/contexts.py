@@ -79,9 +79,22 @@ def _last_turn(problem: Problem, text: str) -> Message:
     written = {"role": "assistant", "content": text}
     calling = with_calls_from_text(written)
     calls = [call["function"] for call in calling.get("tool_calls", ())]
-    # Where the source gave them as data, they are also the answer, or the earlier turns have such calls.
+    # Where the source gave them as data, they are also the answer, or the row has such calls.
     is_answer = problem.answer == json.dumps(calls, ensure_ascii=False)
-    return calling if is_answer or any(turn.get("tool_calls") for turn in problem.messages) else written
+    is_data = (
+        is_answer
+        or any(turn.get("tool_calls") for turn in problem.messages)
+        or any(map(_ends_in_calls, problem.columns.values()))
+    )
+    return calling if is_data else written
+
+
+def _calls(message: Message) -> bool:
+    return bool(message.get("tool_calls") or message.get("function_call")) or message.get("from") == "function_call"
+
+
+def _ends_in_calls(column: object) -> bool:
+    return isinstance(column, list) and bool(column) and isinstance(column[-1], dict) and _calls(column[-1])
 
 
 def earlier_turns(tokenizer: Tokenizer, problem: Problem) -> Iterator[tuple[Tokens, Tokens]]:

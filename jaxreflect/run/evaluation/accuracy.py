@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxreflect.engine.packing import chunks
+from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Method
 from jaxreflect.methods.reflection.reflect_retry_reward import ReflectRetryReward
 from jaxreflect.rollout.actor import Actor
@@ -31,7 +32,7 @@ class EvalSet:
 
     def check(self, actor: Actor, reviser: Method | None = None) -> None:
         for problem in self.problems:
-            self.verifier.check(problem)
+            self._check_gradable(problem)
             actor.check_prompt(problem, actor.rollout.max_new_tokens)
             if reviser:
                 reviser.check_room(actor, problem)
@@ -43,6 +44,17 @@ class EvalSet:
                 "of one problem, and greedy replies to them are equal. For pass@k, keep one copy and set eval.samples.",
                 *(len(self.problems), len(first), *(problem.id for problem in copies[0])),
             )
+
+    def _check_gradable(self, problem: Problem) -> None:
+        try:
+            self.verifier.check(problem)
+        except UserError as error:
+            if problem.reference or all(message["role"] != "assistant" for message in problem.messages):
+                raise
+            raise UserError(
+                f"{error} It is a chat that does not end with the assistant's reply. To train on such chats without "
+                "evaluating on them, set data.eval to another file, or eval.problems=0."
+            ) from None
 
     def actor(self, actor: Actor, config: EvalConfig) -> Actor:
         """An actor with the evaluation's decoding settings and this set's verifier."""

@@ -1,5 +1,6 @@
 """Checks chat messages and tool schemas, and brings them into the form that chat templates take."""
 
+import json
 import re
 from typing import Any
 
@@ -38,6 +39,10 @@ def _message(record: Record, column: str, message: dict[str, Any]) -> dict[str, 
         content = ""
     if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
         content = "".join(part["text"] for part in content)
+    if message["role"] in ("tool", "ipython") and isinstance(content, dict | list | int | float):
+        content = json.dumps(content, ensure_ascii=False, default=str)  # A function's result, as it was returned.
+    if isinstance(calls := message.get("tool_calls"), str) and calls:
+        message = message | {"tool_calls": record.unpacked(calls)}
     if not isinstance(content, str):
         raise record.error(f'each message in {column!r} needs a "content" that is text.')
     # Parquet gives each message the keys of all the others, as nulls, and templates test whether a key is there.
