@@ -110,12 +110,12 @@ class StopStrings:
 
 
 @functools.lru_cache(maxsize=8)
-def stop_strings(strings: tuple[str, ...], vocabulary: Vocabulary, size: int) -> StopStrings:
-    """It reads the whole vocabulary, so it is kept for later calls."""
-    for string in filter(_MISTYPED.search, strings):
+def prepared(stops: StopStrings) -> StopStrings:
+    """The first one that was equal to it, which has read the whole vocabulary already."""
+    for string in filter(_MISTYPED.search, stops.strings):
         logger.warning(
             "The stop string %s is one string, matched exactly as typed. For several strings or a line break, write "
             """a list: --config.rollout.stop='["</search>", "\\nObservation:"]'""",
             string,
         )
-    return StopStrings(strings, vocabulary, size)
+    return stops

@@ -95,13 +95,15 @@ class ActorBase:
         if not strings:
             return Sampling(**chosen)
         size = self.model.programs.arch.vocab_size
-        return SamplingUntil(**chosen, stops=stops.stop_strings(strings, self.tokenizer.vocabulary, size))
+        return SamplingUntil(
+            **chosen, stops=stops.prepared(stops.StopStrings(strings, self.tokenizer.vocabulary, size))
+        )
 
     def as_sample(self, reply: Completion, context: Tokens, sampling: Sampling, follows: int | None = None) -> Sample:
         """Turns a completion into a numbered sample, and records it in `drawn`."""
         known = context, self.text_of(context, reply), sampling.scoring_temperature, len(self.drawn), follows
-        drawn = reply.tokens, reply.logprobs, reply.entropies, reply.stopped
-        self.drawn.append(Sample(*drawn, *known, limit=sampling.max_new_tokens, overhang=reply.overhang))
+        fields = reply.tokens, reply.logprobs, reply.entropies, reply.stopped, *known
+        self.drawn.append(Sample(*fields, limit=sampling.max_new_tokens, overhang=reply.overhang))
         return self.drawn[-1]
 
     @property

@@ -23,6 +23,7 @@ from jaxreflect.rollout.lag import Lookahead
 from jaxreflect.run.commands import inference
 from jaxreflect.tasks.verifiers import load_verifier
 from tests.helpers import load, read_jsonl, scripted, smoke, tiny_model
+from tests.hosts import launch
 from tests.run.runs import assert_same_run, final_state
 
 STRINGS = ("</search>", "aab", ", \n", "答案。")
@@ -199,6 +200,16 @@ def test_a_run_with_lag_resumes_bit_for_bit_and_keeps_its_stops_for_inference(tm
     sampled = {"rollout.temperature": 1.0}
     short, long = (inference.generate(str(whole.workdir), "1", sampled | more) for more in ({}, {"rollout.stop": []}))
     assert short[-1] in COMMON and long.startswith(short) and len(long) > len(short)
+
+
+@pytest.mark.hosts
+def test_two_hosts_end_the_same_replies_as_one_device(tmp_path):
+    keys = [f"--config.rollout.stop={json.dumps(COMMON)}", "--config.steps=1", "--config.eval.problems=0"]
+    launch.assert_all(launch.run(tmp_path, "-m", "jaxreflect", "train", "--config=smoke", "--workdir=two", *keys), 0)
+    one = logged(jaxreflect.train(smoke(steps=1, eval__problems=0, rollout__stop=COMMON), tmp_path / "one"))
+    two = read_jsonl(tmp_path / "two" / "rollouts" / "train-000001.jsonl")
+    assert [row["tokens"] for row in two] == [row["tokens"] for row in one]
+    assert any(row["stopped"] and row["text"][-1:] in COMMON for row in two)
 
 
 ECHO = """
