@@ -1,5 +1,7 @@
 """Frozen dataclasses as checked groups of config keys."""
 
+import ast
+import contextlib
 import dataclasses
 import json
 import math
@@ -37,6 +39,8 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
         if dataclasses.is_dataclass(hints[name]):
             checked[name] = _build_section(hints[name], value, key)
             continue
+        if isinstance(value, str) and _metadata(cls, name).get("verbatim"):
+            value = _verbatim(value)
         try:
             checked[name] = _convert(value, hints[name])
         except (ValueError, KeyError, OverflowError):
@@ -58,6 +62,16 @@ def _metadata(cls: type, name: str) -> Mapping[str, Any]:
     """A subclass that only changes a default keeps the documentation and bounds of its base."""
     fields = (getattr(base, "__dataclass_fields__", {}).get(name) for base in cls.__mro__)
     return next((field.metadata for field in fields if field and field.metadata), {})
+
+
+def _verbatim(text: str) -> list[str]:
+    """For strings in which commas, spaces and quotes count: a written list of them, or else one as it stands."""
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            items = parse(text) if text.startswith("[") else None
+            if isinstance(items, list) and all(isinstance(item, str) for item in items):
+                return items
+    return [text] if text else []
 
 
 def _check_bounds(key: str, value: Any, metadata: Mapping[str, Any]) -> None:

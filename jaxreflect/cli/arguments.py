@@ -20,7 +20,7 @@ _PROMPTING = {
     "--system": ("data.system", "a system message"),
     "--seed": ("seed", "default: 0"),
 }
-_RUNNING = ("model.", "engine.", "mesh.", "method.")
+_RUNNING = ("model.", "engine.", "mesh.", "method.", "rollout.stop")
 
 
 def _sampling(section: str, default: str) -> dict[str, tuple[str, str]]:
@@ -128,6 +128,15 @@ def make_parser() -> argparse.ArgumentParser:
     for subparser in (generate, evaluate):
         text = "answer again, as the run's method does or as METHOD does"
         subparser.add_argument("--revise", nargs="?", const="trained", metavar="METHOD", help=text)
+        subparser.add_argument(
+            "--stop",
+            dest="config.rollout.stop",
+            action="extend",
+            type=lambda string: [string] if string else [],
+            default=argparse.SUPPRESS,
+            metavar="TEXT",
+            help="end a reply with this text; may be given several times; default: the run's, and '' for none",
+        )
 
     data = command("data", actions.data, "Print the problems as they are read.", _COLUMNS)
     data.add_argument("data", help=_DATA)

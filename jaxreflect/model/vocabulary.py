@@ -46,6 +46,9 @@ class Vocabulary(Protocol):
 
     def token_id(self, token: str) -> int | None: ...
 
+    def piece(self, token_id: int) -> str:
+        """The token as the vocabulary's file writes it."""
+
 
 class JsonVocabulary:
     def __init__(self, content: bytes) -> None:
@@ -91,6 +94,9 @@ class JsonVocabulary:
 
     def token_id(self, token: str) -> int | None:
         return self._tokenizer.token_to_id(token)
+
+    def piece(self, token_id: int) -> str:
+        return self._tokenizer.id_to_token(token_id) or ""
 
 
 class SentencePieceVocabulary:
@@ -160,3 +166,6 @@ class SentencePieceVocabulary:
     def token_id(self, token: str) -> int | None:
         found = self._ids.get(token, self._pieces.piece_to_id(token))
         return None if found == self._pieces.unk_id() else found
+
+    def piece(self, token_id: int) -> str:
+        return self._whole.get(token_id) or self._pieces.id_to_piece(token_id)

@@ -60,7 +60,7 @@ def by_reference(
         actor.note("reference/logprob", *map(np.sum, table))
         if len(reasoned) > 1 and table.std(0, ddof=1).max() >= options.min_spread:
             for sample, reward in zip(reasoned, reference_reward(table, fading=options.fading), strict=True):
-                outcome = len(sample.tokens) - sample.stopped - len(traces[sample] or ())
+                outcome = len(actor.without_stop_token(sample.tokens)) - len(traces[sample] or ())
                 scores[sample] = float(reward - options.length_weight * abs(outcome / len(target) - 1))
         return Group(problem, samples, [Verdict(scores.get(sample), success=math.inf) for sample in samples])
 
@@ -75,7 +75,7 @@ def _target(actor: Actor, problem: Problem, options: ReferenceOptions) -> Tokens
 def _reasoning(actor: Actor, sample: Sample, end: str) -> Tokens | None:
     if (at := sample.text.find(end)) < 0 or not actor.is_graded(sample):
         return None
-    tokens = sample.tokens[: len(sample.tokens) - sample.stopped]
+    tokens = actor.without_stop_token(sample.tokens)
     return tokens[: marked_tokens(actor.tokenizer, tokens, Mark(at, at + len(end), "")).end]
 
 

@@ -108,5 +108,6 @@ def replayed_rows(actor: Actor, rows: Sequence[Row], sampled: int, state: State,
 
 def _as_sample(actor: Actor, sibling: Sample, tokens: Tokens) -> Sample:
     """The sampler did not draw it, so it has no number and no probabilities."""
-    unknown, text = np.zeros(len(tokens)), actor.tokenizer.continuation(sibling.context, tokens[:-1])
+    unknown = np.zeros(len(tokens))
+    text = actor.tokenizer.continuation(sibling.context, actor.without_stop_token(tokens))
     return Sample(tokens, unknown, unknown, True, sibling.context, text, sibling.temperature, None, helped=True)

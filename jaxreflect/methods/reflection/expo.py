@@ -70,7 +70,7 @@ class ExPO(ReflectionMethod):
         row = explained.row("explanation", group, context=actor.prompt(problem), mask=verdict.correct, reward=None)
         if verdict.correct or verdict.score is None or self.explanations == "right":
             return row
-        kept, ended = sample.tokens[: len(sample.tokens) - sample.stopped], sample.stopped
+        kept, ended = actor.without_stop_token(sample.tokens), sample.stopped
         if self.explanation_end and (at := sample.text.find(self.explanation_end)) >= 0:
             marker = marked_tokens(actor.tokenizer, kept, Mark(at, at + len(self.explanation_end), ""))
             kept, ended = kept[: marker.end], True

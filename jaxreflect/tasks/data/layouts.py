@@ -66,7 +66,8 @@ class Layouts:
     def _problem(self, record: Record) -> Problem:
         problem = self._read(record)
         last = problem.prompt if isinstance(problem.prompt, str) else problem.prompt[-1]["content"]
-        if last.strip():
+        # A tool may return nothing.
+        if last.strip() or (not isinstance(problem.prompt, str) and problem.prompt[-1]["role"] in ("tool", "ipython")):
             warn_of_left_out(record, problem, self._used(record), self._notices)
             return problem
         if column := self._prompt_column(record):
