@@ -9,7 +9,8 @@ from typing import Any
 
 from jaxreflect import hosts
 from jaxreflect.errors import UserError
-from jaxreflect.options import option
+from jaxreflect.rollout.env_config import EnvConfig as EnvConfig
+from jaxreflect.rollout.env_config import name_of
 from jaxreflect.tasks.environments import serving
 from jaxreflect.tasks.environments.interface import Environment
 from jaxreflect.tasks.environments.serving import Move, Outcome, Reset
@@ -23,23 +24,6 @@ _WARNINGS = 3
 _FAILURES_IF_BROKEN = 256  # Consecutive failures after which an environment that once worked counts as broken.
 
 
-@dataclasses.dataclass(frozen=True)
-class EnvConfig:
-    name: str | None = option(None, "A built-in environment or file.py:ClassName; None for single-turn training.")
-    options: dict[str, Any] = option({}, "Keyword arguments for the environment's class.")
-    rules: str | None = option(None, "Text that replaces the environment's instructions in the prompt.")
-    timeout: float = option(
-        30.0, "Seconds allowed for one action. A timeout ends the episode without a reward.", low=0.01
-    )
-    workers: int | None = option(
-        None, "Worker processes. None means one per core up to 8, or up to 72 if the actions mostly wait.", low=1
-    )
-
-    def __post_init__(self) -> None:
-        if not self.name and (self.options or self.rules is not None):
-            raise UserError("env.options and env.rules need an environment. Set env.name.")
-
-
 def _keys(moves: Sequence[Move]) -> list[Hashable]:
     """Everything that an outcome depends on, by which `step` finds the actions that `start` has begun."""
     return [(move.position.state, move.position.held, move.action, move.luck) for move in moves]
@@ -49,10 +33,12 @@ class World:
     """Every host makes the same calls. Host 0 runs the environment, and all get its answers."""
 
     def __init__(self, config: EnvConfig, problems: Sequence[Problem]) -> None:
-        self.name, self._seconds = str(config.name), config.timeout
-        self.kind = serving.find_environment(self.name)
+        self.name, self._seconds = str(name_of(config.name)), config.timeout
+        self.kind = serving.find_environment(config.name)
         studied = problems if self.kind.study is not Environment.study else ()
-        setup = functools.partial(serving.set_up, self.name, config.options, config.rules, studied)
+        setup = functools.partial(serving.set_up, config.name, config.options, config.rules, studied)
+        if config.objects():
+            setup = serving.with_users_code(setup, f"The environment {self.name}")
         self._pool = Pool(self.name, setup, config.workers, kind="environment", module=serving.__name__)
         self._warnings: set[str] = set()
         self._failures, self._has_worked = 0, False

@@ -1,8 +1,12 @@
 """What runs in a worker: one environment, as a function of a state and an action."""
 
+import functools
+import inspect
 import math
+import pickle
 import random
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +18,9 @@ from jaxreflect.errors import UserError, unknown
 from jaxreflect.tasks.environments import arena, doors, kuhn, search, tools
 from jaxreflect.tasks.environments.interface import Environment, Step
 from jaxreflect.tasks.problem import Position, Problem
+from jaxreflect.tasks.verifiers import functions
 from jaxreflect.tasks.verifiers.failures import Failure
+from jaxreflect.tasks.verifiers.sources import Sources
 
 BUILT_IN: dict[str, type[Environment]] = {
     "sokoban": arena.Sokoban,
@@ -50,20 +56,35 @@ class Outcome(NamedTuple):
     tools: Sequence[Mapping[str, Any]] = ()
 
 
-def find_environment(name: str) -> type[Environment]:
-    if not plugins.is_plugin(name):
+Serve = Callable[[Reset | Move], Outcome]
+
+
+def find_environment(name: str | type) -> type[Environment]:
+    """A built-in environment, the class `file.py:Name`, or a class that is given as it is."""
+    if isinstance(name, str) and not plugins.is_plugin(name):
         if name not in BUILT_IN:
             raise unknown("environment", name, BUILT_IN, "Or give your own as file.py:ClassName.")
         return BUILT_IN[name]
-    found = plugins.load_object(name)
+    found, name = (plugins.load_object(name), name) if isinstance(name, str) else (name, name.__name__)
     if not (isinstance(found, type) and issubclass(found, Environment)):
         raise UserError(f"{name} must be a subclass of jaxreflect.environments.Environment.")
+    if inspect.isabstract(found):
+        raise UserError(f"{name} must define {' and '.join(sorted(found.__abstractmethods__))}.")
     return found
 
 
-def set_up(
-    name: str, options: Mapping[str, Any], rules: str | None, problems: Sequence[Problem]
-) -> Callable[[Reset | Move], Outcome]:
+def with_users_code(setup: Callable[[], Serve], name: str) -> Callable[[], Serve]:
+    """`setup` for a worker that cannot import its classes and functions, as those of a notebook's cell."""
+    fix = "Make what cannot be pickled inside its methods, or put the code in a file and give file.py:name."
+    return functools.partial(_unpickle_and_set_up, Sources.imported(), functions.pickled(setup, name, fix))
+
+
+def _unpickle_and_set_up(sources: Sources, setup: bytes) -> Serve:
+    sys.meta_path.insert(0, sources)
+    return pickle.loads(setup)()
+
+
+def set_up(name: str | type, options: Mapping[str, Any], rules: str | None, problems: Sequence[Problem]) -> Serve:
     numpy.random.seed()  # Workers that were forked together must not all draw the same port or folder.
     try:
         environment = find_environment(name)(**options)

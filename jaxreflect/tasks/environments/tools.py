@@ -13,6 +13,8 @@ from jaxreflect.tasks.graders import sandbox
 from jaxreflect.tasks.graders.calls import Call, find_calls
 from jaxreflect.tasks.problem import Problem
 
+Tool = str | Callable[..., Any]
+
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 
 
@@ -41,18 +43,29 @@ def schema(function: Callable[..., Any]) -> dict[str, Any]:
     }
 
 
+def _function(tool: Tool) -> Callable[..., Any]:
+    if callable(tool):
+        if not getattr(tool, "__name__", "").isidentifier():
+            raise UserError("The model calls a tool by its name, which a lambda or a partial lacks. Write it with def.")
+        return tool
+    if tool == "python":
+        if fault := sandbox.probe():
+            raise UserError(f"The tool python runs model-written programs in bubblewrap, but {fault}.")
+        return python
+    if not (isinstance(tool, str) and plugins.is_plugin(tool)):
+        raise UserError(f"env.options.functions takes python and file.py:function, not {tool!r}.")
+    return plugins.load_object(tool)
+
+
 class Tools(Environment):
     constants: ClassVar = ("functions",)
     uses_verifier: ClassVar[bool] = True
 
-    def __init__(self, functions: str | Sequence[str] = "python", characters: int = 2000) -> None:
-        names = [own.strip() for own in functions.split(",")] if isinstance(functions, str) else functions
-        for name in (own for own in names if own != "python" and not plugins.is_plugin(own)):
-            raise UserError(f"env.options.functions takes python and file.py:function, not {name!r}.")
-        if "python" in names and (fault := sandbox.probe()):
-            raise UserError(f"The tool python runs model-written programs in bubblewrap, but {fault}.")
-        loaded = [python if name == "python" else plugins.load_object(name) for name in names]
-        self.functions, self.characters = {own.__name__: own for own in loaded}, characters
+    def __init__(self, functions: Tool | Sequence[Tool] = "python", characters: int = 2000) -> None:
+        if isinstance(functions, str):
+            functions = [name.strip() for name in functions.split(",")]
+        loaded = [_function(tool) for tool in (functions if isinstance(functions, Sequence) else [functions])]
+        self.functions, self.characters = {function.__name__: function for function in loaded}, characters
 
     def tools(self) -> Sequence[Mapping[str, Any]]:
         return [schema(own) for own in self.functions.values()]

@@ -1,0 +1,82 @@
+"""What a run directory passes on when it is the model. Its own code runs only if the caller names that again."""
+
+import copy
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxreflect import plugins
+from jaxreflect.errors import UserError
+from jaxreflect.options import build
+from jaxreflect.rollout import env_config
+from jaxreflect.run.config import with_overrides
+from jaxreflect.run.inference.lazy_model import LazyModel
+from jaxreflect.run.inference.spelling import Spelling
+from jaxreflect.run.settings import Settings
+from jaxreflect.tasks.graders import GRADERS
+
+_REPLY_KEYS = ("max_new_tokens", "cut_off", "cut_off_score", "stop")
+_EPISODE_KEYS = ("max_turns", "turn_tokens", "history")
+
+
+def for_prompts(model: LazyModel, overrides: Mapping[str, Any]) -> Settings:
+    """Prompts are built, and replies end, as in training."""
+    return _settings(model, _prompting(model.stored), overrides)
+
+
+def for_data(model: LazyModel, data: Any, overrides: Mapping[str, Any], spell: Spelling) -> Settings:
+    """`for_prompts`, with the run's environment, columns and built-in verifier where they suit `data`."""
+    values = _prompting(stored := model.stored)
+    if stored:
+        # A game's environment applies only to levels, so that other data measures transfer from the game.
+        if (env := stored.get("env", {})).get("name") and _is_levels(stored["data"]["train"]) == _is_levels(data):
+            values["rollout"] |= {key: stored["rollout"][key] for key in _EPISODE_KEYS}
+            values["env"] = _environment(env, overrides, spell)
+        # Columns and verifier belong to the run's data, so other data does not get them.
+        if _is_among(data, [stored["data"]["train"], *stored["data"]["eval"]]):
+            values["data"]["columns"] = stored["data"].get("columns", {})
+            values["verifier"] = stored["verifier"] if stored["verifier"] in GRADERS else None
+    return _settings(model, values, overrides)
+
+
+def _prompting(stored: Mapping[str, Any]) -> dict[str, Any]:
+    if not stored:
+        return {}
+    rollout = {key: value for key, value in stored["rollout"].items() if key in _REPLY_KEYS}
+    return {"model": stored["model"], "data": {"system": stored["data"]["system"]}, "rollout": rollout}
+
+
+def _settings(model: LazyModel, values: dict[str, Any], overrides: Mapping[str, Any]) -> Settings:
+    # A copy, or one call's overrides would stay in the stored config for the next.
+    return build(Settings, with_overrides(copy.deepcopy(values), {**overrides, "model.name": model.name}))
+
+
+def _is_levels(data: Any) -> bool:
+    return isinstance(data, str) and data.startswith("levels")
+
+
+def _is_among(data: Any, sources: list[Any]) -> bool:
+    paths = [Path(source).resolve() for source in sources if isinstance(source, str)]
+    return isinstance(data, str | os.PathLike) and Path(data).resolve() in paths
+
+
+def _environment(stored: dict[str, Any], overrides: Mapping[str, Any], spell: Spelling) -> dict[str, Any]:
+    """The run's environment config, unless another environment is asked for."""
+    is_asked = "env.name" in overrides
+    if is_asked and env_config.name_of(overrides["env.name"]) != stored["name"]:
+        return {}
+    for key, names in env_config.stored_objects(stored).items():
+        if key not in overrides and key.rpartition(".")[0] not in overrides:
+            argument = "env=..." if key == "env.name" else f"overrides={{{key!r}: [...]}}"
+            raise UserError(
+                f"This run's {key} was given in Python ({names}), and only its name is stored. Give it again with "
+                f"jaxreflect.evaluate(..., {argument}), or add {spell('env', 'none')} to evaluate single replies."
+            )
+    functions = str(stored["options"].get("functions"))
+    names_files = plugins.is_plugin(stored["name"]) or ".py" in functions or ":" in functions
+    if names_files and not is_asked:
+        raise UserError(
+            f"This run's environment runs code of its own. To allow that, add {spell('env', stored['name'])}."
+        )
+    return stored
