@@ -149,11 +149,9 @@ def test_a_notebooks_sweep_fits_colabs_tpu(name, tmp_path, monkeypatch):
     """The quickstart's config is among those of tests/plan/test_tpu.py."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(lab, "sweep", lambda design, folder: None)
-    names = {"DEVICE": {"mesh.platform": "tpu"}, "RUNS": tmp_path}
+    names = {"__name__": "__main__", "DEVICE": {"mesh.platform": "tpu"}, "RUNS": tmp_path}
     for cell in code_cells(EXPERIMENTS / "notebooks" / f"{name}.ipynb"):
-        if cell.startswith("%%writefile"):
-            Path(cell.split()[1]).write_text(cell.partition("\n")[2])
-        elif "lab.Sweep(" in cell:
+        if "\nclass " in cell or "lab.Sweep(" in cell:
             exec(cell, names)
     design = names["design"]
     for job in design.jobs[: len(design.arms)]:

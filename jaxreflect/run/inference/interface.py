@@ -170,7 +170,7 @@ def evaluate(
 
 
 def _prompting(max_new_tokens: int | None, system: str | None, stop: str | Sequence[str] | None) -> dict[str, Any]:
-    stops = [stop] if isinstance(stop, str) else stop  # As a key's value, text could be a list to be parsed.
+    stops = [stop] if isinstance(stop, str) and stop else stop  # As a key's value, text could be a list to be parsed.
     return {"rollout.max_new_tokens": max_new_tokens, "data.system": system, "rollout.stop": stops}
 
 

@@ -29,7 +29,9 @@ def merged(
 ) -> dict[str, Any]:
     """The checked `overrides`, with those of the function's `arguments`, by key, that are not None."""
     if not isinstance(overrides, Mapping | None):
-        raise UserError(f"`overrides` must be a dict of dotted keys, such as {{'mesh.fsdp': 1}}, not {overrides!r:.60}.")
+        raise UserError(
+            f"`overrides` must be a dict of dotted keys, such as {{'mesh.fsdp': 1}}, not {overrides!r:.60}."
+        )
     keys = dict(overrides or {})
     for key in keys:
         if not any(f"{key}.".startswith(f"{name.rstrip('.')}.") and f"{key}." != name for name in allowed):

@@ -49,4 +49,6 @@ def _conversation(where: str, prompt: Any) -> conversations.Exchange:
             "If these are rows of a dataset, give their column of prompts."
         )
     record = Record(where, {"prompt": [dict(message) for message in messages]})
-    return conversations.divided(record, "prompt", conversations.messages_in(record, "prompt", whole=False), whole=False)
+    return conversations.divided(
+        record, "prompt", conversations.messages_in(record, "prompt", whole=False), whole=False
+    )

@@ -1,0 +1,128 @@
+"""Environments and tools that are given as objects, which no worker could import."""
+
+import contextlib
+import json
+import threading
+
+import pytest
+
+import jaxreflect
+from jaxreflect import UserError
+from jaxreflect.environments import Environment
+from jaxreflect.rollout.env_config import EnvConfig, stored_objects
+from jaxreflect.rollout.world import World
+from jaxreflect.run.settings import resolve
+from jaxreflect.run.storage.code_fingerprint import code_fingerprints
+from jaxreflect.tasks.environments.doors import Doors
+from jaxreflect.tasks.problem import Problem
+from tests.helpers import smoke
+from tests.run.runs import assert_same_run
+
+CELL = """
+import dataclasses
+from jaxreflect.environments import Environment, Step
+
+PRIZE = 1.0
+
+@dataclasses.dataclass
+class Tally:
+    digits: int = 0
+
+class Digits(Environment):
+    def __init__(self, opening="Go."):
+        self.opening = opening
+
+    def reset(self, seed, problem):
+        self.tally = Tally()
+        return Step(f"{self.opening} {seed % 100}")
+
+    def step(self, action):
+        assert isinstance(self.tally, Tally)
+        self.tally.digits += (found := sum(map(str.isdigit, action)))
+        return Step(str(self.tally.digits), PRIZE * found)
+
+def double(number: int):
+    "Doubles a number."
+    return 2 * number * PRIZE
+"""
+
+
+def cell(source=CELL):
+    exec(source, names := {"__name__": "__main__"})
+    return names
+
+
+def play(config, *actions):
+    with contextlib.closing(World(config, ())) as world:
+        [problem] = world.opened([Problem("1", "?")])
+        position = problem.opening
+        for action in actions:
+            [outcome] = world.step([position], [action], [0])
+            position = outcome.position
+    return problem, outcome
+
+
+def test_a_cells_class_and_the_objects_in_its_state_reach_the_workers():
+    problem, outcome = play(EnvConfig(cell()["Digits"], {"opening": "Count."}, workers=1), "12", "a345")
+    assert problem.question.startswith("Count.") and (outcome.position.observation, outcome.rewards) == ("5", (3.0,))
+
+
+def test_a_cells_function_is_a_tool():
+    problem, outcome = play(EnvConfig("tools", {"functions": cell()["double"]}, workers=1), "double(4)")
+    assert problem.tools[0]["description"] == "Doubles a number." and outcome.position.observation == "8.0"
+
+
+def test_a_run_stores_the_names_of_objects_and_a_fingerprint_of_their_code():
+    def stored(source, key):
+        names = cell(source)
+        tools = {"name": "tools", "options": {"functions": [names["double"], "python"]}}
+        config = resolve(resolve({"env": {"name": names["Digits"]} if key == "env.name" else tools}).as_dict())
+        return stored_objects(json.loads(json.dumps(config.record()))["env"]), code_fingerprints(config)[key]
+
+    for key, name in {"env.name": "__main__.Digits", "env.options.functions": "__main__.double"}.items():
+        names, fingerprint = stored(CELL, key)
+        assert names == {key: name}
+        assert fingerprint == stored(f"# A comment.\n{CELL}", key)[1] != stored(CELL.replace("1.0", "2.0"), key)[1]
+    assert EnvConfig(Doors) == EnvConfig("doors") and not stored_objects(EnvConfig("a.py:B").record())
+
+
+def test_a_wrong_object_is_refused():
+    class Unfinished(Environment):
+        def reset(self, seed, problem): ...
+
+    class Locked(cell()["Digits"]):
+        lock = threading.Lock()
+
+    wrong = {
+        Doors(): "Give the class Doors as env.name",
+        dict: "must be a subclass",
+        len: "env.name must be a name",
+        Unfinished: "must define step",
+        Locked: "Locked cannot be sent to a worker process",
+    }
+    for name, message in wrong.items():
+        with pytest.raises(UserError, match=message):
+            World(EnvConfig(name), ())
+    with pytest.raises(UserError, match="Write it with def"):
+        play(EnvConfig("tools", {"functions": [lambda: 1]}, workers=1))
+
+
+@pytest.mark.slow
+def test_a_run_in_a_cells_environment_resumes_and_is_evaluated(tmp_path):
+    def config(steps, source=CELL):
+        episodes = {"rollout__max_turns": 2, "rollout__turn_tokens": 8, "rollout__max_new_tokens": 64}
+        env = {"env__name": cell(source)["Digits"], "env__options": {"opening": "Count."}, "env__workers": 1}
+        return smoke(steps=steps, data__train="levels", eval__every=1, **episodes, **env)
+
+    whole = jaxreflect.train(config(2), tmp_path / "whole")
+    jaxreflect.train(config(1), tmp_path / "halves")
+    with pytest.raises(UserError, match=r"The code of env.name \(__main__.Digits\) has changed"):
+        jaxreflect.train(config(2, CELL.replace("1.0", "2.0")), tmp_path / "halves")
+    assert_same_run(whole, jaxreflect.train(config(2), tmp_path / "halves"))
+
+    model = jaxreflect.load_model(whole, overrides={"mesh.fsdp": 1})
+    with pytest.raises(UserError, match=r"given in Python \(__main__.Digits\)"):
+        model.evaluate("levels")
+    result = model.evaluate("levels", env=cell()["Digits"], problems=16)
+    assert result["reward"] == whole.metrics[-1]["eval/reward"] and result["verifier"] == "__main__.Digits"
+    assert result["turns"] == 2 and result.replies[0]["prompt"][0]["content"].startswith("Count.")

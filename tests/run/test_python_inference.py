@@ -1,0 +1,147 @@
+"""`generate`, `evaluate` and `load_model`, as a Python program calls them."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import jaxreflect
+from jaxreflect import UserError
+from jaxreflect.cli import main
+from jaxreflect.rollout.models import Model
+from jaxreflect.run import models
+from tests.helpers import read_jsonl
+
+ONE_DEVICE = {"mesh.fsdp": 1}
+PROBLEMS = jaxreflect.load_problems("digits", "test")[:16]
+PROMPTS = [problem.prompt for problem in PROBLEMS]
+
+
+@pytest.fixture(scope="module")
+def model(smoke_run):
+    return jaxreflect.load_model(smoke_run, overrides=ONE_DEVICE)
+
+
+@pytest.fixture
+def contexts(monkeypatch):
+    """The texts that each call to the sampler was given."""
+    seen, sample = [], Model.sample
+
+    def spy(self, weights, contexts, *others):
+        seen.append([self.tokenizer.decode(context, special=True) for context in contexts])
+        return sample(self, weights, contexts, *others)
+
+    monkeypatch.setattr(Model, "sample", spy)
+    return seen
+
+
+def test_every_form_of_a_model_gives_the_replies_of_the_runs_last_evaluation(smoke_run, model, contexts):
+    logged = read_jsonl(sorted(smoke_run.workdir.glob("rollouts/eval*"))[-1])
+    prompts, expected = ([record[key] for record in logged] for key in ("prompt", "response"))
+    for form in (model, smoke_run, smoke_run.workdir, f"{smoke_run.workdir}@20"):
+        assert jaxreflect.generate(form, prompts, overrides=ONE_DEVICE) == expected
+    assert list(map(len, contexts)) == [16] * 4
+
+
+def test_the_result_has_the_shape_of_the_prompts(model):
+    chats = [[{"role": "user", "content": prompt}] for prompt in PROMPTS]
+    replies = model.generate(PROMPTS)
+    assert all(model.generate(form) == replies for form in (chats, PROBLEMS, iter(PROMPTS), np.array(PROMPTS)))
+    assert all(model.generate(form) == replies[0] for form in (PROMPTS[0], chats[0], PROBLEMS[0]))
+    assert model.generate(PROMPTS[0], samples=1) == replies[:1] and model.generate([]) == []
+    assert model.generate(PROMPTS[:8], samples=2, temperature=0) == [[reply] * 2 for reply in replies[:8]]
+
+
+def test_a_calls_arguments_reach_the_prompt_and_do_not_outlast_it(model, contexts):
+    begun = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Well"}]
+    model.generate(begun, system="Be", overrides={"model.template_options.unused": 1})
+    model.generate("Hi", overrides={"model.chat": False})
+    model.generate("Hi")
+    [first], [raw], [plain] = contexts
+    assert "Be" in first and first.endswith(f"{plain[plain.index('Hi') :]}Well") and "Be" not in plain
+    assert raw.endswith("Hi") and not plain.endswith("Hi")
+    assert model._model.stored["model"]["template_options"] == {}
+
+
+def test_sampling_is_fresh_on_each_call_unless_it_has_a_seed():
+    model = jaxreflect.load_model("tiny", max_new_tokens=8, overrides=ONE_DEVICE)
+    first, second, seeded, again = (model.generate(PROMPTS[0], samples=16, seed=seed) for seed in (None, None, 7, 7))
+    assert first != second and seeded == again and len(set(seeded)) > 1
+
+
+def test_a_loaded_model_needs_neither_its_files_nor_another_compile(smoke_run, tmp_path, monkeypatch):
+    shutil.copytree(smoke_run.workdir, tmp_path / "run")
+    model = jaxreflect.load_model(tmp_path / "run", overrides=ONE_DEVICE)
+    shutil.rmtree(tmp_path / "run")
+    monkeypatch.setattr(models, "place", None)
+    replies, programs = model.generate(PROMPTS), model._model._loaded.programs.sampling
+    warmed = set(programs.warmed)
+    assert model.generate(PROMPTS[:2:-1]) == replies[:2:-1]
+    assert [reply["response"] for reply in model.evaluate(PROBLEMS).replies] == replies
+    assert programs.warmed == warmed
+
+
+def test_a_stored_stop_string_applies_until_a_call_replaces_it(smoke_run, model, tmp_path):
+    whole = model.generate(PROMPTS[0])
+    shutil.copytree(smoke_run.workdir, tmp_path / "run")
+    stored = json.loads((tmp_path / "run/config.json").read_text())
+    stored["rollout"]["stop"] = [whole[0]]
+    (tmp_path / "run/config.json").write_text(json.dumps(stored))
+    stopping = jaxreflect.load_model(tmp_path / "run", overrides=ONE_DEVICE)
+    assert stopping.generate(PROMPTS[0]) == model.generate(PROMPTS[0], stop=whole[0]) == whole[0] != whole
+    assert stopping.generate(PROMPTS[0], stop=[]) == whole
+
+
+def test_an_evaluation_is_that_of_the_command(smoke_run, model, tmp_path, capsys):
+    result = model.evaluate("digits", problems=16)
+    command = ["eval", "--model", str(smoke_run.workdir), "--data", "digits", "--problems=16", "--config.mesh.fsdp=1"]
+    assert main([*command, "--json", "--replies", str(tmp_path / "replies.jsonl")]) == 0
+    assert json.loads(capsys.readouterr().out) == result.metrics == dict(result)
+    assert result["accuracy"] == smoke_run.metrics[-1]["eval/accuracy"]
+    assert result["reward"] == pytest.approx(np.mean([reply["reward"] for reply in result.replies]))
+    saved = read_jsonl(tmp_path / "replies.jsonl")
+    assert [reply["response"] for reply in result.replies] == [reply["response"] for reply in saved]
+    assert main(command) == 0 and capsys.readouterr().out == f"{result}\n"
+
+
+def test_a_python_function_grades_an_evaluation(model):
+    def is_first(prompts, completions, **columns):
+        return [float(prompt == first) for prompt in prompts]
+
+    first = PROMPTS[0]
+    result = model.evaluate(PROBLEMS, verifier=is_first, overrides={"grading.workers": 1})
+    assert [reply["correct"] for reply in result.replies] == [prompt == first for prompt in PROMPTS]
+    assert result["verifier"].endswith("is_first")
+
+
+@pytest.mark.parametrize(
+    ("prompts", "options", "message"),
+    [
+        (["Hi", " "], {}, r"prompts\[1\] is empty"),
+        (["Hi", float("nan")], {}, r"prompts\[1\] must be text, or a list of messages"),
+        ([{"prompt": "Hi"}], {}, "give their column of prompts"),
+        ([{"role": "robot", "content": "Hi"}], {}, "has the role 'robot'"),
+        (["Hi", "long " * 5000], {}, r"prompts\[1\]: the prompt is too long"),
+        ("Hi", {"samples": 0}, "at least 1"),
+        ("Hi", {"temperature": -1}, "temperature must be at least 0"),
+        ("Hi", {"tools": [len]}, "function schemas"),
+        ("Hi", {"revise": True}, "grpo answers only once. Give `revise` one of"),
+        ("Hi", {"overrides": {"eval.temperature": 1}}, "Did you mean 'rollout.temperature'"),
+        ("Hi", {"overrides": {"mesh.fsdp": 2}}, "Give it to load_model"),
+        ("Hi", {"seed": 1, "overrides": {"seed": 2}}, "both as an argument and in `overrides`"),
+    ],
+)
+def test_a_wrong_call_is_refused_before_sampling(model, contexts, prompts, options, message):
+    with pytest.raises(UserError, match=message):
+        model.generate(prompts, **options)
+    assert not contexts
+
+
+def test_messages_name_arguments_and_not_flags(model):
+    with pytest.raises(UserError, match="Add samples=8, for example"):
+        model.evaluate("digits", best_of_n="laser")
+    with pytest.raises(UserError, match="Did you mean 'eval.temperature'"):
+        model.evaluate("digits", overrides={"rollout.temperature": 1})
+    with pytest.raises(UserError, match="not a dict"):
+        jaxreflect.generate({}, "Hi")
