@@ -141,7 +141,7 @@ def test_a_wrong_call_is_refused_before_sampling(model, contexts, prompts, optio
 def test_messages_name_arguments_and_not_flags(model):
     with pytest.raises(UserError, match="Add samples=8, for example"):
         model.evaluate("digits", best_of_n="laser")
-    with pytest.raises(UserError, match="Did you mean 'eval.temperature'"):
+    with pytest.raises(UserError, match=r"Did you mean 'eval.temperature'"):
         model.evaluate("digits", overrides={"rollout.temperature": 1})
     with pytest.raises(UserError, match="not a dict"):
         jaxreflect.generate({}, "Hi")
