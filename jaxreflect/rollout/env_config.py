@@ -9,7 +9,6 @@ from jaxreflect import plugins
 from jaxreflect.errors import UserError
 from jaxreflect.options import option
 from jaxreflect.tasks.environments import Environment, serving
-from jaxreflect.tasks.verifiers.functions import qualified_name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,14 +39,14 @@ class EnvConfig:
         """The section as it is stored."""
         options = dict(self.options)
         if "env.options.functions" in self.objects():
-            options["functions"] = [qualified_name(tool) if callable(tool) else tool for tool in _tools(options)]
+            options["functions"] = [_label(tool) if callable(tool) else tool for tool in _tools(options)]
         return dataclasses.asdict(dataclasses.replace(self, name=name_of(self.name), options=options))
 
 
 def name_of(environment: Any) -> str | None:
     """A value of `env.name` as it is stored."""
     environment = _checked(environment)
-    return qualified_name(environment) if isinstance(environment, type) else environment
+    return _label(environment) if isinstance(environment, type) else environment
 
 
 def stored_objects(stored: Mapping[str, Any]) -> dict[str, str]:
@@ -61,6 +60,10 @@ def stored_objects(stored: Mapping[str, Any]) -> dict[str, str]:
     }
     lost = {key: [name for name in found if not plugins.is_plugin(name)] for key, found in names.items()}
     return {key: ", ".join(found) for key, found in lost.items() if found}
+
+
+def _label(given: Any) -> str:
+    return plugins.qualified_name(given if hasattr(given, "__qualname__") else type(given))
 
 
 def _tools(options: Mapping[str, Any]) -> list[Any]:

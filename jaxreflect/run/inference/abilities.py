@@ -5,12 +5,11 @@ from typing import Any
 
 from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Method
-from jaxreflect.methods.registry import METHODS
+from jaxreflect.methods.registry import METHODS, method_name
 from jaxreflect.run.config import with_overrides
 from jaxreflect.run.inference.lazy_model import LazyModel
 from jaxreflect.run.inference.spelling import Spelling
 from jaxreflect.run.settings import resolve
-from jaxreflect.tasks.verifiers.functions import qualified_name
 
 Choice = str | type[Method] | None
 
@@ -38,7 +37,7 @@ def method_for(
     stored = model.stored.get("method", {})
     if choice == TRAINED and (choice := stored.get("name", "")) not in METHODS:  # A user's method must be asked for.
         raise UserError(f"Give {spell(option)} a method: {able}, or your own file.py:ClassName.")
-    name = qualified_name(choice) if callable(choice) else choice
+    name = method_name(choice)
     options = {**(stored if stored.get("name") == name else {}), "name": choice}
     method = resolve(with_overrides({"method": options}, method_keys)).method
     if not getattr(method, ability):
