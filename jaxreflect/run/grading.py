@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from jax.sharding import Mesh
 
@@ -19,10 +20,15 @@ from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.rollout.models import Model
 from jaxreflect.run import models
 from jaxreflect.run.settings import ModelConfig, Settings
+from jaxreflect.tasks.data.mixtures import examples
+from jaxreflect.tasks.data.specs import OWN_GRADING, sources_in
 from jaxreflect.tasks.problem import Message, Problem, Response, Verdict, Verifier, start_grading
-from jaxreflect.tasks.verifiers import describe_verifier, load_verifier, needs_local_judge
+from jaxreflect.tasks.verifiers import GradingConfig, describe_verifier, load_verifier, needs_local_judge
+from jaxreflect.tasks.verifiers.by_source import BySource, source_name
 from jaxreflect.tasks.verifiers.failures import OUT_OF_TOKENS, Failure
 from jaxreflect.tasks.verifiers.pool import wait_if_crashed
+
+logger = logging.getLogger(__name__)
 
 ProgramsFor = Callable[[Architecture, Mesh], Programs]
 
@@ -93,33 +99,79 @@ class _OnOneHost:
         self._verifier.close()
 
 
+def _warn_if_overruled(settings: Settings) -> None:
+    """Keys for the run's verifier do nothing if every source has its own."""
+    sources = [source for spec in (settings.data.train, *settings.data.eval) for source in sources_in(spec)]
+    values = {"verifier": settings.verifier} | {f"grading.{key}": getattr(settings.grading, key) for key in OWN_GRADING}
+    if all(source.verifier for source in sources) and (idle := [key for key, value in values.items() if value]):
+        logger.warning("%s has no effect, since every source has its own verifier. Set it in the source.", idle[0])
+
+
+class _Choice(NamedTuple):
+    spec: Any
+    config: GradingConfig
+
+
 class Verifiers:
     """The verifiers of one run or command. Sets that need the same one share it, and its workers."""
 
     def __init__(self, settings: Settings, workspace: Workspace | None = None) -> None:
         self._settings, self._workspace = settings, workspace or Workspace()
-        self._open: dict[str, Verifier] = {}
+        self._open: list[tuple[_Choice, Verifier]] = []
         self._judges: list[_LocalJudge] = []
+        _warn_if_overruled(settings)
 
     def spec(self, problems: Sequence[Problem], fallback: Sequence[Problem] = ()) -> Any:
-        """Chooses the configured verifier, else the one that `problems` imply, else that of `fallback`, else exact."""
+        """The verifier of `problems`, or a list of those of their sources if they differ."""
+        chosen = {describe_verifier(choice.spec): choice.spec for choice in self._choices(problems, fallback).values()}
+        return list(chosen.values()) if len(chosen) > 1 else next(iter(chosen.values()))
+
+    def for_problems(self, problems: Sequence[Problem], fallback: Sequence[Problem] = ()) -> Verifier:
+        verifiers = {name: self._opened(choice) for name, choice in self._choices(problems, fallback).items()}
+        first, *others = verifiers.values()
+        return first if all(other is first for other in others) else BySource(verifiers)
+
+    def _choices(self, problems: Sequence[Problem], fallback: Sequence[Problem]) -> dict[str | None, _Choice]:
+        """For each source, by name."""
+        sources: dict[str | None, list[Problem]] = {} if problems else {None: []}
+        for problem in examples(problems):
+            sources.setdefault(source_name(problem), []).append(problem)
+        return {name: self._choice(members, fallback) for name, members in sources.items()}
+
+    def _choice(self, problems: Sequence[Problem], fallback: Sequence[Problem]) -> _Choice:
+        """The source's own verifier, else the configured one, the one that `problems` imply, `fallback`'s, or exact."""
+        config, origin = self._settings.grading, problems[0].origin if problems else None
+        if origin and origin.verifier:
+            unset = {key: getattr(GradingConfig(), key) for key in OWN_GRADING}
+            return _Choice(origin.verifier, dataclasses.replace(config, **{**unset, **origin.grading}))
         if self._settings.verifier:
-            return self._settings.verifier
+            return _Choice(self._settings.verifier, config)
         implied = {problem.verifier for problem in problems} - {None}
         if len(implied) > 1:
             raise UserError(f"These problems suit different verifiers ({sorted(map(str, implied))}). Name one.")
-        return implied.pop() if implied else self.spec(fallback) if fallback else "exact"
+        if implied or not fallback:
+            return _Choice(implied.pop() if implied else "exact", config)
+        trained = self._choices(fallback, ())
+        if origin and origin.name in trained:
+            return trained[origin.name]
+        first, *others = trained.values()
+        if any(other != first for other in others):
+            raise UserError(
+                f"The training sources have different verifiers, so it is not clear which grades {problems[0].id}. "
+                'Give its set one, as in data.eval=[{"source": "test.jsonl", "verifier": "math"}].'
+            )
+        return first
 
-    def for_problems(self, problems: Sequence[Problem], fallback: Sequence[Problem] = ()) -> Verifier:
-        spec, config = self.spec(problems, fallback), self._settings.grading
-        name = describe_verifier(spec)
-        if name not in self._open:
-            ask = None
-            if needs_local_judge(spec, config):
-                self._judges.append(_LocalJudge(self._settings, self._workspace))
-                ask = hosts.Joint(self._judges[-1])
-            self._open[name] = _OnOneHost(load_verifier(spec, config, ask=ask))
-        return self._open[name]
+    def _opened(self, choice: _Choice) -> Verifier:
+        # Not by name, which two closures or lambdas may share.
+        if found := next((verifier for known, verifier in self._open if known == choice), None):
+            return found
+        ask = None
+        if needs_local_judge(choice.spec, choice.config):
+            self._judges = self._judges or [_LocalJudge(self._settings, self._workspace)]
+            ask = hosts.Joint(self._judges[0])
+        self._open.append((choice, _OnOneHost(load_verifier(choice.spec, choice.config, ask=ask))))
+        return self._open[-1][1]
 
     def fit_judges(self, programs_for: ProgramsFor) -> None:
         """Gives local judges the run's batch sizes, which allow for the memory that training uses."""
@@ -127,5 +179,5 @@ class Verifiers:
             judge.fit(programs_for)
 
     def close(self) -> None:
-        for verifier in self._open.values():
+        for _, verifier in self._open:
             verifier.close()

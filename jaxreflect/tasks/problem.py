@@ -25,6 +25,11 @@ def fold(name: str) -> str:
     return "_".join(name.casefold().split())
 
 
+def loosely(text: str) -> str:
+    """The form in which texts that differ only in case or spacing are one."""
+    return " ".join(text.casefold().split())
+
+
 @dataclasses.dataclass(frozen=True)
 class Cases:
     """Tests as data: a script's standard input and output, or a function's arguments and result as JSON.
@@ -131,6 +136,21 @@ class Position(NamedTuple):
         return "\n\n".join(filter(None, [self.instructions, self.observation]))
 
 
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """The source of a problem, where there are several, with its own verifier and `grading` keys if it has any."""
+
+    name: str
+    verifier: Any = dataclasses.field(default=None, compare=False)
+    grading: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Origin, (self.name,)  # A worker gets problems, but must not get the reward functions of other sources.
+
+    def __deepcopy__(self, memo: Any) -> "Origin":
+        return self
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Problem:
     """A prompt, and privileged facts that reach verifiers and teachers but never an evaluation prompt.
@@ -149,6 +169,7 @@ class Problem:
       opening: in an environment, its first position. The prompt then shows that.
       opening_of: the problem as it was before.
       started: the first words of the reply, which the model continues.
+      origin: its source, if it comes from a list of sources.
     """
 
     id: str
@@ -164,6 +185,7 @@ class Problem:
     opening: Position | None = None
     opening_of: "Problem | None" = None
     started: str = ""
+    origin: Origin | None = None
 
     @property
     def aliased_columns(self) -> dict[str, Any]:
@@ -182,6 +204,17 @@ class Problem:
     def question(self) -> str:
         """The text of the last message."""
         return self.messages[-1]["content"]
+
+    @property
+    def prompt_key(self) -> str:
+        """A key that is equal for prompts that differ only in case, spacing or their system message."""
+        texts = [message["content"] for message in self.messages if message["role"] != "system"]
+        return loosely(" ".join([*texts, *(tool["name"] for tool in self.tools)]))
+
+    @property
+    def characters(self) -> int:
+        """The length of the prompt, with its tools."""
+        return sum(len(message["content"]) for message in self.messages) + len(str(self.tools))
 
     @property
     def reference(self) -> str | None:

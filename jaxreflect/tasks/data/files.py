@@ -4,32 +4,60 @@ import codecs
 import gzip
 import io
 import json
+import os
 import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO, cast
 
 from jaxreflect.errors import UserError
-from jaxreflect.tasks.data import limits
+from jaxreflect.tasks.data import arrow, limits, workbooks
 from jaxreflect.tasks.data.json_files import read_json
 from jaxreflect.tasks.data.parquet import read_parquet
 from jaxreflect.tasks.data.records import Record
 from jaxreflect.tasks.data.tables import read_table
 
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "an Excel workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    **dict.fromkeys(workbooks.MAGICS, "an Excel workbook or a zip archive, packed with gzip"),
+    arrow.STREAM_MAGIC: "an Arrow file, packed with gzip",
     b"\x28\xb5\x2f\xfd": "packed with zstd",
     b"\xfd7zX": "packed with xz",
-    b"\xff\xff\xff\xff": "an Arrow file",
 }
 
 
-def read_file(path: Path, name: str, key_columns: Collection[str] = (), *, whole: bool = True) -> Iterator[Record]:
-    """The records of a file that messages call `name`. `key_columns` and `whole` say how a table's header is found."""
+def expanded(name: str) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111 - it leaves the ~ of a user who does not exist as it is.
+
+
+def is_there(name: str) -> bool:
+    """False also for text that cannot be a path, such as text that is too long."""
+    return bool(name) and os.access(expanded(name), os.F_OK)
+
+
+def read_file(
+    path: Path,
+    name: str,
+    key_columns: Collection[str] = (),
+    *,
+    whole: bool = True,
+    sheet: str | None = None,
+    split: str = "train",
+) -> Iterator[Record]:
+    """The records of a file that messages call `name`.
+
+    `key_columns` and `whole` say how a table's header is found. `sheet`, or else `split`, picks a workbook's sheet.
+    """
     try:
         limits.check_file(name, size := path.stat().st_size)
         with path.open("rb") as raw:
+            if raw.peek(4).startswith(workbooks.MAGICS):
+                yield from workbooks.read_workbook(path, name, key_columns, whole=whole, sheet=sheet, split=split)
+                return
+            if sheet is not None:
+                raise UserError(f"{name} is not a workbook, so it has no sheets or splits. Leave out :{sheet}.")
+            if raw.peek(8).startswith((arrow.STREAM_MAGIC, arrow.FILE_MAGIC)):
+                yield from arrow.read_arrow(path, name)
+                return
             packed = raw.peek(2).startswith(b"\x1f\x8b")
             stream = cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if packed else raw
             magic = stream.read(4)

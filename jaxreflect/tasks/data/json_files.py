@@ -37,14 +37,16 @@ def read_json(text: IO[str], name: str, start: str, *, one_a_line: bool) -> Iter
 
 def _read_lines(text: IO[str], name: str) -> Iterator[Record]:
     for number, line in enumerate(bounded_lines(text, name), 1):
-        if line.isspace():
-            continue
-        where = f"{name}, line {number}"
-        try:
-            value = _DECODER.decode(line.rstrip())
-        except (ValueError, RecursionError) as error:
-            raise _explain(error, where, " Each line must hold one whole object.") from None
-        yield _record(value, line, where)
+        if not line.isspace():
+            yield line_record(line, f"{name}, line {number}")
+
+
+def line_record(line: str, where: str) -> Record:
+    try:
+        value = _DECODER.decode(line.rstrip())
+    except (ValueError, RecursionError) as error:
+        raise _explain(error, where, " Each line must hold one whole object.") from None
+    return _record(value, line, where)
 
 
 def _read_array(window: "_Window") -> Iterator[Record]:

@@ -52,16 +52,24 @@ class Layouts:
         problems = self._settled([response.problem for response in responses])
         return [replace(response, problem=problem) for response, problem in zip(responses, problems, strict=True)]
 
+    def draft(self, record: Record) -> Problem:
+        """A row's problem, whose prompt is final, though other rows might yet change its answer."""
+        return self._problem(record)
+
+    def witnesses(self) -> list[int]:
+        """The places of a few of the rows that were read last, which settle any further row as all of them would."""
+        return []
+
     def _settled(self, problems: list[Problem]) -> list[Problem]:
         """The problems, once all rows have been seen."""
         return problems
 
-    def _prompt_column(self, record: Record) -> str | None:
+    def prompt_column(self, record: Record) -> str | None:
         return record.choose(self._columns.prompt, PROMPTS, "prompt")
 
     def _used(self, record: Record) -> frozenset[str]:
         """The columns that have found their place in the problem that was read last."""
-        return self._taken | {fold(self._prompt_column(record) or "").partition(".")[0]}
+        return self._taken | {fold(self.prompt_column(record) or "").partition(".")[0]}
 
     def _problem(self, record: Record) -> Problem:
         problem = self._read(record)
@@ -69,7 +77,7 @@ class Layouts:
         if last.strip():
             warn_of_left_out(record, problem, self._used(record), self._notices)
             return problem
-        if column := self._prompt_column(record):
+        if column := self.prompt_column(record):
             raise record.error(f"the prompt, in column {column!r}, is empty. Fill it in, or remove the row.")
         raise no_prompt(record.where, record.fields)
 
@@ -129,7 +137,7 @@ class Layouts:
 
     def _prompt(self, record: Record, nested_turns: bool) -> tuple[str | Sequence[Message], str | None]:
         """The prompt, which is empty if there is none, and the reply with which a whole conversation ends."""
-        column = self._prompt_column(record)
+        column = self.prompt_column(record)
         if column is None:
             return "", None
         if not chats.is_chat(record, column):

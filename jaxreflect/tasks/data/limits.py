@@ -1,5 +1,8 @@
 """Bounds on what is read, so that a wrong or hostile file is refused before it fills the memory."""
 
+import contextlib
+import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 from jaxreflect.errors import UserError
@@ -46,3 +49,14 @@ def check_depth(where: str, value: Any) -> None:
         if not level:
             return
     raise too_deep(where)
+
+
+@contextlib.contextmanager
+def temporary_space() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"Cannot keep a copy of the rows in {tempfile.gettempdir()}: {error.strerror or error}. Free some space, "
+            "or set TMPDIR to a folder with room for the data."
+        ) from None

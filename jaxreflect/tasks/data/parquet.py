@@ -39,7 +39,7 @@ def read_parquet(stream: IO[bytes], name: str, file_bytes: int) -> Iterator[Reco
             for index in range(len(batch) if batch.nbytes > limits.ROW_SIZE else 0):
                 if batch.slice(index, 1).nbytes > limits.ROW_SIZE:
                     raise limits.row_too_long(f"{name}, row {count + index + 1}")
-            for values in zip(*map(_values, batch.columns), strict=True):
+            for values in zip(*map(column_values, batch.columns), strict=True):
                 count += 1
                 record = Record(f"{name}, row {count}", dict(zip(names, values, strict=True)), from_parquet=True)
                 if may_be_deep:
@@ -52,7 +52,7 @@ def read_parquet(stream: IO[bytes], name: str, file_bytes: int) -> Iterator[Reco
         raise UserError(f"{where}: not valid Parquet ({str(error).strip()}). Write or download it again.") from None
 
 
-def _values(column: Any) -> list[Any]:
+def column_values(column: Any) -> list[Any]:
     if column.type == "float32":  # By way of text, so that 0.1 does not become 0.10000000149.
         column = column.cast("string").cast("float64")
     return column.to_pylist()

@@ -1,15 +1,21 @@
-"""What a data spec names: a file, a built-in task, `gym:NAME` or `tfds:NAME`."""
+"""What a data spec names: files, rows in memory, a built-in task, `hf:NAME`, `gym:NAME`, `tfds:NAME`, or several."""
 
-from collections.abc import Callable, Collection, Iterator
+import dataclasses
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.tasks.data import generated, gym, levels, tfds
+from jaxreflect.tasks.data import generated, gym, hub, large, levels, shards, tfds, workbooks
 from jaxreflect.tasks.data.conversations import as_messages
-from jaxreflect.tasks.data.files import read_file
+from jaxreflect.tasks.data.files import expanded, is_there, read_file
 from jaxreflect.tasks.data.layouts import Layouts
+from jaxreflect.tasks.data.mixtures import Mixture, with_each
 from jaxreflect.tasks.data.records import Columns, Record
+from jaxreflect.tasks.data.rows import ROWS_NAME, Rows
+from jaxreflect.tasks.data.specs import Source, Sources, as_spec
+from jaxreflect.tasks.data.splits import split_in
 from jaxreflect.tasks.data.whole import WholeLayouts
 from jaxreflect.tasks.lab import problems as lab
 from jaxreflect.tasks.problem import Problem, Response
@@ -23,10 +29,24 @@ BUILT_IN = {
     "lookups": levels.lookups,
 }
 WITH_OPTIONS = {"gym": gym, "lab": lab, "levels": levels}
+_LIBRARIES = {"hf": hub, "tfds": tfds}
 
 
-def load_problems(spec: str, split: str = "train", columns: Columns = Columns()) -> list[Problem]:  # noqa: B008
-    """The problems of `spec`. `split` applies where the source has splits and the spec names none."""
+def load_problems(spec: Any, split: str = "train", columns: Columns = Columns()) -> list[Problem]:  # noqa: B008
+    """The problems of `spec`, which is anything that `data.train` takes. Of several sources, each problem comes once.
+
+    `split` applies where the source has splits and the spec names none.
+    """
+    return list(open_problems(spec, split, columns, on_demand=False))
+
+
+def open_problems(spec: Any, split: str, columns: Columns, *, on_demand: bool = True) -> Sequence[Problem]:
+    """As `load_problems`, but several sources keep their weights, and a large set's rows are read `on_demand`."""
+    spec = as_spec(spec, columns)
+    if isinstance(spec, Sources):
+        parts = [_from_source(source, split, columns, on_demand) for source in spec.sources]
+        is_weighted = len(parts) > 1 and any(source.weight for source in spec.sources)
+        return Mixture(parts, [source.weight or 1.0 for source in spec.sources] if is_weighted else None)
     kind, _, rest = spec.partition(":")
     if kind in BUILT_IN:
         if (rest or split) not in gym.SPLITS:
@@ -35,7 +55,21 @@ def load_problems(spec: str, split: str = "train", columns: Columns = Columns())
     if kind in WITH_OPTIONS:
         return WITH_OPTIONS[kind].problems(rest, split)
     layouts = WholeLayouts(spec, columns) if columns.whole else Layouts(spec, columns)
-    return _some(lambda: layouts.problems(_records(spec, split, layouts.key_columns(), columns.whole)), spec)
+    records = _records(spec, split, layouts.key_columns(), columns.whole)
+    return _some(lambda: large.read(records, layouts) if on_demand else layouts.problems(records), spec)
+
+
+def _from_source(source: Source, split: str, columns: Columns, on_demand: bool) -> Sequence[Problem]:
+    origin = source.origin
+
+    def marked(problem: Problem) -> Problem:
+        # Methods remember problems by id, and two sources, such as one task with other options, may use the same ids.
+        names_it = problem.id.startswith((f"{source.name},", f"{source.name}/"))
+        return dataclasses.replace(
+            problem, id=problem.id if names_it else f"{source.name}: {problem.id}", origin=origin
+        )
+
+    return with_each(open_problems(source.source, split, source.columns_over(columns), on_demand=on_demand), marked)
 
 
 def load_responses(spec: str, columns: Columns = Columns(), response: str = "response") -> list[Response]:  # noqa: B008
@@ -44,7 +78,7 @@ def load_responses(spec: str, columns: Columns = Columns(), response: str = "res
         raise UserError(f"{spec} has no responses. Give a file whose rows have a {response!r} column.")
     layouts = WholeLayouts(spec, columns, response) if columns.whole else Layouts(spec, columns)
     records = _records(spec, "test", {response, *layouts.key_columns()}, columns.whole)
-    return _some(lambda: layouts.responses(records, response), spec)
+    return list(_some(lambda: layouts.responses(records, response), spec))
 
 
 def test_split_of(spec: str) -> str | None:
@@ -54,7 +88,16 @@ def test_split_of(spec: str) -> str | None:
         return f"{kind}:test"
     if kind in WITH_OPTIONS:
         return WITH_OPTIONS[kind].held_out(rest)
-    return tfds.held_out(rest) if kind == "tfds" else None
+    if kind in _LIBRARIES:
+        return _LIBRARIES[kind].held_out(rest)
+    name, part = _name_and_part(spec)
+    if not is_there(name):
+        return None
+    if (path := expanded(name)).is_dir():
+        held = shards.held_out(path, name)
+    else:
+        held = workbooks.held_out(path, name) if path.suffix.lower() in workbooks.SUFFIXES else None
+    return f"{name}:{held}" if held and split_in(held) != split_in(part or "") else None
 
 
 def problem_record(problem: Problem) -> dict[str, Any]:
@@ -77,10 +120,32 @@ def _plain(value: Any) -> Any:
 
 
 def _records(spec: str, split: str, key_columns: Collection[str], whole: bool) -> Iterator[Record]:
+    def read(name: str, sheet: str | None = None) -> Iterator[Record]:
+        return read_file(existing_file(name), name, key_columns, whole=whole, sheet=sheet, split=split)
+
     kind, _, rest = spec.partition(":")
-    if kind == "tfds":
-        return tfds.records(rest, split)
-    return read_file(existing_file(spec), spec, key_columns, whole=whole)
+    if kind in _LIBRARIES:
+        return _LIBRARIES[kind].records(rest, split)
+    if isinstance(spec, Rows):
+        return spec.records()
+    if ROWS_NAME.fullmatch(spec):
+        raise UserError(
+            f"{spec} stands for rows that are stored with a run. Resume or fork that run, or give the rows."
+        )
+    name, part = _name_and_part(spec)
+    if is_there(name) and expanded(name).is_dir():
+        return shards.joined(shards.in_folder(expanded(name), name, part, split), read)
+    if is_there(name) or not re.search(r"[*?[]", spec):
+        return read(name, part)
+    if not (names := shards.matching(spec)):
+        raise UserError(f"No file matches {spec!r}. Check the pattern and the working directory.")
+    return shards.joined(names, read)
+
+
+def _name_and_part(spec: str) -> tuple[str, str | None]:
+    """Divides `FOLDER:SPLIT` and `WORKBOOK:SHEET`. A path that has a colon in it stays whole."""
+    name, _, part = spec.rpartition(":")
+    return (name, part) if part and is_there(name) and not is_there(spec) else (spec, None)
 
 
 def existing_file(spec: str) -> Path:
@@ -94,11 +159,12 @@ def existing_file(spec: str) -> Path:
     if exists:
         raise UserError(f"{spec} is a folder or a pipe. Give the path of one file.")
     raise UserError(
-        f"{spec!r} is not a file, a built-in task (lab, levels, {', '.join(BUILT_IN)}), gym:NAME or tfds:NAME."
+        f"{spec!r} is not a file, a folder, a built-in task (lab, levels, {', '.join(BUILT_IN)}), hf:NAME, gym:NAME "
+        "or tfds:NAME."
     )
 
 
-def _some(read: Callable[[], list[T]], spec: str) -> list[T]:
+def _some(read: Callable[[], Sequence[T]], spec: str) -> Sequence[T]:
     try:
         rows = read()
     except MemoryError:

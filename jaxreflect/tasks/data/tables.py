@@ -13,7 +13,7 @@ from jaxreflect.tasks.data.records import Record, bounded_lines, listing
 
 logger = logging.getLogger(__name__)
 
-_HEADER_LINES = 50
+HEADER_LINES = 50
 _QUOTING = "Put a cell that holds a separator, a quote or a line break in double quotes, and double the quotes in it."
 
 
@@ -21,13 +21,13 @@ def read_table(text: IO[str], name: str, key_columns: Collection[str], *, tabs: 
     """The rows below the header, which is found by the names in `key_columns`. Every cell stays text."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_SIZE))
     lines = bounded_lines(text, name)
-    top = list(itertools.islice(lines, _HEADER_LINES))
-    if not "".join(top).strip() and len(top) < _HEADER_LINES:
+    top = list(itertools.islice(lines, HEADER_LINES))
+    if not "".join(top).strip() and len(top) < HEADER_LINES:
         return
     header = find_header(top, name, key_columns, "\t,;|" if tabs else ",;\t|", whole=whole)
     if title := "".join(top[: header.line - 1]).strip():
         logger.warning("%s: the header is on line %d. Skipping what is above it: %.60r", name, header.line, title)
-    names = _column_names(header, name)
+    names = column_names(header, name)
     body = itertools.chain(top[header.line :], lines)
     reader = csv.reader(body, delimiter=header.separator, skipinitialspace=header.padded, strict=True)
     while True:
@@ -49,7 +49,7 @@ def read_table(text: IO[str], name: str, key_columns: Collection[str], *, tabs: 
         yield Record(where, dict(zip(names, cells, strict=False)), from_table=True, separator=header.separator)
 
 
-def _column_names(header: Header, name: str) -> list[str]:
+def column_names(header: Header, name: str) -> list[str]:
     names = [cell.strip() for cell in header.names]
     while not names[-1]:  # Spreadsheets leave separators at the end of each row.
         names.pop()

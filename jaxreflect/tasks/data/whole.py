@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from jaxreflect.tasks.data import answer_keys, answers, cells, choices, conversations, decimals, prompt_parts
@@ -28,12 +29,38 @@ class WholeLayouts(Layouts):
         if response:  # It must never be its own reference.
             self._taken |= {fold(response).partition(".")[0]}
         self._placed = self._taken
+        self._latest: tuple[Record | None, str | None] = None, None
+        self._forget_rows()
+
+    def _forget_rows(self) -> None:
         self._count, self._separator = 0, ""
         self._keys: dict[int, answer_keys.Key] = {}
         self._ending_in_calls: set[int] = set()
         # A table's answers that read as lists of texts: as typed, and whether they have one item.
         self._lists: dict[int, tuple[str | None, bool]] = {}
-        self._latest: tuple[Record | None, str | None] = None, None
+        self._answers: list[str | None] = []  # Before they were settled.
+
+    def problems(self, records: Iterable[Record]) -> list[Problem]:
+        self._forget_rows()
+        return super().problems(records)
+
+    def draft(self, record: Record) -> Problem:
+        self._forget_rows()
+        return super().draft(record)
+
+    def witnesses(self) -> list[int]:
+        firsts: dict[object, int] = {}
+        for place, answer in enumerate(self._answers):
+            key, written_list = self._keys.get(place), self._lists.get(place)
+            evidence = (  # All that `_settled` learns from a row.
+                key and (frozenset(key.readings), key.is_number),
+                written_list and written_list[1],
+                place in self._ending_in_calls,
+                answer is None,
+                self._separator == ";" and decimals.evidence(answer or ""),
+            )
+            firsts.setdefault(evidence, place)
+        return list(firsts.values())
 
     def key_columns(self) -> set[str]:
         return super().key_columns().union(*_PROMPTS, choices.QUESTIONS)
@@ -43,7 +70,7 @@ class WholeLayouts(Layouts):
             cells.unpack_arrays(record, ("question", "reward_model", "extra_info"))
         check_backslashes(record, self._graded, self._notices)
         problem = super()._read(record)
-        column = fold(self._prompt_column(record) or "").partition(".")[0]
+        column = fold(self.prompt_column(record) or "").partition(".")[0]
         used, has_parts = self._taken | {column}, not prompt_parts.PARTS.isdisjoint(record.names)
         # A `story` beside a finished prompt may be the reply to it, and a `context` may be for the teacher.
         is_finished = column == "prompt" or (self._columns.prompt and column != "instruction")
@@ -65,7 +92,7 @@ class WholeLayouts(Layouts):
     def _used(self, record: Record) -> frozenset[str]:
         return self._placed
 
-    def _prompt_column(self, record: Record) -> str | None:
+    def prompt_column(self, record: Record) -> str | None:
         if self._latest[0] is not record:  # Several steps ask for it.
             self._latest = record, self._find_prompt(record)
         return self._latest[1]
@@ -94,7 +121,7 @@ class WholeLayouts(Layouts):
         raise record.error(f"{column!r} must hold the assistant's reply, or a conversation with the row's prompt.")
 
     def _exchange(self, record: Record) -> Exchange:
-        if (column := self._prompt_column(record)) is None:
+        if (column := self.prompt_column(record)) is None:
             return Exchange("")
         # Under these names, a list in a cell is never meant as text.
         value = cells.unpacked(record, column) if column in CONVERSATIONS else record.get(column)
@@ -148,7 +175,7 @@ class WholeLayouts(Layouts):
         return problem
 
     def _reply_columns(self, record: Record) -> list[str]:
-        names, prompt = ["completion"], self._prompt_column(record)
+        names, prompt = ["completion"], self.prompt_column(record)
         has_answer = self._has_answer_column(record) or not record.names.keys().isdisjoint(answers.ACCEPTED)
         # Beside an answer, or in a file that `eval` wrote, these may hold what some model said.
         if "instruction" in record.names or not has_answer:
@@ -203,6 +230,7 @@ class WholeLayouts(Layouts):
             self._notices.give("lists", problems[min(lists)].id, text)
 
     def _settled(self, problems: list[Problem]) -> list[Problem]:
+        self._answers = [problem.answer for problem in problems]
         self._keep_lists(problems)
         if self._separator and problems[1:] and _SUMMARY.fullmatch(problems[-1].question.strip()):
             text = f"{problems[-1].question.strip()!r} is read as a prompt. If this row only sums up, remove it."

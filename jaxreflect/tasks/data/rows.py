@@ -1,0 +1,137 @@
+"""Rows given in memory: a list of dicts, or a Hugging Face `Dataset`.
+
+They are written to files at once, and always read from those, so a resume sees just what the first launch saw.
+"""
+
+import datetime
+import decimal
+import fractions
+import hashlib
+import itertools
+import json
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from jaxreflect.errors import UserError
+from jaxreflect.tasks.data import arrow, limits
+from jaxreflect.tasks.data.json_files import line_record
+from jaxreflect.tasks.data.records import Record
+
+ROWS_NAME = re.compile(r"rows:[0-9a-f]{16}")
+_PART_BYTES = 32 * limits.MIB  # So that a copy to or from a run directory needs little memory.
+
+Part = tuple[str, bytes]  # A file's name and its content.
+
+
+class Rows(str):
+    """The text `rows:HASH`, which holds on to the rows that it names.
+
+    As text it passes through a ConfigDict, is compared on a resume and is stored in config.json, at no cost.
+    """
+
+    folder: Path
+    _owner: tempfile.TemporaryDirectory[str]  # It removes the folder along with this object.
+
+    @classmethod
+    def from_parts(cls, parts: Iterable[Part]) -> Self:
+        digest = hashlib.sha256()
+        with limits.temporary_space():
+            owner = tempfile.TemporaryDirectory(prefix="jaxreflect-rows-")
+            for name, content in parts:
+                digest.update(content)
+                Path(owner.name, name).write_bytes(content)
+        rows = cls(f"rows:{digest.hexdigest()[:16]}")
+        rows.folder, rows._owner = Path(owner.name), owner
+        return rows
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"folder": self.folder}  # A sweep's worker reads the files of the process that started it.
+
+    def parts(self) -> list[Path]:
+        return sorted(self.folder.iterdir())
+
+    def records(self) -> Iterator[Record]:
+        parts = self.parts()
+        if parts and parts[0].suffix == ".arrow":
+            yield from arrow.table_records((batch for part in parts for batch in arrow.file_batches(part, self)), self)
+            return
+        lines = (line for part in parts for line in part.read_text("ascii").splitlines())
+        for number, line in enumerate(lines, 1):
+            yield line_record(line, f"{self}, row {number}")
+
+
+def is_dataset(value: Any) -> bool:
+    """Whoever has a `Dataset` has imported its library, which is slow to import and may be missing."""
+    return "datasets" in sys.modules and isinstance(value, getattr(sys.modules["datasets"], "Dataset", ()))
+
+
+def from_dicts(rows: Iterable[Any], key: str) -> Rows:
+    """`key` is what messages call them."""
+    groups = _grouped(_lines(rows, key))
+    return Rows.from_parts((f"{index:05}.jsonl", b"".join(lines)) for index, lines in enumerate(groups))
+
+
+def from_dataset(dataset: Any, key: str) -> Rows:
+    import pyarrow
+
+    if dataset.format["type"] == "custom":  # The function of `with_transform` runs only as rows are taken.
+        return from_dicts(dataset, key)
+    # The library's notes in the schema can differ from one process to the next.
+    tables = (table.replace_schema_metadata() for table in dataset.with_format("arrow").iter(arrow.BATCH_ROWS))
+
+    def stream(group: list[Any]) -> bytes:
+        sink = pyarrow.BufferOutputStream()
+        with pyarrow.ipc.new_stream(sink, group[0].schema) as writer:
+            for table in group:
+                writer.write_table(table.combine_chunks())
+        return sink.getvalue().to_pybytes()
+
+    return Rows.from_parts((f"{index:05}.arrow", stream(group)) for index, group in enumerate(_grouped(tables)))
+
+
+def _grouped(items: Iterator[Any]) -> Iterator[list[Any]]:
+    """Lines or tables, in groups of about one part's size."""
+    for first in items:
+        group, size = [], 0
+        for item in itertools.chain([first], items):
+            group.append(item)
+            size += len(item) if isinstance(item, bytes) else item.nbytes
+            if size >= _PART_BYTES:
+                break
+        yield group
+
+
+def _lines(rows: Iterable[Any], key: str) -> Iterator[bytes]:
+    encode = json.JSONEncoder(default=_as_json).encode
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, dict | Mapping):
+            raise UserError(
+                f"{key}, row {number}: expected a dict, as in {{'prompt': '2+2?', 'answer': '4'}}, not {row!r:.60}."
+            )
+        try:
+            yield encode(row).encode() + b"\n"
+        except (TypeError, ValueError, RecursionError) as error:
+            raise UserError(
+                f"{key}, row {number} cannot be stored with a run: {error}. Use text, numbers, lists and dicts."
+            ) from None
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays.
+        return value.tolist()
+    if isinstance(value, datetime.date | datetime.time | decimal.Decimal | fractions.Fraction | os.PathLike):
+        return str(value)
+    raise TypeError(f"it holds a value of type {type(value).__name__}")

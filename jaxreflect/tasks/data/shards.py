@@ -1,0 +1,151 @@
+"""A data set in several files: a folder, which may have splits, or a glob."""
+
+import glob
+import itertools
+import json
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePath
+
+from jaxreflect.errors import UserError, unknown
+from jaxreflect.tasks.data import workbooks
+from jaxreflect.tasks.data.files import expanded
+from jaxreflect.tasks.data.records import Record, listing
+from jaxreflect.tasks.data.splits import default_split, held_out_split, split_in
+from jaxreflect.tasks.problem import fold
+
+logger = logging.getLogger(__name__)
+
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".arrow", *workbooks.SUFFIXES)
+# What `datasets`, Spark, Jupyter and an open Excel leave beside the data.
+_NOT_DATA = re.compile(r"[._].*|~\$.*|(?:dataset_(?:infos?|dict)|state)\.json|cache-\w+\.arrow")
+_NUMBERED = re.compile(r"(.*)-(\d+)-of-(\d+)(?:-\w+)?\.[\w.]+")
+_UNNAMED = ""  # The split of the files whose paths name none.
+_COMPARED_ROWS = 100
+
+
+def in_folder(folder: Path, name: str, split: str | None, wanted: str) -> list[str]:
+    """The files of `split`, or else of the split that suits `wanted`, as paths that begin with `name`."""
+    splits = _splits(folder, name)
+    if len(splits) > 1 and (others := splits.pop(_UNNAMED, None)):
+        logger.warning("%s has splits, so files that belong to none are left out, such as %s.", name, others[0])
+    if split is not None and split not in splits and split_in(split) not in splits:
+        if _UNNAMED in splits:
+            raise UserError(f"No file in {name} is named for a split. Leave out :{split}.")
+        raise unknown(f"split of {name}:", split, splits)
+    if split is None:
+        split = default_split(splits, wanted, name)
+    files = splits[split if split in splits else split_in(split) or split]
+    _require_one_set(files, name)
+    return [str(PurePath(name, file)) for file in files]
+
+
+def held_out(folder: Path, name: str) -> str | None:
+    return held_out_split(_splits(folder, name))
+
+
+def matching(pattern: str) -> list[str]:
+    found = map(Path, glob.glob(str(expanded(pattern)), recursive=True))  # noqa: PTH207 - it takes absolute patterns.
+    return sorted((str(file) for file in found if file.is_file() and not _NOT_DATA.fullmatch(file.name)), key=_natural)
+
+
+def joined(names: Sequence[str], read: Callable[[str], Iterator[Record]]) -> Iterator[Record]:
+    """The records of each shard in turn. Their columns must agree."""
+    first: tuple[str, list[set[str]]] | None = None
+    for name in names:
+        records = read(name)
+        top = list(itertools.islice(records, _COMPARED_ROWS))
+        if columns := [set(map(fold, record.fields)) for record in top]:
+            first = first or (name, columns)
+            _require_same_columns(name, columns, *first)
+        yield from itertools.chain(top, records)
+
+
+def _require_same_columns(name: str, rows: list[set[str]], first: str, first_rows: list[set[str]]) -> None:
+    """In JSON a row may leave a column out, so only one that all rows of a shard have can be missed in the other."""
+    lacking = set.intersection(*first_rows).difference(*rows)
+    added = set.intersection(*rows).difference(*first_rows)
+    if lacking or added:
+        changes = [f"{verb} {listing(sorted(names))}" for verb, names in (("lacks", lacking), ("adds", added)) if names]
+        raise UserError(
+            f"{name} has other columns than {first}: it {' and '.join(changes)}. Give the shards the same columns, "
+            "or list them as separate sources."
+        )
+
+
+def _natural(path: str | PurePath) -> tuple[list[str | int], str]:
+    """Puts part-2 before part-10, whatever order the file system lists them in."""
+    parts = re.split(r"([0-9]+)", str(path))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
+
+
+def _format(file: PurePath) -> str:
+    return PurePath(file.name.lower().removesuffix(".gz")).suffix
+
+
+def _files(folder: Path) -> Iterator[PurePath]:
+    def fail(error: OSError) -> None:  # A folder that cannot be listed must not look empty.
+        raise UserError(f"{error.filename} cannot be read: {error.strerror}.")
+
+    for root, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        folders[:] = [name for name in folders if not _NOT_DATA.fullmatch(name)]
+        paths = (Path(root, name).relative_to(folder) for name in names if not _NOT_DATA.fullmatch(name))
+        yield from (path for path in paths if _format(path) in _SUFFIXES)
+
+
+def _splits(folder: Path, name: str) -> dict[str, list[PurePath]]:
+    saved = _saved_splits(folder, name)
+    splits: dict[str, list[PurePath]] = {}
+    for file in sorted(_files(folder), key=_natural):
+        split = file.parts[0] if file.parts[0] in saved else next(filter(None, map(split_in, file.parts)), _UNNAMED)
+        splits.setdefault(split, []).append(file)
+    if not splits:
+        raise UserError(f"{name} is a folder without data files. Their names must end in {', '.join(_SUFFIXES)}.")
+    return splits
+
+
+def _saved_splits(folder: Path, name: str) -> list[str]:
+    """The splits that `DatasetDict.save_to_disk` wrote, which may have any name."""
+    index = folder / "dataset_dict.json"
+    try:
+        return list(json.loads(index.read_bytes())["splits"]) if index.is_file() else []
+    except (OSError, ValueError, KeyError, TypeError):
+        raise UserError(f"{PurePath(name, index.name)} is damaged. Save the data set again.") from None
+
+
+def _subset(file: PurePath) -> PurePath:
+    """The part of a path that tells a split's versions apart, as in main/train.parquet and socratic/train.parquet."""
+    depth = next((depth for depth, part in enumerate(file.parts) if split_in(part)), None)
+    if depth is None:
+        return PurePath()
+    numbered = _NUMBERED.fullmatch(file.parts[depth])
+    return PurePath(*file.parts[:depth], f"{numbered[1]}-*" if numbered else "")
+
+
+def _require_one_set(files: Sequence[PurePath], name: str) -> None:
+    """Refuses what would silently double the data, or leave a part of it out."""
+    if len(subsets := sorted(set(map(_subset, files)))) > 1:
+        folders = sorted({subset.parent if subset.match("*[*]") else subset for subset in subsets})
+        choices = folders if len(folders) == len(subsets) else subsets
+        raise UserError(
+            f"{name} holds several subsets: {listing(map(str, choices))}. Give one, as in {PurePath(name, choices[-1])}, "
+            "or a glob for all of them."
+        )
+    if len(formats := sorted(set(map(_format, files)))) > 1:
+        raise UserError(
+            f"{name} holds files in several formats ({', '.join(formats)}), which may be copies of each other. "
+            f"Choose with a glob, as in {PurePath(name, files[0].parent, '*' + files[0].suffix)}."
+        )
+    series: dict[tuple[PurePath, int], int] = {}
+    for file in files:
+        if numbered := _NUMBERED.fullmatch(file.name):
+            key = file.parent / numbered[1], int(numbered[3])
+            series[key] = series.get(key, 0) + 1
+    for (stem, total), count in series.items():
+        if count < total:
+            raise UserError(
+                f"{name} has {count} of the {total} shards of {stem}. Download the rest, or take these alone with "
+                f"the glob {PurePath(name, stem)}-*."
+            )
