@@ -1,5 +1,6 @@
 """The keys under `env.`, in which a class or a tool may be a Python object. A run stores only such an object's name."""
 
+import copy
 import dataclasses
 import os
 from collections.abc import Mapping
@@ -35,12 +36,16 @@ class EnvConfig:
         given = {"env.name": [self.name], "env.options.functions": _tools(self.options)}
         return {key: objects for key, values in given.items() if (objects := list(filter(callable, values)))}
 
+    def as_dict(self) -> dict[str, Any]:
+        """A copy of the keys, but not of a tool: it may be the method of a large index or of a client."""
+        return copy.deepcopy(vars(self), {id(tool): tool for tool in _tools(self.options) if callable(tool)})
+
     def record(self) -> dict[str, Any]:
         """The section as it is stored."""
-        options = dict(self.options)
+        values = self.as_dict() | {"name": name_of(self.name)}
         if "env.options.functions" in self.objects():
-            options["functions"] = [_label(tool) if callable(tool) else tool for tool in _tools(options)]
-        return dataclasses.asdict(dataclasses.replace(self, name=name_of(self.name), options=options))
+            values["options"]["functions"] = [_label(tool) if callable(tool) else tool for tool in _tools(self.options)]
+        return values
 
 
 def name_of(environment: Any) -> str | None:

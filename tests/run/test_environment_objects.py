@@ -13,6 +13,7 @@ from jaxreflect.rollout.env_config import EnvConfig, stored_objects
 from jaxreflect.rollout.world import World
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.storage.code_fingerprint import code_fingerprints
+from jaxreflect.run.storage.directory import config_changes
 from jaxreflect.tasks.environments.doors import Doors
 from jaxreflect.tasks.problem import Problem
 from tests.helpers import smoke
@@ -77,13 +78,21 @@ def test_a_run_stores_the_names_of_objects_and_a_fingerprint_of_their_code():
         names = cell(source)
         tools = {"name": "tools", "options": {"functions": [names["double"], "python"]}}
         config = resolve(resolve({"env": {"name": names["Digits"]} if key == "env.name" else tools}).as_dict())
-        return stored_objects(json.loads(json.dumps(config.record()))["env"]), code_fingerprints(config)[key]
+        record = json.loads(json.dumps(config.record() | {"code": code_fingerprints(config)}))
+        assert not config_changes(record, config.record(), config.defaults())
+        return stored_objects(record["env"]), record["code"][key]
 
     for key, name in {"env.name": "__main__.Digits", "env.options.functions": "__main__.double"}.items():
         names, fingerprint = stored(CELL, key)
         assert names == {key: name}
         assert fingerprint == stored(f"# A comment.\n{CELL}", key)[1] != stored(CELL.replace("1.0", "2.0"), key)[1]
     assert EnvConfig(Doors) == EnvConfig("doors") and not stored_objects(EnvConfig("a.py:B").record())
+
+
+def test_a_config_does_not_copy_the_object_behind_a_tool():
+    index = cell()["Digits"]()
+    config = jaxreflect.load_config("smoke", {"env.name": "tools", "env.options.functions": [index.step]})
+    assert config.env.options.functions[0].__self__ is index
 
 
 def test_a_wrong_object_is_refused():

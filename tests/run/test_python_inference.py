@@ -9,8 +9,12 @@ import pytest
 import jaxreflect
 from jaxreflect import UserError
 from jaxreflect.cli import main
+from jaxreflect.engine.replies import Completion
 from jaxreflect.rollout.models import Model
 from jaxreflect.run import models
+from jaxreflect.run.inference import inheriting
+from jaxreflect.run.inference.lazy_model import LazyModel
+from jaxreflect.run.inference.spelling import as_flag
 from tests.helpers import read_jsonl
 
 ONE_DEVICE = {"mesh.fsdp": 1}
@@ -53,12 +57,14 @@ def test_the_result_has_the_shape_of_the_prompts(model):
     assert model.generate(PROMPTS[:8], samples=2, temperature=0) == [[reply] * 2 for reply in replies[:8]]
 
 
-def test_a_calls_arguments_reach_the_prompt_and_do_not_outlast_it(model, contexts):
+def test_a_calls_arguments_reach_the_prompt_and_do_not_outlast_it(model, monkeypatch):
+    def echo(self, weights, contexts, *others):
+        return [[Completion(context, *np.zeros((2, len(context))), stopped=False)] for context in contexts]
+
+    monkeypatch.setattr(Model, "sample", echo)
     begun = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Well"}]
-    model.generate(begun, system="Be", overrides={"model.template_options.unused": 1})
-    model.generate("Hi", overrides={"model.chat": False})
-    model.generate("Hi")
-    [first], [raw], [plain] = contexts
+    first = model.generate(begun, system="Be", overrides={"model.template_options.unused": 1})
+    raw, plain = model.generate("Hi", overrides={"model.chat": False}), model.generate("Hi")
     assert "Be" in first and first.endswith(f"{plain[plain.index('Hi') :]}Well") and "Be" not in plain
     assert raw.endswith("Hi") and not plain.endswith("Hi")
     assert model._model.stored["model"]["template_options"] == {}
@@ -66,7 +72,7 @@ def test_a_calls_arguments_reach_the_prompt_and_do_not_outlast_it(model, context
 
 def test_sampling_is_fresh_on_each_call_unless_it_has_a_seed():
     model = jaxreflect.load_model("tiny", max_new_tokens=8, overrides=ONE_DEVICE)
-    first, second, seeded, again = (model.generate(PROMPTS[0], samples=16, seed=seed) for seed in (None, None, 7, 7))
+    first, second, seeded, again = (model.generate(PROMPTS[0], samples=32, seed=seed) for seed in (None, None, 7, 7))
     assert first != second and seeded == again and len(set(seeded)) > 1
 
 
@@ -82,6 +88,7 @@ def test_a_loaded_model_needs_neither_its_files_nor_another_compile(smoke_run, t
     assert programs.warmed == warmed
 
 
+@pytest.mark.slow
 def test_a_stored_stop_string_applies_until_a_call_replaces_it(smoke_run, model, tmp_path):
     whole = model.generate(PROMPTS[0])
     shutil.copytree(smoke_run.workdir, tmp_path / "run")
@@ -103,6 +110,32 @@ def test_an_evaluation_is_that_of_the_command(smoke_run, model, tmp_path, capsys
     saved = read_jsonl(tmp_path / "replies.jsonl")
     assert [reply["response"] for reply in result.replies] == [reply["response"] for reply in saved]
     assert main(command) == 0 and capsys.readouterr().out == f"{result}\n"
+
+
+def test_rows_in_memory_and_several_sources_are_evaluated(model):
+    replies = model.generate(PROMPTS)
+    rows = [{"ask": prompt, "answer": reply} for prompt, reply in zip(PROMPTS, replies, strict=True)]
+    keys = {"data.columns.prompt": "ask"}
+    assert [reply["ask"] for reply in model.evaluate(rows, overrides=keys).replies] == PROMPTS
+    sources = [{"source": rows[:9], "verifier": "exact"}, {"source": rows[9:], "verifier": "unscored"}]
+    result = model.evaluate(sources, overrides=keys)
+    assert [reply["verifier"] for reply in result.replies] == ["exact"] * 9 + ["unscored"] * 7
+    assert result["unscored"] == 7 / 16 and result["accuracy"] == 9 / 16
+
+
+def test_one_of_a_runs_sources_keeps_its_columns_and_its_built_in_verifier(smoke_run):
+    model = LazyModel(str(smoke_run.workdir))
+    sources = [
+        {"source": "a.csv", "verifier": "math", "columns": {"prompt": "ask"}},
+        {"source": "b.csv", "verifier": "r.py:f"},
+    ]
+    model.stored["data"]["train"] = json.dumps(sources)
+    found = [inheriting.for_data(model, file, {}, as_flag) for file in ("./a.csv", "b.csv", "c.csv")]
+    assert [(each.verifier, each.data.columns.prompt) for each in found] == [
+        ("math", "ask"),
+        (None, None),
+        (None, None),
+    ]
 
 
 def test_a_python_function_grades_an_evaluation(model):

@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxreflect import hosts
 from jaxreflect.errors import UserError
+from jaxreflect.options import build
 from jaxreflect.rollout import grouping
 from jaxreflect.rollout.samples import Group
 from jaxreflect.run.environments import open_world
@@ -20,15 +21,18 @@ from jaxreflect.run.inference import abilities, inheriting
 from jaxreflect.run.inference.lazy_model import LazyModel
 from jaxreflect.run.inference.spelling import Spelling
 from jaxreflect.run.problems import subset, with_system
-from jaxreflect.run.settings import EvalConfig, Settings
+from jaxreflect.run.settings import EvalConfig
 from jaxreflect.run.storage.logs import json_lines
 from jaxreflect.run.xla import determinism
-from jaxreflect.tasks.data import load_problems
+from jaxreflect.tasks.data import Columns, open_problems, specs
 from jaxreflect.tasks.problem import Problem
 from jaxreflect.tasks.verifiers import describe_verifier
+from jaxreflect.tasks.verifiers.by_source import source_name
 from jaxreflect.tasks.verifiers.functions import qualified_name
 
 logger = logging.getLogger(__name__)
+
+_COLUMNS = "data.columns."
 
 
 def evaluation(
@@ -41,28 +45,27 @@ def evaluation(
     replies_file: str | None = None,
 ) -> Evaluation:
     """Evaluates a model on all problems of `data`, or on `eval.problems` of them if that is given."""
-    label = os.fspath(data) if isinstance(data, str | os.PathLike) else type(data).__name__
-    command = {spell("data"): label, spell("revise"): revise, spell("best_of_n"): best_of_n, **overrides}
+    spec, given = _read(data, overrides)
+    command = {spell("data"): str(spec), spell("revise"): revise, spell("best_of_n"): best_of_n, **overrides}
     if revise and best_of_n:
         raise UserError(f"{spell('revise')} and {spell('best_of_n')} each name a method. Run them one at a time.")
     rater, overrides = (None, overrides) if revise else abilities.rater_for(model, best_of_n, overrides, spell)
     method, overrides = abilities.method_for("revise", model, revise, overrides, spell)
-    settings = inheriting.for_data(model, data, overrides, spell)
+    settings = inheriting.for_data(model, spec, overrides, spell)
     determinism.configure(settings.engine.deterministic)
     hosts.require_same("their command", _by_name(command), "Run the same command on every host.")
     config = _checked(settings.eval, overrides, spell, revises=bool(method), rates=bool(best_of_n))
-    problems = _problems(data, settings)
+    problems = given or open_problems(spec, "test", settings.data.columns)
     world = open_world(settings, method, [problems])
-    problems = with_system(
-        subset(problems, config.problems) if "eval.problems" in overrides else problems, settings.data.system
-    )
+    problems = subset(problems, config.problems) if "eval.problems" in overrides else list(problems)
+    problems = with_system(problems, settings.data.system)
     with (
         contextlib.closing(Verifiers(settings)) as verifiers,
         contextlib.closing(world) if world else contextlib.nullcontext(),
     ):
         problems = world.opened(problems) if world else problems
         eval_set = accuracy.EvalSet(problems, verifiers.for_problems(problems))
-        verifier = describe_verifier(verifiers.spec(problems))
+        verifier, by_source = describe_verifier(verifiers.spec(problems)), _by_source(verifiers, problems)
         checker = model.checker(settings, eval_set.verifier, world)
         eval_set.check(checker, method)
         groups: list[Group] = []
@@ -72,17 +75,17 @@ def evaluation(
                 groups += done
                 logger.info("Evaluated %d of %d problems", len(groups), len(problems))
                 if file and not method:
-                    file.write(json_lines(_records(done, verifier, {})))
+                    file.write(json_lines(_records(done, by_source, {})))
             # Revisions follow all first attempts, so that those are the same as without them.
             revisions = (
                 revising.in_each_mode(method, eval_set.actor(actor, config), groups, config.attempts) if method else {}
             )
             if file and method:
-                file.write(json_lines(_records(groups, verifier, revisions)))
+                file.write(json_lines(_records(groups, by_source, revisions)))
         revised = revising.beside_votes(revisions, eval_set.actor(actor, config), eval_set.problems)
     metrics = {
         "model": model.name,
-        "data": label,
+        "data": str(spec),
         "verifier": world.name if world and not world.kind.uses_verifier else verifier,
         "problems": len(problems),
         "samples": config.samples,
@@ -94,7 +97,7 @@ def evaluation(
         **revised,
     }
     verdicts = [verdict for group in groups for verdict in group.verdicts]
-    graded = zip(_records(groups, verifier, revisions), verdicts, strict=True)
+    graded = zip(_records(groups, by_source, revisions), verdicts, strict=True)
     return Evaluation(metrics, [record | {"reward": verdict.score} for record, verdict in graded])
 
 
@@ -128,20 +131,30 @@ def _checked(
     return config
 
 
-def _problems(data: Any, settings: Settings) -> Sequence[Problem]:
+def _read(data: Any, overrides: Mapping[str, Any]) -> tuple[str, Sequence[Problem]]:
+    """The text that names the data, and its problems if they were given as such."""
     if isinstance(data, list | tuple) and data and all(isinstance(item, Problem) for item in data):
-        return data
-    return load_problems(os.fspath(data) if isinstance(data, os.PathLike) else data, "test", settings.data.columns)
+        return f"{len(data)} problems", data
+    columns = {key.removeprefix(_COLUMNS): name for key, name in overrides.items() if key.startswith(_COLUMNS)}
+    return specs.as_spec(data, build(Columns, columns, _COLUMNS)), ()
+
+
+def _by_source(verifiers: Verifiers, problems: Sequence[Problem]) -> dict[str | None, str]:
+    """The name of each source's verifier."""
+    sources: dict[str | None, list[Problem]] = {}
+    for problem in problems:
+        sources.setdefault(source_name(problem), []).append(problem)
+    return {name: describe_verifier(verifiers.spec(members)) for name, members in sources.items()}
 
 
 def _records(
-    groups: Sequence[Group], verifier: str, revisions: Mapping[str, revising.Revision]
+    groups: Sequence[Group], verifiers: Mapping[str | None, str], revisions: Mapping[str, revising.Revision]
 ) -> Iterator[dict[str, Any]]:
     """Each problem's original record with a reply added, so that `grade` can read a file of them."""
     for index, (problem, sample, verdict) in enumerate(grouping.members(groups)):
         record = problem.columns or {"prompt": problem.prompt, "answer": problem.answer}
         reply = {"response": sample.text, "completion_ids": sample.tokens, "stopped": sample.stopped}
-        reply |= {"verifier": verifier, "correct": verdict.correct}
+        reply |= {"verifier": verifiers[source_name(problem)], "correct": verdict.correct}
         for mode, revision in revisions.items():
             last = revision.second[index]
             reply |= {f"{mode}_response": last.sample.text, f"{mode}_correct": last.verdict.correct}

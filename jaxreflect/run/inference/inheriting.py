@@ -1,7 +1,6 @@
 """What a run directory passes on when it is the model. Its own code runs only if the caller names that again."""
 
 import copy
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from jaxreflect.run.config import with_overrides
 from jaxreflect.run.inference.lazy_model import LazyModel
 from jaxreflect.run.inference.spelling import Spelling
 from jaxreflect.run.settings import Settings
+from jaxreflect.tasks.data import specs
 from jaxreflect.tasks.graders import GRADERS
 
 _REPLY_KEYS = ("max_new_tokens", "cut_off", "cut_off_score", "stop")
@@ -25,18 +25,20 @@ def for_prompts(model: LazyModel, overrides: Mapping[str, Any]) -> Settings:
     return _settings(model, _prompting(model.stored), overrides)
 
 
-def for_data(model: LazyModel, data: Any, overrides: Mapping[str, Any], spell: Spelling) -> Settings:
-    """`for_prompts`, with the run's environment, columns and built-in verifier where they suit `data`."""
+def for_data(model: LazyModel, spec: str, overrides: Mapping[str, Any], spell: Spelling) -> Settings:
+    """`for_prompts`, with the run's environment, columns and built-in verifier where they suit the data."""
     values = _prompting(stored := model.stored)
     if stored:
         # A game's environment applies only to levels, so that other data measures transfer from the game.
-        if (env := stored.get("env", {})).get("name") and _is_levels(stored["data"]["train"]) == _is_levels(data):
+        if (env := stored.get("env", {})).get("name") and _is_levels(stored["data"]["train"]) == _is_levels(spec):
             values["rollout"] |= {key: stored["rollout"][key] for key in _EPISODE_KEYS}
             values["env"] = _environment(env, overrides, spell)
         # Columns and verifier belong to the run's data, so other data does not get them.
-        if _is_among(data, [stored["data"]["train"], *stored["data"]["eval"]]):
-            values["data"]["columns"] = stored["data"].get("columns", {})
-            values["verifier"] = stored["verifier"] if stored["verifier"] in GRADERS else None
+        own = (source for listed in (stored["data"]["train"], *stored["data"]["eval"]) for source in _sources(listed))
+        if source := next((source for source in own if Path(source["source"]).resolve() == Path(spec).resolve()), None):
+            verifier = source.get("verifier", stored["verifier"])
+            values["data"]["columns"] = stored["data"].get("columns", {}) | source.get("columns", {})
+            values["verifier"] = verifier if verifier in GRADERS else None
     return _settings(model, values, overrides)
 
 
@@ -52,13 +54,13 @@ def _settings(model: LazyModel, values: dict[str, Any], overrides: Mapping[str, 
     return build(Settings, with_overrides(copy.deepcopy(values), {**overrides, "model.name": model.name}))
 
 
-def _is_levels(data: Any) -> bool:
-    return isinstance(data, str) and data.startswith("levels")
+def _sources(spec: str) -> list[dict[str, Any]]:
+    """The data as a whole, and then each source if it lists several."""
+    return [{"source": spec}, *(specs.parsed(spec, "the data") if specs.is_json(spec) else ())]
 
 
-def _is_among(data: Any, sources: list[Any]) -> bool:
-    paths = [Path(source).resolve() for source in sources if isinstance(source, str)]
-    return isinstance(data, str | os.PathLike) and Path(data).resolve() in paths
+def _is_levels(spec: str) -> bool:
+    return any(source["source"].startswith("levels") for source in _sources(spec))
 
 
 def _environment(stored: dict[str, Any], overrides: Mapping[str, Any], spell: Spelling) -> dict[str, Any]:
