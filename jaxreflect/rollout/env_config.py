@@ -42,7 +42,8 @@ class EnvConfig:
 
     def record(self) -> dict[str, Any]:
         """The section as it is stored."""
-        values = self.as_dict() | {"name": name_of(self.name)}
+        values = self.as_dict()
+        values["name"] = name_of(self.name)
         if "env.options.functions" in self.objects():
             values["options"]["functions"] = [_label(tool) if callable(tool) else tool for tool in _tools(self.options)]
         return values

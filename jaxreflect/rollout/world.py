@@ -37,9 +37,8 @@ class World:
         self.kind = serving.find_environment(config.name)
         studied = problems if self.kind.study is not Environment.study else ()
         setup = functools.partial(serving.set_up, config.name, config.options, config.rules, studied)
-        if config.objects():
-            setup = serving.with_users_code(setup, f"The environment {self.name}")
-        self._pool = Pool(self.name, setup, config.workers, kind="environment", module=serving.__name__)
+        portable = serving.with_users_code(setup, f"The environment {self.name}") if config.objects() else setup
+        self._pool = Pool(self.name, portable, config.workers, kind="environment", module=serving.__name__)
         self._warnings: set[str] = set()
         self._failures, self._has_worked = 0, False
 

@@ -42,7 +42,7 @@ def _problem(where: str, prompt: Any) -> Problem:
 def _conversation(where: str, prompt: Any) -> conversations.Exchange:
     """Read as a row's column `prompt` is, so that the model sees what it would in training."""
     is_list = isinstance(prompt, Iterable) and not isinstance(prompt, bytes | Mapping)
-    messages = list(prompt) if is_list else [None]
+    messages: list[Any] = list(prompt) if is_list else [None]
     if not all(isinstance(message, Mapping) and message.keys() & {"role", "from"} for message in messages):
         raise UserError(
             f'{where} must be text, or a list of messages with "role" and "content", not {prompt!r:.80}. '
