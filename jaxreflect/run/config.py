@@ -11,8 +11,11 @@ from ml_collections import ConfigDict
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
+from jaxreflect.methods.base import Method
 from jaxreflect.methods.reflection_method import CombinationOptions
 from jaxreflect.methods.registry import find_method
+from jaxreflect.run.recipes.reading import is_recipe_file, read_fields
+from jaxreflect.run.recipes.translation import PREFIX, translate
 from jaxreflect.run.settings import DEFAULT_METHOD, resolve
 
 logger = logging.getLogger(__name__)
@@ -41,8 +44,8 @@ def _config_dict(config: Any) -> ConfigDict:
     return result
 
 
-def default_config(method: str = DEFAULT_METHOD) -> ConfigDict:
-    """Every key at its default, with the options of `method`."""
+def default_config(method: str | type[Method] = DEFAULT_METHOD) -> ConfigDict:
+    """Every key at its default, with the options of `method`, which is a name or a class."""
     return _config_dict({"method": method})
 
 
@@ -50,13 +53,37 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
     """Loads a config, with all its keys filled in.
 
     Args:
-      spec: a Python file with `get_config`, or the name of a shipped config. `NAME:METHOD` picks the method.
-      overrides: values by dotted key, such as `{"rollout.prompts": 4}`. They may be text.
+      spec: a Python file with `get_config`, a TRL recipe in YAML, or the name of a shipped config. `NAME:METHOD` picks
+        the method.
+      overrides: values by dotted key, such as `{"rollout.prompts": 4}`. They may be text. `trl.FIELD` sets a field of
+        a recipe.
     """
     overrides = dict(overrides or {})
     name, _, method = spec.partition(":")
     method = overrides.pop("method.name", overrides.pop("method", method))
-    return _config_dict(with_overrides(_run_file(_locate(name), method), overrides))
+    if is_recipe_file(name):
+        values = with_overrides({}, translate(read_fields(name), overrides))
+        values["method"] = _switch(values["method"], method or DEFAULT_METHOD)
+        overrides = {key: value for key, value in overrides.items() if not key.startswith(PREFIX)}
+    else:
+        values = _run_file(_locate(name), method)
+    return _config_dict(with_overrides(values, overrides))
+
+
+def from_trl(*recipes: Any, **fields: Any) -> ConfigDict:
+    """The config that trains as TRL's `GRPOTrainer` does, with TRL's defaults for the fields that are left out.
+
+    Args:
+      *recipes: a `GRPOConfig`, a `ModelConfig`, a dict of their fields or a YAML file's path. Later ones win.
+      **fields: further such fields, and the trainer's `model`, `reward_funcs`, `args`, `train_dataset`,
+        `eval_dataset` and `peft_config`. `num_processes` is the number of GPUs that the batch sizes are meant for.
+
+    Raises:
+      UserError: for a field that is unknown, or that changes the result and has no counterpart.
+    """
+    sources = (source for source in (*recipes, fields.pop("args", None), fields) if source is not None)
+    merged = {name: value for source in sources for name, value in read_fields(source).items()}
+    return _config_dict(with_overrides({}, translate(merged, {})))
 
 
 def with_overrides(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -80,11 +107,11 @@ def _locate(name: str) -> Path:
     if name.endswith(".py"):
         return Path(name)
     if name not in (shipped := shipped_configs()):
-        raise unknown("config", name, shipped, "Or give a Python file that defines get_config.")
+        raise unknown("config", name, shipped, "Or give a Python file that defines get_config, or a TRL recipe.yaml.")
     return shipped[name]
 
 
-def _run_file(path: Path, method: str) -> dict[str, Any]:
+def _run_file(path: Path, method: str | type[Method]) -> dict[str, Any]:
     get_config = getattr(plugins.load_module(path), "get_config", None)
     if not callable(get_config):
         raise UserError(f"{path} must define a function get_config.")
@@ -101,7 +128,7 @@ def _run_file(path: Path, method: str) -> dict[str, Any]:
     return values
 
 
-def _switch(options: dict[str, Any], method: str) -> dict[str, Any]:
+def _switch(options: dict[str, Any], method: str | type[Method]) -> dict[str, Any]:
     """The options for another method: its defaults, overridden by the options that the file set and it also has."""
     if options.get("name", DEFAULT_METHOD) == method:
         return options
@@ -109,12 +136,13 @@ def _switch(options: dict[str, Any], method: str) -> dict[str, Any]:
     defaults = dataclasses.asdict(type(old)())
     changed = {key: value for key, value in dataclasses.asdict(old).items() if value != defaults[key]}
     new = find_method(method)
+    label = method if isinstance(method, str) else method.__name__
     known = {field.name for field in dataclasses.fields(new)}
     for key in changed.keys() - known:
-        logger.warning("Leaving out method.%s, which %s does not have.", key, method)
+        logger.warning("Leaving out method.%s, which %s does not have.", key, label)
     if issubclass(new, CombinationOptions) and not isinstance(old, CombinationOptions):
         # Around several stages these keys act differently, so they have to be asked for.
         for key in changed.keys() & {field.name for field in dataclasses.fields(CombinationOptions)}:
-            logger.warning("Leaving out method.%s, which %s takes only if it is set for it.", key, method)
+            logger.warning("Leaving out method.%s, which %s takes only if it is set for it.", key, label)
             known.remove(key)
     return {"name": method} | {key: value for key, value in changed.items() if key in known}

@@ -42,3 +42,6 @@ class GradingConfig:
         None, "The reward that says whether a reply is right, or sum. Default: the built-in verifier, if there is one."
     )
     reward_kwargs: dict[str, Any] = option({}, "Further keyword arguments, for each reward function that takes them.")
+    as_messages: bool = option(
+        False, "Functions in TRL's form get prompts and completions as messages, even where the prompt is text."
+    )

@@ -17,22 +17,16 @@ logger = logging.getLogger(__name__)
 
 ARGUMENTS = ("prompts", "completions", "completion_ids")
 _EXTRAS = ("trainer_state", "log_extra", "log_metric")
-_TEXT_HINT = ". The completions are text, because the prompts are. For message lists, give the prompts as messages."
+_TEXT_HINT = (
+    ". The completions are text, because the prompts are. For message lists, give the prompts as messages, or set "
+    "grading.as_messages=True."
+)
 
 
 def _columns(problem: Problem) -> dict[str, Any]:
     known = {"answer": problem.answer, "solution": problem.reference}
     columns = {name: value for name, value in known.items() if value is not None} | problem.aliased_columns
     return {name: value for name, value in columns.items() if fold(name) not in ("prompt", "completion")}
-
-
-def _prompt(problem: Problem) -> Any:
-    return problem.prompt if isinstance(problem.prompt, str) else [dict(message) for message in problem.messages]
-
-
-def _completion(response: Response) -> Any:
-    is_text = isinstance(response.problem.prompt, str)
-    return response.text if is_text else [{"role": "assistant", "content": response.text}]
 
 
 @functools.cache
@@ -47,6 +41,7 @@ def _hook(name: str, /, *arguments: Any, **keywords: Any) -> None:
 class TrlReward(BatchReward):
     def __init__(self, function: functions.UserFunction, config: GradingConfig) -> None:
         super().__init__(function, config)
+        self._as_messages = config.as_messages
         self._needed = set(function.required).difference(ARGUMENTS, _EXTRAS)
         self._known: set[str] = set()  # The columns of all problems so far, as a batch may have only some.
 
@@ -78,12 +73,21 @@ class TrlReward(BatchReward):
                 )
             self._warn_once(f"column {name}", f"{problem.id} has no column {name!r}, so {self.name} gets None for it.")
 
+    def _is_text(self, problem: Problem) -> bool:
+        return isinstance(problem.prompt, str) and not self._as_messages
+
+    def _prompt(self, problem: Problem) -> Any:
+        return problem.prompt if self._is_text(problem) else [dict(message) for message in problem.messages]
+
+    def _completion(self, response: Response) -> Any:
+        return response.text if self._is_text(response.problem) else [{"role": "assistant", "content": response.text}]
+
     def _arguments(self, responses: Sequence[Response], progress: Progress) -> dict[str, Any]:
         records = [_columns(response.problem) for response in responses]
         columns = {name: [record.get(name) for record in records] for name in sorted(self._known)}
         fixed = {
-            "prompts": [_prompt(response.problem) for response in responses],
-            "completions": [_completion(response) for response in responses],
+            "prompts": [self._prompt(response.problem) for response in responses],
+            "completions": [self._completion(response) for response in responses],
             "completion_ids": [[int(token) for token in response.token_ids] for response in responses],
             "trainer_state": progress,
             **{name: functools.partial(_hook, name) for name in ("log_extra", "log_metric")},
@@ -97,6 +101,6 @@ class TrlReward(BatchReward):
 
     def _explained(self, failure: Failure, batch: Sequence[Response]) -> Failure:
         """Explains the error of `completion[0]["content"]` on text, which most of TRL's examples would meet."""
-        if "string indices" in failure.message and isinstance(batch[0].problem.prompt, str):
+        if "string indices" in failure.message and self._is_text(batch[0].problem):
             return Failure(failure.message + _TEXT_HINT, failure.raised)
         return failure

@@ -1,0 +1,1 @@
+"""Recipes for TRL's GRPOTrainer, translated into config keys."""

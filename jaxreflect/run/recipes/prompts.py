@@ -1,0 +1,71 @@
+"""A recipe's model and data, and how its rows become prompts."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from jaxreflect.errors import UserError
+from jaxreflect.run.recipes.fields import Recipe
+from jaxreflect.run.recipes.rewards import names_open_r1
+from jaxreflect.tasks.data import Columns, load_problems, sources
+
+logger = logging.getLogger(__name__)
+
+
+def model_keys(recipe: Recipe) -> dict[str, Any]:
+    name = recipe.model or recipe.model_name_or_path or ""
+    if not isinstance(name, str | os.PathLike):
+        raise UserError(
+            f"model must be a hub id or a folder, not {type(name).__name__}. Save a model that you have changed with "
+            "save_pretrained, and give that folder."
+        )
+    return {
+        "model.name": name,
+        "model.template_options": recipe.chat_template_kwargs or {},
+        "model.chat_template": recipe.chat_template,
+        "engine.dtype": "float32" if recipe.bf16 is False and not recipe.fp16 else "auto",
+    }
+
+
+def _source(recipe: Recipe, split: str) -> str:
+    """TRL's scripts give `dataset_name` to `load_dataset`. A file, or a source in our own words, stands for itself."""
+    name = recipe.dataset_name or ""
+    if not name or ":" in name or Path(name).expanduser().is_file():
+        return name
+    return f"hf:{name}:{split}" + f":subset={recipe.dataset_config}" * bool(recipe.dataset_config)
+
+
+def training_data(recipe: Recipe) -> Any:
+    return _source(recipe, recipe.dataset_train_split) if recipe.train_dataset is None else recipe.train_dataset
+
+
+def evaluation_data(recipe: Recipe) -> Any:
+    """Empty where the run has to find its own, and None for no evaluation."""
+    if recipe.eval_dataset is not None or recipe.eval_strategy == "no":
+        return recipe.eval_dataset
+    source = _source(recipe, recipe.dataset_test_split)
+    return source if source != recipe.dataset_name and source and recipe.train_dataset is None else ()
+
+
+def _makes_chats(recipe: Recipe) -> bool:
+    """open-r1's script puts each prompt into a chat, and its rewards expect messages."""
+    return any((recipe.system_prompt, recipe.dataset_prompt_column, recipe.chat_template, names_open_r1(recipe)))
+
+
+def prompt_keys(recipe: Recipe) -> dict[str, Any]:
+    return {
+        "data.system": recipe.system_prompt,
+        "data.columns.prompt": recipe.dataset_prompt_column,
+        "data.columns.whole": False,
+        "grading.as_messages": _makes_chats(recipe),
+    }
+
+
+def uses_template(recipe: Recipe, train: Any, columns: Columns) -> bool:
+    """TRL applies the chat template only if the first prompt is a list of messages."""
+    is_ours = isinstance(train, str) and train.partition(":")[0] in ("", *sources.BUILT_IN, *sources.WITH_OPTIONS)
+    if is_ours or _makes_chats(recipe) or not isinstance(load_problems(train, "train", columns)[0].prompt, str):
+        return True
+    logger.warning("The prompts are plain text, so they get no chat template, as in TRL. For one, set model.chat=True")
+    return False
