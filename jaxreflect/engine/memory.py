@@ -42,9 +42,10 @@ def _floor_power(value: float) -> int:
     return 1 << max(int(value), 1).bit_length() - 1
 
 
-def resident_bytes(arch: Architecture, mesh: Mesh, copies: int = 0) -> float:
-    """On one device: the weights, and so many more `copies` of the trained ones."""
-    return 4 * (parameter_count(arch) + copies * _trained(arch)) * mesh.shape["data"] / mesh.size
+def resident_bytes(arch: Architecture, mesh: Mesh, copies: int = 0, state: int = 0) -> float:
+    """On one device: the weights, so many more `copies` of the trained ones, and an optimiser's `state` bytes."""
+    weights = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(param_shapes(arch)))
+    return (weights + 4 * copies * _trained(arch) + state) * mesh.shape["data"] / mesh.size
 
 
 def _trained(arch: Architecture) -> int:

@@ -1,27 +1,39 @@
-"""AdamW and its learning-rate schedule."""
+"""The keys under `optimizer.`: the learning-rate schedule, and one update by the chosen rule."""
 
 import dataclasses
-from typing import Any
+import functools
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxreflect.losses.schedules import hold_then_decay, linear_warmup
-from jaxreflect.model.decoder import Params
+from jaxreflect import plugins
+from jaxreflect.engine import optimizer_state
+from jaxreflect.engine.update_rules import RULES, Custom, Options, Rule, find_rule, matrices
+from jaxreflect.errors import UserError, unknown
+from jaxreflect.losses.schedules import hold_then_cosine, hold_then_decay, linear_warmup
+from jaxreflect.model import lora
+from jaxreflect.model.config import Architecture
+from jaxreflect.model.decoder import Params, param_shapes
 from jaxreflect.options import option
 
 
 @dataclasses.dataclass(frozen=True)
 class OptimizerConfig:
-    learning_rate: float = option(1e-6, "The peak learning rate of AdamW.", low=0)
+    learning_rate: float = option(1e-6, "The peak learning rate.", low=0)
     warmup_steps: int = option(0, "Steps of linear warmup to the peak learning rate.", low=0)
     decay_start: int = option(0, "The step at which the learning rate starts to decay.", low=0)
-    decay_steps: int = option(0, "Steps of linear learning-rate decay; 0 for a constant rate.", low=0)
+    decay_steps: int = option(0, "Steps of learning-rate decay; 0 for a constant rate.", low=0)
     final_fraction: float = option(0.1, "The learning rate after the decay, as a fraction of the peak.", low=0, high=1)
-    beta1: float = option(0.9, "Adam's decay rate for the first moment (momentum).", low=0, high=0.999999)
+    beta1: float = option(
+        0.9, "Adam's decay rate for the first moment, and the momentum of muon and sgd.", low=0, high=0.999999
+    )
     beta2: float = option(0.999, "Adam's decay rate for the second moment.", low=0, high=0.999999)
-    weight_decay: float = option(0.0, "Decoupled weight decay, on all parameters.", low=0)
+    weight_decay: float = option(
+        0.0, "Decoupled weight decay, on all trained parameters unless decay_norms is False.", low=0
+    )
     max_grad_norm: float | None = option(
         1.0, "Gradient clipping: the maximum global norm; None for no clipping.", low=1e-12
     )
@@ -37,23 +49,89 @@ class OptimizerConfig:
         "accumulation, see engine.micro_batch_tokens.",
         low=1,
     )
+    name: str = option(
+        "adamw",
+        "The optimiser: adamw, muon, adafactor, sgd, or file.py:function, a function from the learning rate to any "
+        "optax transformation.",
+    )
+    schedule: Literal["linear", "cosine"] = option("linear", "The shape of the learning rate's decay over decay_steps.")
+    decay_norms: bool = option(True, "Apply weight decay to norms and biases too. False decays only matrices.")
+
+    def __post_init__(self) -> None:
+        if self.name not in RULES and not plugins.is_plugin(self.name):
+            raise unknown("optimizer.name", self.name, RULES, "For your own, give file.py:function.")
+        if self.schedule == "cosine" and not self.decay_steps:
+            raise UserError(
+                "optimizer.schedule=cosine needs optimizer.decay_steps, the length of the decay. To decay over the "
+                "whole run, set it to the number of steps."
+            )
 
     def rate(self, step: int) -> float:
         """The learning rate. It does not depend on `steps`, so a run can be extended."""
-        left = hold_then_decay(step, self.decay_start, self.decay_steps) if self.decay_steps else 1
+        decay = hold_then_cosine if self.schedule == "cosine" else hold_then_decay
+        left = decay(step, self.decay_start, self.decay_steps) if self.decay_steps else 1
         fraction = self.final_fraction + (1 - self.final_fraction) * left
         return float(self.learning_rate * linear_warmup(step, self.warmup_steps) * fraction)
 
 
-def init_state(params: Params) -> Any:
-    return optax.scale_by_adam().init(params)
+DEFAULT = OptimizerConfig()
+
+
+def _options(config: OptimizerConfig) -> Options:
+    def decay_mask(params: Params) -> Params:
+        return jax.tree.map(lambda is_matrix: is_matrix or config.decay_norms, matrices(params))
+
+    return {"beta1": config.beta1, "beta2": config.beta2, "weight_decay": config.weight_decay, "decay_mask": decay_mask}
+
+
+def ignored_keys(config: OptimizerConfig) -> dict[str, str]:
+    """The keys that this optimiser does not read, each with the argument by which a user's function would take it."""
+    arguments = {"beta1": "beta1", "beta2": "beta2", "weight_decay": "weight_decay", "decay_norms": "decay_mask"}
+    rule = find_rule(config.name)
+    return {key: argument for key, argument in arguments.items() if not rule.reads(argument)}
+
+
+def keeps_state(old: OptimizerConfig, new: OptimizerConfig) -> bool:
+    """Whether a run under `new` can go on from the optimiser's state of a run under `old`."""
+    return old.name == new.name and (new.name != "sgd" or bool(old.beta1) == bool(new.beta1))
+
+
+def init_state(params: Params, config: OptimizerConfig = DEFAULT, rule: Rule | None = None) -> Any:
+    """`rule` is that of `config`. A run finds it once, so that an edit to the user's file does not reach it."""
+    return (rule or find_rule(config.name)).init(_options(config), params, jnp.float32(config.learning_rate))
 
 
 def apply_gradient(
-    config: OptimizerConfig, params: Params, state: Any, gradient: Params, norm: jax.Array, rate: jax.Array
+    config: OptimizerConfig,
+    params: Params,
+    state: Any,
+    gradient: Params,
+    norm: jax.Array,
+    rate: jax.Array,
+    rule: Rule | None = None,
 ) -> tuple[Params, Any]:
     """The new parameters and state, from a gradient whose `norm` is finite."""
     if config.max_grad_norm is not None:
         gradient = optax.tree.scale(jnp.minimum(1, config.max_grad_norm / norm), gradient)
-    direction, state = optax.scale_by_adam(config.beta1, config.beta2).update(gradient, state)
-    return jax.tree.map(lambda p, d: p - rate * (d + config.weight_decay * p), params, direction), state
+    return (rule or find_rule(config.name)).apply(_options(config), params, state, gradient, rate)
+
+
+@functools.cache
+def state_shapes(config: OptimizerConfig, rule: Rule, arch: Architecture) -> Any:
+    """The state for a model's trained weights, as shapes. A user's optimiser that cannot train them is refused."""
+    params = lora.trainable(param_shapes(arch))
+    state = jax.eval_shape(functools.partial(init_state, config=config, rule=rule), params)
+    if isinstance(rule, Custom):
+        update = jax.make_jaxpr(functools.partial(rule.apply, _options(config)), return_shape=True)
+        traced, after = update(params, state, params, jnp.float32(1))
+        if optimizer_state.layout(after) != optimizer_state.layout((params, state)):
+            raise UserError(
+                f"An update of the optimiser {config.name} changes the shapes or types of its state or of the "
+                "weights. Make its init return them as its update does."
+            )
+        if not dce_jaxpr(traced.jaxpr, [True] * len(traced.jaxpr.outvars))[1][-1]:
+            raise UserError(
+                f"The updates of the optimiser {config.name} ignore the learning rate that it is given. Pass that "
+                "straight on, as in optax.lion(learning_rate), and not through optax.inject_hyperparams."
+            )
+    return state

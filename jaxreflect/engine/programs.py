@@ -1,5 +1,6 @@
 """The jitted programs of one model on one mesh."""
 
+import copy
 import functools
 import math
 from typing import Any
@@ -10,13 +11,15 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxreflect.engine import cache, gradient, head, memory, optimizer, sampler
+from jaxreflect.engine import cache, gradient, head, memory, optimizer, optimizer_state, sampler
 from jaxreflect.engine.config import EngineConfig, execution
 from jaxreflect.engine.mesh import batch_sharding, data_shards, param_shardings, replicated, sampling_mesh
+from jaxreflect.engine.optimizer import OptimizerConfig
 from jaxreflect.engine.sizes import Demand, Packing
+from jaxreflect.engine.update_rules import RULES, Rule
 from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture
-from jaxreflect.model.decoder import Decoder, Params, is_matrix
+from jaxreflect.model.decoder import Decoder, Params, is_matrix, param_shapes
 
 LARGE_MATRIX = 2**16  # Smaller ones are copied in less time than they would add to the compile.
 COPIES = 16  # Pages that one call copies.
@@ -124,7 +127,6 @@ class Programs(_OnMesh):
         super().__init__(arch, mesh, config, decodes=False)
         self.sampling = SamplingPrograms(arch, sampling_mesh(mesh, arch, sampler_tensor), config)
         params, batch, everywhere = lora.trainable(self.param_shardings), self.batch_sharding, replicated(mesh)
-        self.state_shardings = state = optax.ScaleByAdamState(everywhere, params, params)
         jit, decoder = self._jit, self.decoder
         chunk, dtype = config.head_chunk, decoder.execution.dtype
         self.cast_layers = jit(_cast, dtype, out_shardings=self.param_shardings["layers"])
@@ -142,14 +144,37 @@ class Programs(_OnMesh):
             donate_argnums=1,
             out_shardings=(params, gradient.Report(everywhere, everywhere, batch, everywhere)),  # type: ignore[arg-type]
         )
-        self.apply_gradient = jit(
-            optimizer.apply_gradient, static_argnums=0, donate_argnums=(1, 2), out_shardings=(params, state)
-        )
         self.norm = jax.jit(optax.tree.norm, out_shardings=everywhere)
-        self.init_state = jax.jit(optimizer.init_state, out_shardings=state)
         self.zeros_like = jax.jit(optax.tree.zeros_like, out_shardings=params)
         self._copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree), out_shardings=params)
         self._blend = jax.jit(_blend, donate_argnums=0, out_shardings=params)
+        self._use(optimizer.DEFAULT, RULES["adamw"])
+        self._by_optimizer: dict[tuple[OptimizerConfig, Rule], Programs] = {}
+
+    def _use(self, config: OptimizerConfig, rule: Rule) -> None:
+        shapes, params = lora.trainable(param_shapes(self.arch)), lora.trainable(self.param_shardings)
+        state = optimizer_state.shardings(self.mesh, optimizer.state_shapes(config, rule, self.arch), shapes, params)
+
+        def init_state(params: Params) -> Any:
+            return optimizer.init_state(params, config, rule)
+
+        def apply_gradient(*arguments: Any) -> tuple[Params, Any]:
+            return optimizer.apply_gradient(*arguments, rule=rule)  # type: ignore[misc]
+
+        self.state_shardings, self.init_state = state, jax.jit(init_state, out_shardings=state)
+        self.apply_gradient = self._jit(
+            apply_gradient, static_argnums=0, donate_argnums=(1, 2), out_shardings=(params, state)
+        )
+
+    def with_optimizer(self, config: OptimizerConfig, rule: Rule) -> "Programs":
+        """These programs with another optimiser than AdamW. All else that has been compiled is shared."""
+        if rule == RULES["adamw"]:  # Its state does not depend on the config.
+            return self
+        if (config, rule) not in self._by_optimizer:
+            changed = copy.copy(self)
+            changed._use(config, rule)
+            self._by_optimizer[config, rule] = changed
+        return self._by_optimizer[config, rule]
 
     def packing(self, demand: Demand) -> Packing:
         config, platform = self.config, self.decoder.execution.platform

@@ -138,6 +138,6 @@ def learner(
         yield from (program.lower(arguments[0]) for program in (programs.zeros_like, programs.norm))
         yield programs.apply_gradient.lower(config, *arguments)
 
-    _compile(programs.warmed, (tuple(terms), tuple(others), sizes, config), lowered())
+    _compile(programs.warmed, (tuple(terms), tuple(others), sizes, config, programs.apply_gradient), lowered())
     if config.minibatches > 1:
         scorer(programs, sizes)

@@ -1,5 +1,7 @@
 """Schedules: factors between 0 and 1 that depend on the step, which counts from 0."""
 
+import math
+
 from jaxtyping import Float, Real
 
 from jaxreflect.losses._arrays import Numeric, namespace
@@ -8,6 +10,11 @@ from jaxreflect.losses._arrays import Numeric, namespace
 def hold_then_decay(step: Real[Numeric, "*B"], hold: int, decay: int) -> Float[Numeric, "*B"]:
     """1 up to step `hold`, then a linear decay to 0 at step `hold + decay`, and 0 from there on."""
     return namespace(step).clip((hold + decay - step) / max(decay, 1), 0.0, 1.0)
+
+
+def hold_then_cosine(step: Real[Numeric, "*B"], hold: int, decay: int) -> Float[Numeric, "*B"]:
+    """As `hold_then_decay`, along half a period of a cosine."""
+    return (1 - namespace(step).cos(math.pi * hold_then_decay(step, hold, decay))) / 2
 
 
 def linear_warmup(step: Real[Numeric, "*B"], steps: int) -> Float[Numeric, "*B"]:

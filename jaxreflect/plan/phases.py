@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxreflect.engine import memory, warmup
+from jaxreflect.engine import memory, optimizer_state, warmup
 from jaxreflect.engine.gradient import HeadInput, teachers_of
 from jaxreflect.engine.optimizer import OptimizerConfig
 from jaxreflect.engine.programs import Programs
@@ -17,7 +17,7 @@ from jaxreflect.engine.warmup import abstract_params
 from jaxreflect.methods.base import Load
 from jaxreflect.model import lora
 from jaxreflect.plan import roofline
-from jaxreflect.plan.roofline import Cost
+from jaxreflect.plan.roofline import Cost, orthogonalising_flops
 
 
 class Phase(NamedTuple):
@@ -128,5 +128,7 @@ def optimizer(programs: Programs, config: OptimizerConfig) -> Phase:
     arguments = warmup.optimizer_arguments(programs)
     trained, updates = arguments[0], config.updates_per_step * config.minibatches
     count = sum(leaf.size for leaf in jax.tree.leaves(trained))
-    cost = Cost(bytes=updates * 7 * 4 * count)  # Four arrays are read, and three written.
+    # The weights and the state are read and written, and the gradient is read.
+    moved = 3 * 4 * count + 2 * optimizer_state.size_in_bytes(arguments[1])
+    cost = Cost(updates * orthogonalising_flops(trained) * (config.name == "muon"), updates * moved)
     return Phase("optimizer", "optimizer", "", programs.apply_gradient, (config,), arguments, trained, cost)

@@ -2,10 +2,13 @@
 
 from typing import NamedTuple
 
+import jax
+
 from jaxreflect.engine.chips import Chip
 from jaxreflect.engine.flops import keys_seen, of_head, of_token
 from jaxreflect.engine.mesh import parameter_count
 from jaxreflect.model.config import Architecture
+from jaxreflect.model.decoder import Params
 
 
 class Cost(NamedTuple):
@@ -26,6 +29,12 @@ def forward(arch: Architecture, prompts: int, group: int, prompt_tokens: int, to
     """Each prompt once, and then its completions with their logits."""
     flops = layer_flops(arch, prompts, 0, prompt_tokens) + layer_flops(arch, prompts * group, prompt_tokens, tokens)
     return Cost(flops + of_head(arch, prompts * group * tokens))
+
+
+def orthogonalising_flops(trained: Params) -> float:
+    """Muon's five Newton-Schulz iterations, of three products each, on every layer's matrices."""
+    stacks = (leaf.shape for leaf in jax.tree.leaves(trained["layers"]) if leaf.ndim == 3)
+    return float(sum(5 * layers * 2 * min(sides) ** 2 * (2 * max(sides) + min(sides)) for layers, *sides in stacks))
 
 
 def decode(

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxreflect.engine import memory
+from jaxreflect.engine import memory, optimizer, optimizer_state
 from jaxreflect.engine.config import EngineConfig
 from jaxreflect.engine.gradient import teachers_of
 from jaxreflect.engine.programs import Programs, programs
 from jaxreflect.engine.sizes import Demand, Sizes, Traffic, common_prefix
 from jaxreflect.engine.terms import POLICY
+from jaxreflect.engine.update_rules import Rule, find_rule
 from jaxreflect.methods.base import Load
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.tokenizer import Tokens
@@ -78,9 +79,14 @@ class Sizing:
         return Demand(rows, loads[0].samples, prefix, usual - prefix, shortest, reply, self._longest(loads, self.arch))
 
     @functools.cached_property
+    def _rule(self) -> Rule:
+        return find_rule(self.config.settings.optimizer.name)
+
+    @functools.cached_property
     def needs(self) -> memory.Needs:
         settings, method, demand = self.config.settings, self.config.method, self.demand
-        resident = memory.resident_bytes(self.arch, self.mesh, 2 + len(method.snapshots()))  # Adam's two moments.
+        state = optimizer_state.size_in_bytes(optimizer.state_shapes(settings.optimizer, self._rule, self.arch))
+        resident = memory.resident_bytes(self.arch, self.mesh, len(method.snapshots()), state)
         resident += sum(memory.resident_bytes(arch, self.mesh) for arch in self.others.values())
         tokens = max(demand.longest, demand.tokens(settings.engine.micro_batch or 1)) if demand else 0
         samplers = [self.others[load.model] for load in self.loads if load.model and load.sampled]
@@ -100,7 +106,9 @@ class Sizing:
         return self.programs_for(self.arch, self.mesh)
 
     def programs_for(self, arch: Architecture, mesh: Mesh) -> Programs:
-        return programs(arch, mesh, self.engine, self.config.settings.mesh.sampler_tensor)
+        settings = self.config.settings
+        shared = programs(arch, mesh, self.engine, settings.mesh.sampler_tensor)
+        return shared.with_optimizer(settings.optimizer, self._rule) if arch == self.arch else shared
 
     def sizes(self, model: str | None = None, evaluating: bool = False) -> Sizes:
         """Evaluation has a sampler of its own size, so that it cannot change how a step rounds."""

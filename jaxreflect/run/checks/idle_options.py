@@ -7,6 +7,8 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from jaxreflect.engine.optimizer import ignored_keys
+from jaxreflect.engine.update_rules import RULES
 from jaxreflect.errors import UserError
 from jaxreflect.methods.distillation.drift import DRIFT
 from jaxreflect.methods.parts.budget import BudgetOptions
@@ -22,7 +24,7 @@ from jaxreflect.methods.parts.teachers import TeacherOptions
 from jaxreflect.methods.reflection.expo import ExPO
 from jaxreflect.methods.reflection.sage import SAGE
 from jaxreflect.methods.registry import METHODS
-from jaxreflect.run.settings import Resolved
+from jaxreflect.run.settings import Resolved, Settings
 from jaxreflect.run.storage.directory import flatten
 
 logger = logging.getLogger(__name__)
@@ -103,12 +105,13 @@ _SWITCHES = {
     "rollout.ending_penalty": "rollout.ending_length",
     "rollout.ending_length": "rollout.ending_penalty",
     "optimizer.decay_steps": "optimizer.decay_start optimizer.final_fraction",
+    "optimizer.weight_decay": "optimizer.decay_norms",
 }
 # These ask for a behaviour that the run would lack. The rest only tune a part that is off, as in any ablation.
 _REQUESTS = (
     "kl_estimator kl_enters brevity_weight success_share ratio_cap replaces_policy soft_majority min_share rater "
     "fading length_weight min_spread pooling coach tail objective ratio dual_clip advantage_scale leave_one_out "
-    "advantage_shift advantage_cap history ending_penalty"
+    "advantage_shift advantage_cap history ending_penalty weight_decay"
 )
 
 
@@ -121,7 +124,18 @@ def idle_options(config: Resolved) -> dict[str, str]:
     for need in _NEEDS:
         if isinstance(config.method, need.owner) and not need.holds(config.method):
             needs |= {f"method.{name}": need.text for name in need.options.split()}
+    needs = _optimizer_needs(config.settings) | needs
     return {key: need for key, need in needs.items() if values[key] != defaults[key]}
+
+
+def _optimizer_needs(settings: Settings) -> dict[str, str]:
+    name, needs = settings.optimizer.name, {}
+    for key, argument in ignored_keys(settings.optimizer).items():
+        readers = " or ".join(other for other, rule in RULES.items() if rule.reads(argument))
+        needs[f"optimizer.{key}"] = (
+            f"optimizer.name={readers}" if name in RULES else f"an argument {argument} in {name}"
+        )
+    return needs | ({"optimizer.decay_norms": "lora.rank=0"} if settings.lora.rank else {})
 
 
 def _sentence(config: Resolved, key: str, need: str) -> str:
