@@ -2,13 +2,14 @@
 
 import logging
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxreflect.errors import UserError
 from jaxreflect.run.recipes.fields import Recipe
 from jaxreflect.run.recipes.rewards import names_open_r1
-from jaxreflect.tasks.data import Columns, load_problems, sources
+from jaxreflect.tasks.data import Columns, sources, specs
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +43,8 @@ def training_data(recipe: Recipe) -> Any:
 
 def evaluation_data(recipe: Recipe) -> Any:
     """Empty where the run has to find its own, and None for no evaluation."""
+    if isinstance(recipe.eval_dataset, Mapping):
+        return [{"source": rows, "name": name} for name, rows in recipe.eval_dataset.items()]
     if recipe.eval_dataset is not None or recipe.eval_strategy == "no":
         return recipe.eval_dataset
     source = _source(recipe, recipe.dataset_test_split)
@@ -62,10 +65,12 @@ def prompt_keys(recipe: Recipe) -> dict[str, Any]:
     }
 
 
-def uses_template(recipe: Recipe, train: Any, columns: Columns) -> bool:
+def uses_template(recipe: Recipe, train: str, columns: Columns) -> bool:
     """TRL applies the chat template only if the first prompt is a list of messages."""
-    is_ours = isinstance(train, str) and train.partition(":")[0] in ("", *sources.BUILT_IN, *sources.WITH_OPTIONS)
-    if is_ours or _makes_chats(recipe) or not isinstance(load_problems(train, "train", columns)[0].prompt, str):
+    first = specs.sources_in(train)[0]
+    if _makes_chats(recipe) or first.source.partition(":")[0] in ("", *sources.BUILT_IN, *sources.WITH_OPTIONS):
+        return True
+    if not isinstance(sources.first_problem(first.source, first.columns_over(columns)).prompt, str):
         return True
     logger.warning("The prompts are plain text, so they get no chat template, as in TRL. For one, set model.chat=True")
     return False

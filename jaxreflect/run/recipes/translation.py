@@ -7,7 +7,7 @@ from typing import Any
 from jaxreflect.options import build
 from jaxreflect.run.recipes import adapters, prompts, reading, rewards, training
 from jaxreflect.run.recipes.fields import checked, report_ignored
-from jaxreflect.tasks.data import Columns
+from jaxreflect.tasks.data import Columns, specs
 
 logger = logging.getLogger(__name__)
 
@@ -43,16 +43,18 @@ def translate(fields: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[s
         **prompts.prompt_keys(recipe),
         # With another verifier, the recipe's own rewards need not be installed.
         **({} if "verifier" in overrides else rewards.reward_keys(recipe, fields)),
-        "data.train": overrides.get("data.train", prompts.training_data(recipe)),
     }
+    named = {key.rpartition(".")[2]: value for key, value in {**keys, **overrides}.items() if ".columns." in key}
+    columns = build(Columns, named, "data.columns.")
+    train = specs.as_spec(overrides.get("data.train", prompts.training_data(recipe)), columns, "data.train")
+    keys["data.train"] = train
     if (held_out := overrides.get("data.eval", prompts.evaluation_data(recipe))) is None:
         keys["eval.problems"] = 0
     else:
         keys |= training.evaluation_keys(recipe, batch)
         keys |= {} if held_out == () else {"data.eval": held_out, "eval.problems": _ALL}
     if not overrides.keys() & {"model.chat", "data.system"}:
-        columns = {key.rpartition(".")[2]: value for key, value in {**keys, **overrides}.items() if ".columns." in key}
-        keys["model.chat"] = prompts.uses_template(recipe, keys["data.train"], build(Columns, columns, "data.columns."))
+        keys["model.chat"] = prompts.uses_template(recipe, train, columns)
 
     report_ignored(fields)
     if "num_processes" not in fields and not recipe.generation_batch_size and "rollout.prompts" not in overrides:

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from jaxreflect import GradingConfig, Response, UserError, default_config, from_trl, load_config, load_verifier, train
+from jaxreflect import GradingConfig, Response, UserError, default_config, from_trl, load_config, load_problems, load_verifier, train
 from jaxreflect.methods import GRPO, Problem
 from jaxreflect.run.checks.idle_options import idle_options
 from jaxreflect.run.recipes.fields import IGNORED, KNOWN, REFUSED, REWARD_OPTIONS, TRANSLATED
@@ -241,9 +241,11 @@ def test_a_masked_completion_has_its_reward_and_is_not_trained(tmp_path):
 
 def test_rows_in_memory_pass_through_a_config_uncopied(recipe):
     config = from_trl(train_dataset=CHATS)
-    config.method.name = "rloo"
-    assert config.data.train is CHATS and resolve(config).settings.data.train is CHATS
-    assert load_config("smoke", {"data.train": CHATS}).data.train is CHATS
+    rows, config.method.name = config.data.train, "rloo"
+    assert resolve(config).settings.data.train is rows and load_problems(rows)[0].answer == "42"
+    assert all(load_config(spec, {"data.train": rows}).data.train is rows for spec in ("smoke", recipe))
+    config.data.train = CHATS
+    assert config.to_dict()["data"]["train"] is CHATS
 
 
 def test_a_method_may_be_a_class(recipe):
