@@ -49,7 +49,12 @@ def test_every_field_is_classified_and_has_trls_default(trl):
     ours = dataclasses.asdict(Recipe())
     assert {name: theirs[name] for name in ours if name in theirs} == {n: ours[n] for n in ours if n in theirs}
     older = {"max_prompt_length", "warmup_ratio"}
-    assert ours.keys() - theirs.keys() == older | {"num_processes", "dataset_prompt_column", "system_prompt", "chat_template"}
+    assert ours.keys() - theirs.keys() == older | {
+        "num_processes",
+        "dataset_prompt_column",
+        "system_prompt",
+        "chat_template",
+    }
     for name in REFUSED.keys() & theirs.keys():
         assert REFUSED[name].harmless[0] == (None if theirs[name] == [] else theirs[name]), name
 

@@ -7,13 +7,24 @@ import sys
 
 import pytest
 
-from jaxreflect import GradingConfig, Response, UserError, default_config, from_trl, load_config, load_problems, load_verifier, train
+from jaxreflect import (
+    GradingConfig,
+    Response,
+    UserError,
+    default_config,
+    export,
+    from_trl,
+    load_config,
+    load_problems,
+    load_verifier,
+    train,
+)
 from jaxreflect.methods import GRPO, Problem
 from jaxreflect.run.checks.idle_options import idle_options
 from jaxreflect.run.recipes.fields import IGNORED, KNOWN, REFUSED, REWARD_OPTIONS, TRANSLATED
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.storage.directory import flatten
-from tests.helpers import ROOT, read_jsonl, smoke, write_jsonl
+from tests.helpers import ROOT, read_jsonl, write_jsonl
 
 CHATS = [{"prompt": [{"role": "user", "content": "6 times 7?"}], "answer": "42"}]
 YAML = """\
@@ -85,7 +96,10 @@ def test_a_step_is_a_batch_of_completions_with_all_its_updates(fields, prompts, 
     [
         ({"epsilon": 0.1}, {"method.clip_low": 0.1, "method.clip_high": 0.1}),
         ({"loss_type": "cispo"}, {"method.objective": "capped", "method.clip_low": 1, "method.clip_high": 4}),
-        ({"loss_type": "bnpo", "per_device_train_batch_size": 1, "num_processes": 8}, {"method.aggregation": "sequence_mean"}),
+        (
+            {"loss_type": "bnpo", "per_device_train_batch_size": 1, "num_processes": 8},
+            {"method.aggregation": "sequence_mean"},
+        ),
         ({"beta": 0.04}, {"method.kl_weight": 0.04, "method.kl_estimator": "k2"}),
         ({"mask_truncated_completions": True}, {"rollout.cut_off": "mask"}),
         ({"top_k": None, "max_grad_norm": 0}, {"rollout.top_k": 0, "optimizer.max_grad_norm": None}),
@@ -233,10 +247,22 @@ def test_a_reward_can_get_messages_for_a_text_prompt():
     assert verdict.score == 4
 
 
-def test_a_masked_completion_has_its_reward_and_is_not_trained(tmp_path):
-    train(smoke(steps=1, **{"rollout.cut_off": "mask", "eval.problems": 0}), tmp_path)
-    rows = read_jsonl(tmp_path / "rollouts/train-000001.jsonl")
-    print(rows[0], read_jsonl(tmp_path / "metrics.jsonl"), [r["stopped"] for r in rows])
+@pytest.mark.contract
+def test_a_recipe_trains_with_its_template_and_masks_truncated_completions(tmp_path):
+    def variety(completions):
+        return [len(set(completion[0]["content"])) for completion in completions]
+
+    template = "{% for message in messages %}Q: {{ message.content }}<|end|>{% endfor %}<|assistant|>"
+    fields = {"per_device_train_batch_size": 32, "max_completion_length": 64, "max_steps": 1}
+    fields |= {"chat_template": template, "mask_truncated_completions": True}
+    config = from_trl(fields, model="tiny", reward_funcs=variety, train_dataset=[{"prompt": "Why?"}])
+    config.mesh.fsdp = 1
+    train(config, tmp_path / "run")
+    rows = read_jsonl(tmp_path / "run/rollouts/train-000001.jsonl")
+    assert {(row["stopped"], row["mask"]) for row in rows} == {(True, 1), (False, 0)}
+    assert all(row["reward"] > 0 for row in rows if not row["stopped"])
+    assert rows[0]["context"] == "Q: Why?<|end|><|assistant|>"
+    assert (export(tmp_path / "run", tmp_path / "out") / "chat_template.jinja").read_text() == template
 
 
 def test_rows_in_memory_pass_through_a_config_uncopied(recipe):
