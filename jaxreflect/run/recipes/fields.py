@@ -2,14 +2,12 @@
 
 import dataclasses
 import difflib
-import logging
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from jaxreflect.errors import UserError
 from jaxreflect.options import build, option
-
-logger = logging.getLogger(__name__)
+from jaxreflect.run.recipes.notices import say_once
 
 Scheduler = Literal["linear", "cosine", "cosine_with_min_lr", "constant", "constant_with_warmup"]
 Strategy = Literal["no", "steps", "epoch", "best"]
@@ -181,12 +179,16 @@ class Refusal(NamedTuple):
             return all(item in self.harmless for item in value)
         return value is None or value in self.harmless
 
+    def shown(self, value: Any) -> Any:
+        """Of a mapping, only the keys at fault, since its values may be secret."""
+        return [key for key in value if not self.allows({key: value[key]})] if isinstance(value, Mapping) else value
+
 
 _OFF, _ZERO = (False,), (0.0,)
 _QUANTISED = "to save memory, hold the frozen base of a LoRA run in bfloat16"
 _MIXTURE = "give data.train several sources"
 _REVISION = "download that revision, and give its folder as the model"
-_LOADING = ("dtype", "torch_dtype", "attn_implementation", "use_cache", "device_map", "trust_remote_code")
+_LOADING = ("dtype", "torch_dtype", "attn_implementation", "use_cache", "device_map", "trust_remote_code", "token")
 
 REFUSED = {
     "adam_epsilon": Refusal((1e-8,), "give optimizer.name an optax transformation"),
@@ -248,7 +250,7 @@ def checked(fields: Mapping[str, Any]) -> Recipe:
         raise UserError(f"Unknown recipe field {name!r}. {fix}")
     refused = [name for name, value in fields.items() if name in REFUSED and not REFUSED[name].allows(value)]
     if refused:
-        raise no_counterpart({name: (fields[name], REFUSED[name].advice) for name in refused})
+        raise no_counterpart({name: (REFUSED[name].shown(fields[name]), REFUSED[name].advice) for name in refused})
     values = {name: value for name, value in fields.items() if name in TRANSLATED}
     for name in values.keys() & _SPELLINGS.keys():
         values[name] = _SPELLINGS[name].get(str(values[name]).lower(), values[name])
@@ -268,4 +270,4 @@ def no_counterpart(fields: Mapping[str, tuple[Any, str]]) -> UserError:
 
 def report_ignored(fields: Mapping[str, Any]) -> None:
     if ignored := sorted(IGNORED & fields.keys()):  # Only their names, since one may hold a token.
-        logger.warning("Ignoring the recipe's fields that do not change what is learnt: %s", ", ".join(ignored))
+        say_once(f"Ignoring the recipe's fields that do not change what is learnt: {', '.join(ignored)}")

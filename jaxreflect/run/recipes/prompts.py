@@ -1,6 +1,5 @@
 """A recipe's model and data, and how its rows become prompts."""
 
-import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,10 +7,9 @@ from typing import Any
 
 from jaxreflect.errors import UserError
 from jaxreflect.run.recipes.fields import Recipe
+from jaxreflect.run.recipes.notices import say_once
 from jaxreflect.run.recipes.rewards import names_open_r1
 from jaxreflect.tasks.data import Columns, sources, specs
-
-logger = logging.getLogger(__name__)
 
 
 def model_keys(recipe: Recipe) -> dict[str, Any]:
@@ -72,5 +70,5 @@ def uses_template(recipe: Recipe, train: str, columns: Columns) -> bool:
         return True
     if not isinstance(sources.first_problem(first.source, first.columns_over(columns)).prompt, str):
         return True
-    logger.warning("The prompts are plain text, so they get no chat template, as in TRL. For one, set model.chat=True")
+    say_once("The prompts are plain text, so they get no chat template, as in TRL. For one, set model.chat=True")
     return False

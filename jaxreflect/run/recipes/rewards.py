@@ -1,17 +1,15 @@
 """A recipe's `reward_funcs`: functions, or their names in TRL's script, in open-r1's or here."""
 
 import importlib.util
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.run.recipes.fields import REWARD_OPTIONS, Recipe, no_counterpart
+from jaxreflect.run.recipes.notices import say_once
 from jaxreflect.tasks.graders import GRADERS
 from jaxreflect.tasks.verifiers.config import JUDGE
-
-logger = logging.getLogger(__name__)
 
 _OPEN_R1_CHECKS = ("accuracy", "code", "binary_code", "ioi_code", "cf_code")
 _OPEN_R1 = (
@@ -37,7 +35,7 @@ def names_open_r1(recipe: Recipe) -> bool:
 def reward_keys(recipe: Recipe, fields: Mapping[str, Any]) -> dict[str, Any]:
     entries, weights = entries_of(recipe), recipe.reward_weights or ()
     if not entries:
-        logger.warning("The recipe has no reward_funcs, so the verifier that suits the data gives the reward")
+        say_once("The recipe has no reward_funcs, so the verifier that suits the data gives the reward")
         return {}
     if weights and len(weights) != len(entries):
         raise UserError(f"The recipe has {len(weights)} reward_weights for {len(entries)} reward_funcs. Give one each.")

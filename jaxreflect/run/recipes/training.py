@@ -17,6 +17,7 @@ _ADAMW = """
     adamw_torch adamw_torch_fused adamw_torch_xla adamw_torch_npu_fused adamw_hf adamw_apex_fused adamw_anyprecision
     adamw_torch_4bit adamw_torch_8bit adamw_bnb_8bit adamw_8bit paged_adamw_32bit paged_adamw_8bit
 """
+_EVAL_STEPS = 10  # TRL falls back on logging_steps, and this is its default.
 _LONG_PROMPT = 4096  # TRL penalises the repetition of any earlier token, and our window needs a size.
 
 
@@ -191,6 +192,6 @@ def checkpoint_keys(recipe: Recipe, batch: Batch) -> Keys:
 def evaluation_keys(recipe: Recipe, batch: Batch) -> Keys:
     """TRL samples as it does in training."""
     return decoding_keys(recipe, "eval") | {
-        "eval.every": _interval(recipe, batch, recipe.eval_strategy, recipe.eval_steps) or 0,
+        "eval.every": _interval(recipe, batch, recipe.eval_strategy, recipe.eval_steps or _EVAL_STEPS) or 0,
         "eval.samples": recipe.num_generations_eval or recipe.num_generations,
     }

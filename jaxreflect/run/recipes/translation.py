@@ -7,9 +7,8 @@ from typing import Any
 from jaxreflect.options import build
 from jaxreflect.run.recipes import adapters, prompts, reading, rewards, training
 from jaxreflect.run.recipes.fields import checked, report_ignored
+from jaxreflect.run.recipes.notices import say_once
 from jaxreflect.tasks.data import Columns, specs
-
-logger = logging.getLogger(__name__)
 
 PREFIX = "trl."  # Of an override that changes one of the recipe's own fields.
 _ALL = 10**9  # TRL evaluates on the whole set.
@@ -58,9 +57,7 @@ def translate(fields: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[s
 
     report_ignored(fields)
     if "num_processes" not in fields and not recipe.generation_batch_size and "rollout.prompts" not in overrides:
-        logger.info(
-            "A step has %d prompts, as in TRL on one GPU. For the batch of N GPUs, add --config.trl.num_processes=N",
-            batch.prompts,
-        )
+        fix = "For the batch of N GPUs, add --config.trl.num_processes=N"
+        say_once(f"rollout.prompts is {batch.prompts}, as in TRL on one GPU. {fix}", logging.INFO)
     replaced = {_REPLACES.get(key) for key in overrides}
     return {key: value for key, value in keys.items() if key not in replaced}

@@ -22,6 +22,7 @@ from jaxreflect import (
 from jaxreflect.methods import GRPO, Problem
 from jaxreflect.run.checks.idle_options import idle_options
 from jaxreflect.run.recipes.fields import IGNORED, KNOWN, REFUSED, REWARD_OPTIONS, TRANSLATED
+from jaxreflect.run.recipes.notices import say_once
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.storage.directory import flatten
 from tests.helpers import ROOT, read_jsonl, write_jsonl
@@ -51,6 +52,11 @@ hub_token: hf_secret
 
 def keys(config):
     return flatten(config.to_dict())
+
+
+@pytest.fixture(autouse=True)
+def nothing_said_yet():
+    say_once.cache_clear()
 
 
 @pytest.fixture
@@ -127,6 +133,7 @@ def test_a_field_sets_its_keys_and_none_that_is_idle(fields, expected):
         ({"actor_rollout_ref": {}}, "Unknown recipe field 'actor_rollout_ref'. Remove it"),
         ({"min_p": 0.1, "sync_ref_model": True}, "min_p=0.1 .* and sync_ref_model=True change the result"),
         ({"model_init_kwargs": {"revision": "v2"}}, "model_init_kwargs=.* has no counterpart"),
+        ({"env": {"HF_TOKEN": "hf_secret"}}, r"env=\['HF_TOKEN'\] \(set these"),
         ({"callbacks": [object()]}, "callbacks=.*jaxreflect.train"),
         ({"loss_type": "sapo"}, "loss_type must be one of dapo, "),
         ({"max_completion_length": None}, "max_completion_length must be a whole number"),
@@ -180,7 +187,7 @@ def test_a_yaml_recipe_is_translated_and_its_ignored_fields_are_named(recipe, ca
     assert (config.optimizer.learning_rate, config.optimizer.final_fraction) == pytest.approx((2e-5, 0.1))
     assert config.method.advantage_scale == "none" and config.grading.as_messages
     assert "hub_token, use_vllm" in caplog.text and "hf_secret" not in caplog.text
-    assert from_trl(recipe) == config
+    assert from_trl(recipe) == config and caplog.text.count("Ignoring") == 1
 
 
 def test_overrides_change_a_field_or_replace_its_keys(recipe):
@@ -299,3 +306,11 @@ def test_the_guide_lists_each_translated_and_refused_field_with_keys_that_exist(
     ours = default_config().to_dict()
     known = {*ours, *flatten(ours), "model.template_options"}
     assert columns("Translated fields")[1] | columns("verl")[1] <= known
+
+
+def test_the_guides_example_gives_a_config_to_train(monkeypatch):
+    trained = []
+    monkeypatch.setattr("jaxreflect.train", lambda config, workdir: trained.append(resolve(config).settings))
+    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/from-trl.md").read_text(), re.DOTALL)[0], {})
+    [settings] = trained
+    assert (settings.steps, settings.rollout.prompts, len(load_problems(settings.data.train))) == (10, 4, 100)
