@@ -151,6 +151,11 @@ EXPERIMENTS: dict[str, Script | Sweeps] = {
     "grading": Script("Times the verifier math", ["benchmarks/grading.py", DATA], data=[_GSM8K, _MATH500]),
     "slow-actions": Script("Times a turn in environments that sleep or compute", ["benchmarks/slow_actions.py"]),
     "data-scaling": Script("Measures the time and memory of reading a million rows", ["data_scaling.py"]),
+    "data-start": Script(
+        "Measures the time and memory that a run on two million rows takes to its first step",
+        ["data_start.py"],
+        extras=["datasets"],
+    ),
 }
 
 

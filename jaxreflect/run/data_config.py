@@ -28,14 +28,6 @@ class DataConfig:
         object.__setattr__(self, "train", specs.as_spec(self.train, self.columns, "data.train"))
         object.__setattr__(self, "eval", _evaluation_specs(self.eval, self.columns))
 
-    def own_verifiers(self) -> dict[str, list[Any]]:
-        """The verifiers that sources name for themselves, by the key that lists those sources."""
-        keys = {"data.train": [self.train], "data.eval": self.eval}
-        return {
-            key: [source.verifier for spec in listed for source in specs.sources_in(spec) if source.verifier]
-            for key, listed in keys.items()
-        }
-
 
 @dataclasses.dataclass(frozen=True)
 class _Names:

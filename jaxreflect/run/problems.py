@@ -49,20 +49,20 @@ def step_problems(problems: Sequence[Problem], seed: int, step: int, size: int, 
     return [_visited(problems, seed, place) for place in range(start, start + size)]
 
 
-def to_check(problems: Sequence[Problem], seed: int, visits: int | None, offset: int = 0) -> list[Problem]:
+def to_check(problems: Sequence[Problem], seed: int, visits: int | None) -> list[Problem]:
     """What to check before a run that will visit `visits` problems, or may pick any if that is None.
 
     For a large set, these are the first visits, a row of each kind, and the longest prompts.
     """
     is_weighted = isinstance(problems, Mixture) and problems.weights
     if mixtures.is_large(problems):
-        visited = step_problems(problems, seed, 0, min(visits or _CHECKED_VISITS, _CHECKED_VISITS), offset)
+        visited = step_problems(problems, seed, 0, min(visits or _CHECKED_VISITS, _CHECKED_VISITS))
         if visits is not None and visits <= _CHECKED_VISITS:
             return visited
         longest = (problem for part in parts_of(problems) if isinstance(part, LargeSet) for problem in part.longest())
         return [*visited, *mixtures.examples(problems), *longest]
     if visits is not None and visits < len(problems):
-        return step_problems(problems, seed, 0, visits, offset)
+        return step_problems(problems, seed, 0, visits)
     return list(problems) if is_weighted else step_problems(problems, seed, 0, len(problems))
 
 

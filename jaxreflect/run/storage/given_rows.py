@@ -1,7 +1,8 @@
 """Keeps rows that were given in memory in the run directory, as `data/HASH/`. The config names them as `rows:HASH`."""
 
+import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from jaxreflect import files
@@ -32,14 +33,20 @@ def store(run: RunDirectory, config: DataConfig) -> None:
                 run.change(functools.partial(write, source.source))
 
 
-def attached(config: Mapping[str, Any], run: RunDirectory) -> dict[str, Any]:
-    """`config`, as nested dicts, in which each `rows:HASH` holds the rows that `run` has stored under that name."""
+def restored(config: Mapping[str, Any], run: RunDirectory, find_verifier: Callable[[str], Any] = str) -> dict[str, Any]:
+    """`config`, as nested dicts, in which each `rows:HASH` holds the rows that `run` has stored under that name.
 
-    def attach(spec: str) -> str:
-        return _load(run, spec) if ROWS_NAME.fullmatch(spec) and not isinstance(spec, Rows) else spec
+    `find_verifier` turns the stored text of a source's verifier back into what it stands for.
+    """
+
+    def restore(source: specs.Source) -> specs.Source:
+        if ROWS_NAME.fullmatch(source.source) and not isinstance(source.source, Rows):
+            source = dataclasses.replace(source, source=_load(run, source.source))
+        is_text = isinstance(source.verifier, str)
+        return dataclasses.replace(source, verifier=find_verifier(source.verifier)) if is_text else source
 
     data = build(DataConfig, config.get("data", {}), "data.")
-    train, *sets = (specs.with_each_source(spec, attach) for spec in (data.train, *data.eval))
+    train, *sets = (specs.with_each_source(spec, restore) for spec in (data.train, *data.eval))
     return {**config, "data": {**config.get("data", {}), "train": train, "eval": tuple(sets)}}
 
 

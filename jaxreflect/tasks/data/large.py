@@ -45,15 +45,16 @@ def _plain_prompt(value: Any) -> tuple[str, int] | None:
     None unless it is plain text or a plain chat.
     """
     if type(value) is str:
-        return None if value.lstrip()[:1] in "[{" else (value, len(value))
+        # Text that is empty is a mistake, and text that begins like JSON may be a chat.
+        return None if value.lstrip()[:1] in ("", "[", "{") else (value, len(value))
     if type(value) is not list:
         return None
     texts, asked, characters, length = [], 0, 0, 0
     for message in value:
-        if type(message) is not dict or type(text := message.get("content", message.get("value"))) is not str:
+        if type(message) is not dict or type(text := message.get("content") or message.get("value")) is not str:
             return None
-        role, characters = message.get("role", message.get("from")), characters + len(text)
-        if role in _ASKING and text:
+        role, characters = message.get("role") or message.get("from"), characters + len(text)
+        if role in _ASKING:
             texts.append(text)
             asked, length = len(texts), characters
         elif role in _REPLYING:
@@ -82,17 +83,18 @@ class _Index:
     def __init__(self, records: Iterator[Record], layouts: Layouts) -> None:
         self.spill, self.layouts = Spill(), layouts
         keys, lengths, sizes = array.array("q"), array.array("q"), array.array("q")
-        columns: dict[Any, str | None] = {}  # The prompt's column in each kind of row.
+        columns: dict[Any, str] = {}  # The prompt's column in each kind of row.
         firsts: list[int] = []
         while block := list(itertools.islice(records, BLOCK_ROWS)):
             self.spill.add(block)
             for record in block:
                 values = record.fields.values()
                 kind = (*record.fields, *map(type, values), *map(bool, values))
-                if kind not in columns and len(columns) < _KINDS:
-                    columns[kind] = layouts.prompt_column(record)
-                    firsts.append(len(keys))
-                column = columns[kind] if kind in columns else layouts.prompt_column(record)
+                if (column := columns.get(kind)) is None:
+                    column = layouts.prompt_column(record) or ""
+                    if len(columns) < _KINDS:
+                        columns[kind] = column
+                        firsts.append(len(keys))
                 if not (column and (prompt := _plain_prompt(record.get(column)))):
                     problem = layouts.draft(record)
                     prompt = problem.prompt_key, problem.characters

@@ -33,10 +33,10 @@ def read_parquet(stream: IO[bytes], name: str, file_bytes: int) -> Iterator[Reco
             raise UserError(f"{name}: a column name occurs twice in {listing(names)}. Rename one.")
         may_be_deep = any(column.path.count(".") >= limits.DEPTH for column in file.schema)
         for batch in file.iter_batches(batch_rows, use_threads=False):
-            size += batch.nbytes
+            size += (batch_bytes := batch.nbytes)
             limits.check_file(name, size)
             limits.check_packing(name, file_bytes, overhead + size, limits.PARQUET_FLOOR)
-            for index in range(len(batch) if batch.nbytes > limits.ROW_SIZE else 0):
+            for index in range(len(batch) if batch_bytes > limits.ROW_SIZE else 0):
                 if batch.slice(index, 1).nbytes > limits.ROW_SIZE:
                     raise limits.row_too_long(f"{name}, row {count + index + 1}")
             for values in zip(*map(column_values, batch.columns), strict=True):

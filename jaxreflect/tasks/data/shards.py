@@ -19,8 +19,8 @@ from jaxreflect.tasks.problem import fold
 logger = logging.getLogger(__name__)
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".arrow", *workbooks.SUFFIXES)
-# What `datasets`, Spark, Jupyter and an open Excel leave beside the data.
-_NOT_DATA = re.compile(r"[._].*|~\$.*|(?:dataset_(?:infos?|dict)|state)\.json|cache-\w+\.arrow")
+# What the hub, `datasets`, Spark, Jupyter and an open Excel leave beside the data.
+_NOT_DATA = re.compile(r"[._].*|README.*|LICENSE.*|~\$.*|(?:dataset_(?:infos?|dict)|state)\.json|cache-\w+\.arrow")
 _NUMBERED = re.compile(r"(.*)-(\d+)-of-(\d+)(?:-\w+)?\.[\w.]+")
 _UNNAMED = ""  # The split of the files whose paths name none.
 _COMPARED_ROWS = 100
@@ -30,6 +30,11 @@ def in_folder(folder: Path, name: str, split: str | None, wanted: str) -> list[s
     """The files of `split`, or else of the split that suits `wanted`, as paths that begin with `name`."""
     splits = _splits(folder, name)
     if len(splits) > 1 and (others := splits.pop(_UNNAMED, None)):
+        if split is None and wanted == "train" and wanted not in splits:
+            raise UserError(
+                f"In {name}, {next(iter(splits.values()))[0]} is named for a split and {others[0]} is not. Put train "
+                "in the names of the files to train on, or give a glob."
+            )
         logger.warning("%s has splits, so files that belong to none are left out, such as %s.", name, others[0])
     if split is not None and split not in splits and split_in(split) not in splits:
         if _UNNAMED in splits:
@@ -39,6 +44,8 @@ def in_folder(folder: Path, name: str, split: str | None, wanted: str) -> list[s
         split = default_split(splits, wanted, name)
     files = splits[split if split in splits else split_in(split) or split]
     _require_one_set(files, name)
+    if len(files) > 1:
+        logger.info("Reading %d files of %s, from %s to %s", len(files), name, files[0], files[-1])
     return [str(PurePath(name, file)) for file in files]
 
 
@@ -130,8 +137,8 @@ def _require_one_set(files: Sequence[PurePath], name: str) -> None:
         folders = sorted({subset.parent if subset.match("*[*]") else subset for subset in subsets})
         choices = folders if len(folders) == len(subsets) else subsets
         raise UserError(
-            f"{name} holds several subsets: {listing(map(str, choices))}. Give one, as in {PurePath(name, choices[-1])}, "
-            "or a glob for all of them."
+            f"{name} holds several subsets: {listing(map(str, choices))}. Give one, as in "
+            f"{PurePath(name, choices[-1])}, or a glob for all of them."
         )
     if len(formats := sorted(set(map(_format, files)))) > 1:
         raise UserError(

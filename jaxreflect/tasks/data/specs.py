@@ -111,10 +111,14 @@ def sources_in(spec: str) -> tuple[Source, ...]:
     return spec.sources if isinstance(spec, Sources) else (Source(spec, spec),)
 
 
-def with_each_source(spec: str, change: Callable[[str], str]) -> str:
-    if not isinstance(spec, Sources):
-        return change(spec)
-    return Sources.of([dataclasses.replace(source, source=change(source.source)) for source in spec.sources])
+def own_verifiers(*specs: str) -> list[Any]:
+    """The verifiers that sources name for themselves."""
+    return [source.verifier for spec in specs for source in sources_in(spec) if source.verifier]
+
+
+def with_each_source(spec: str, change: Callable[[Source], Source]) -> str:
+    changed = [change(source) for source in sources_in(spec)]
+    return Sources.of(changed) if isinstance(spec, Sources) else changed[0].source
 
 
 def _not_data(value: Any, key: str) -> UserError:

@@ -4,6 +4,7 @@ Parquet, gzip and CSV cannot be entered at a given row. The copy also keeps a ru
 """
 
 import hashlib
+import io
 import json
 import os
 import pickle
@@ -15,7 +16,16 @@ from typing import Any
 from jaxreflect.tasks.data import limits
 from jaxreflect.tasks.data.records import Record
 
-BLOCK_ROWS = 32
+BLOCK_ROWS = 16
+
+
+def _packed(value: Any) -> bytes:
+    """Equal values give equal bytes: without the memo it does not matter which of them are one object."""
+    buffer = io.BytesIO()
+    pickler = pickle.Pickler(buffer, protocol=3)
+    pickler.fast = True
+    pickler.dump(value)
+    return buffer.getvalue()
 
 
 class Spill:
@@ -26,18 +36,15 @@ class Spill:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._ends, self._digest = [0], hashlib.sha256()
-        self._latest: tuple[int, list[Any]] = -1, []
 
     def add(self, block: Sequence[Record]) -> None:
-        contents = [record.json_text or record.fields for record in block]
-        # Of the contents alone, so that it is the same wherever the files lie and however they are cut into shards.
-        self._digest.update(json.dumps(contents, default=str).encode())
-        rows = [
-            (record.where, record.from_table, record.from_parquet, record.separator, pickle.dumps(content))
-            for record, content in zip(block, contents, strict=True)
-        ]
+        labels = _packed([(record.where, record.from_table, record.from_parquet, record.separator) for record in block])
+        contents = _packed([record.json_text or record.fields for record in block])
+        self._digest.update(contents)  # Without the labels, so that it does not depend on where the files lie.
         with limits.temporary_space():
-            self._ends.append(self._ends[-1] + self._file.write(pickle.dumps(rows)))
+            for packed in (labels, contents):
+                self._file.write(packed)
+                self._ends.append(self._ends[-1] + len(packed))
             self._file.flush()
 
     @property
@@ -46,18 +53,15 @@ class Spill:
 
     def record(self, place: int) -> Record:
         """A new object at each call, since layouts change a record in place."""
-        index, row = divmod(place, BLOCK_ROWS)
-        latest = self._latest
-        if latest[0] != index:
-            self._latest = latest = index, self._block(index)
-        where, from_table, from_parquet, separator, packed = latest[1][row]
-        if isinstance(content := pickle.loads(packed), str):
+        block, row = divmod(place, BLOCK_ROWS)
+        where, from_table, from_parquet, separator = self._piece(2 * block)[row]
+        if isinstance(content := self._piece(2 * block + 1)[row], str):
             return Record(where, json.loads(content), json_text=content)
         return Record(where, content, from_table=from_table, from_parquet=from_parquet, separator=separator)
 
     def ids(self) -> Iterator[str]:
-        return (row[0] for index in range(len(self._ends) - 1) for row in self._block(index))
+        return (label[0] for index in range(0, len(self._ends) - 1, 2) for label in self._piece(index))
 
-    def _block(self, index: int) -> list[Any]:
+    def _piece(self, index: int) -> list[Any]:
         start, end = self._ends[index : index + 2]
         return pickle.loads(os.pread(self._file.fileno(), end - start, start))

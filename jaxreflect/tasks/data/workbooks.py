@@ -35,7 +35,7 @@ def read_workbook(
             sheet = _default_sheet(book, name, key_columns, whole, split)
         elif sheet not in book.sheet_names:
             raise unknown(f"sheet of {name}:", sheet, book.sheet_names)
-        rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+        rows = _cells(book, sheet)
     return _records(rows, f"{name}:{sheet}", key_columns, whole)
 
 
@@ -64,6 +64,10 @@ def _opened(path: Path, name: str) -> Iterator[Any]:
         ) from None
 
 
+def _cells(book: Any, sheet: str, rows: int | None = None) -> list[list[Any]]:
+    return book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False, nrows=rows)
+
+
 def _visible(book: Any) -> list[str]:
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
@@ -78,7 +82,7 @@ def _by_split(sheets: Sequence[str]) -> dict[str, str]:
 
 
 def _default_sheet(book: Any, name: str, key_columns: Collection[str], whole: bool, split: str) -> str:
-    tops = {sheet: book.get_sheet_by_name(sheet).to_python(False, HEADER_LINES) for sheet in _visible(book)}
+    tops = {sheet: _cells(book, sheet, HEADER_LINES) for sheet in _visible(book)}
     filled = [sheet for sheet, rows in tops.items() if any(cell != "" for row in rows for cell in row)]
     if not filled:
         raise UserError(f"{name} holds no problems.")

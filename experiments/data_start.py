@@ -1,0 +1,134 @@
+"""Time and peak memory of a run on two million rows, from the start of Python to the end of its first step.
+
+Each source is trained on in a process of its own, with the config `smoke` and an empty compilation cache. The run holds
+rows out, evaluates, takes one step, evaluates again and saves. Its first row shows what all that costs without data.
+CPU time is the sum over all threads, which other work on the machine hardly changes. Prints a Markdown table.
+"""
+
+import argparse
+import csv
+import itertools
+import json
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+MIB = 2**20
+SHARDS = 8
+
+
+def questions(count: int) -> Iterator[dict[str, Any]]:
+    """About as long as GSM8K's."""
+    for n in range(count):
+        question = (
+            f"A shop begins the week with {n} apples. It sells {n % 97} of them on Monday, and on Tuesday a farmer "
+            f"brings {n % 89} more in two crates. None is sold after that. How many apples are in the shop on Friday?"
+        )
+        yield {"question": question, "answer": str(n - n % 97 + n % 89)}
+
+
+def chats(count: int) -> Iterator[dict[str, Any]]:
+    """In verl's layout."""
+    for index, row in enumerate(questions(count)):
+        yield {
+            "data_source": "apples",
+            "prompt": [{"role": "user", "content": row["question"]}],
+            "reward_model": {"style": "rule", "ground_truth": row["answer"]},
+            "extra_info": {"split": "train", "index": index},
+        }
+
+
+def write_lines(folder: Path, count: int) -> Path:
+    with (folder / "data.jsonl").open("w") as file:
+        file.writelines(json.dumps(row) + "\n" for row in questions(count))
+    return folder / "data.jsonl"
+
+
+def write_table(folder: Path, count: int) -> Path:
+    with (folder / "data.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, ["question", "answer"])
+        writer.writeheader()
+        writer.writerows(questions(count))
+    return folder / "data.csv"
+
+
+def write_shards(folder: Path, count: int) -> Path:
+    import pyarrow.parquet
+
+    rows = chats(count)
+    for shard in range(SHARDS):
+        table = pyarrow.Table.from_pylist(list(itertools.islice(rows, -(-count // SHARDS))))
+        pyarrow.parquet.write_table(table, folder / f"train-{shard:05}-of-{SHARDS:05}.parquet")
+    return folder
+
+
+def write_dataset(folder: Path, count: int) -> Path:
+    import datasets
+
+    datasets.Dataset.from_list(list(questions(count))).save_to_disk(folder)
+    return folder
+
+
+WRITERS: dict[str, Callable[[Path, int], Path]] = {
+    "jsonl": write_lines,
+    "csv": write_table,
+    "parquet": write_shards,
+    "dataset": write_dataset,
+}
+LABELS = {
+    "jsonl": "JSON lines",
+    "csv": "CSV",
+    "parquet": f"{SHARDS} Parquet shards of chats, in verl's layout",
+    "dataset": "A `Dataset`, which is also stored with the run",
+}
+
+
+def first_step(kind: str, path: Path, scratch: Path) -> tuple[float, float]:
+    """The CPU seconds and the peak resident bytes of this process, once it has trained."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(scratch / "cache")
+    import jaxreflect
+
+    config = jaxreflect.load_config("smoke", {"steps": 1, "verifier": "digits"})
+    config.data.train = str(path)
+    if kind == "dataset":
+        import datasets
+
+        config.data.train = datasets.load_from_disk(path)
+    jaxreflect.train(config, scratch / "run")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.process_time(), peak
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--rows", type=int, default=2_000_000, help="default: %(default)s")
+    parser.add_argument("--sources", nargs="+", choices=WRITERS, default=list(WRITERS), help="default: all")
+    arguments = parser.parse_args()
+    print("| Source | Rows | On disk, MiB | Time, s | CPU time, s | Peak memory, MiB | Load on the machine |")
+    print("|---|---|---|---|---|---|---|")
+    for kind, count in [("jsonl", 1000), *((kind, arguments.rows) for kind in arguments.sources)]:
+        with tempfile.TemporaryDirectory() as data, tempfile.TemporaryDirectory() as scratch:
+            path = in_new_process(WRITERS[kind], Path(data), count)
+            size, started = sum(file.stat().st_size for file in Path(data).iterdir()), time.perf_counter()
+            seconds, peak = in_new_process(first_step, kind, path, Path(scratch))
+            print(
+                f"| {LABELS[kind]} | {count:,} | {size / MIB:.0f} | {time.perf_counter() - started:.0f} "
+                f"| {seconds:.0f} | {peak / MIB:,.0f} | {os.getloadavg()[0]:.1f} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
