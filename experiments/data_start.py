@@ -1,8 +1,9 @@
-"""Time and peak memory of a run on two million rows, from the start of Python to the end of its first step.
+"""Time and peak memory of a run on two million rows, from the start of Python to its first step, as a Markdown table.
 
-Each source is trained on in a process of its own, with the config `smoke` and an empty compilation cache. The run holds
-rows out, evaluates, takes one step, evaluates again and saves. Its first row shows what all that costs without data.
-CPU time is the sum over all threads, which other work on the machine hardly changes. Prints a Markdown table.
+Each source is trained on in a process of its own, with the config `smoke` and an empty compilation cache. The first step
+begins once the run has read the rows, held some out, loaded its model and evaluated it. That step then compiles the
+training programs, whatever the data, as the table's first row shows. CPU time is the sum over all threads, which other
+work on the machine changes far less than it does the time on the clock.
 """
 
 import argparse
@@ -90,20 +91,26 @@ LABELS = {
 }
 
 
-def first_step(kind: str, path: Path, scratch: Path) -> tuple[float, float]:
-    """The CPU seconds and the peak resident bytes of this process, once it has trained."""
+def first_step(kind: str, path: Path, scratch: Path) -> list[tuple[float, float, float]]:
+    """Before and after the first step: the time, and this process's CPU seconds and peak resident bytes."""
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(scratch / "cache")
     import jaxreflect
 
-    config = jaxreflect.load_config("smoke", {"steps": 1, "verifier": "digits"})
+    config = jaxreflect.load_config("smoke", {"verifier": "digits"})
     config.data.train = str(path)
     if kind == "dataset":
         import datasets
 
         config.data.train = datasets.load_from_disk(path)
-    jaxreflect.train(config, scratch / "run")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.process_time(), peak
+    measured = []
+
+    def measure(metrics: dict[str, Any]) -> bool:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        measured.append((time.time(), time.process_time(), peak))
+        return metrics["step"] == 1
+
+    jaxreflect.train(config, scratch / "run", callbacks=[measure])
+    return measured[:2]
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -116,18 +123,16 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2_000_000, help="default: %(default)s")
     parser.add_argument("--sources", nargs="+", choices=WRITERS, default=list(WRITERS), help="default: all")
     arguments = parser.parse_args()
-    print("| Source | Rows | On disk, MiB | Time, s | CPU time, s | Peak memory, MiB | Load on the machine |")
-    print("|---|---|---|---|---|---|---|")
+    times = "To the first step, s | CPU time, s | To its end, s | CPU time, s"
+    print(f"| Source | Rows | On disk, MiB | {times} | Peak memory, MiB | Load average |\n{'|---' * 9}|")
     for kind, count in [("jsonl", 1000), *((kind, arguments.rows) for kind in arguments.sources)]:
         with tempfile.TemporaryDirectory() as data, tempfile.TemporaryDirectory() as scratch:
             path = in_new_process(WRITERS[kind], Path(data), count)
-            size, started = sum(file.stat().st_size for file in Path(data).iterdir()), time.perf_counter()
-            seconds, peak = in_new_process(first_step, kind, path, Path(scratch))
-            print(
-                f"| {LABELS[kind]} | {count:,} | {size / MIB:.0f} | {time.perf_counter() - started:.0f} "
-                f"| {seconds:.0f} | {peak / MIB:,.0f} | {os.getloadavg()[0]:.1f} |",
-                flush=True,
-            )
+            size, started = sum(file.stat().st_size for file in Path(data).iterdir()), time.time()
+            moments = in_new_process(first_step, kind, path, Path(scratch))
+            times = " | ".join(f"{clock - started:.0f} | {seconds:.0f}" for clock, seconds, _ in moments)
+            peak, load = moments[-1][2] / MIB, os.getloadavg()[1]
+            print(f"| {LABELS[kind]} | {count:,} | {size / MIB:.0f} | {times} | {peak:,.0f} | {load:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

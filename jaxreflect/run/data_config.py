@@ -28,6 +28,10 @@ class DataConfig:
         object.__setattr__(self, "train", specs.as_spec(self.train, self.columns, "data.train"))
         object.__setattr__(self, "eval", _evaluation_specs(self.eval, self.columns))
 
+    def record(self) -> dict[str, Any]:
+        """As it is stored, or sent to other hosts: the specs as mere text, without the rows or functions they hold."""
+        return dataclasses.asdict(self) | {"train": str(self.train), "eval": tuple(map(str, self.eval))}
+
 
 @dataclasses.dataclass(frozen=True)
 class _Names:

@@ -146,7 +146,7 @@ def brevity(completions, **columns):
     return [1 / (1 + len(text)) for text in completions]
 
 
-@pytest.mark.slow
+@pytest.mark.contract
 def test_rows_in_memory_are_stored_so_that_a_resume_and_a_fork_need_only_the_run(tmp_path):
     def train(name, steps):
         config = smoke(steps=steps, eval__every=1)

@@ -183,6 +183,14 @@ def test_json_shards_may_differ_in_a_column_that_rows_leave_out(tmp_path):
     assert answers("*.jsonl") == [1, 2, 3]
 
 
+def test_each_shard_of_bfcl_finds_its_own_answers(tmp_path):
+    for name in ("a", "b"):
+        question = {"id": "0", "question": [[{"role": "user", "content": "Go"}]], "function": [{"name": name}]}
+        answer = {"id": "0", "ground_truth": [{name: {}}]}
+        write(tmp_path / "set", {f"{name}.json": [question], f"possible_answer/{name}.json": [answer]})
+    assert [problem.answer for problem in load_problems("set")] == ['[{"a": {}}]', '[{"b": {}}]']
+
+
 def test_a_dataset_is_read_from_memory_from_disk_and_through_hf(tmp_path, datasets):
     train, test = (datasets.Dataset.from_list(rows) for rows in (sums(1, 2, 3), sums(4)))
     assert answers(train.select([2, 0])) == [3, 1]

@@ -11,6 +11,8 @@ from jaxreflect.tasks.data.files import read_file
 from jaxreflect.tasks.data.records import Columns, Record
 from jaxreflect.tasks.problem import ExpectedCalls, Problem
 
+ANSWERS = "possible_answer"  # The folder beside the questions.
+
 
 class Bfcl:
     """Completes the problems of the file `spec`."""
@@ -71,7 +73,7 @@ class Bfcl:
     @functools.cached_property
     def _file(self) -> Path:
         questions = Path(self._spec).expanduser()
-        file = questions.parent / "possible_answer" / questions.name
+        file = questions.parent / ANSWERS / questions.name
         return file if file.is_file() else file.with_name(file.name.removesuffix(".gz"))
 
     @functools.cached_property
@@ -84,6 +86,17 @@ class Bfcl:
             row.drop_padding("ground_truth")
             answers[key] = row.get("ground_truth")
         return answers
+
+
+class EachFile:
+    """Completes each problem with the answers beside its own file, which may be one of several shards."""
+
+    def __init__(self, spec: str) -> None:
+        self._spec, self._layout = spec, functools.cache(Bfcl)
+
+    def __call__(self, record: Record, problem: Problem, columns: Columns) -> Problem:
+        file = record.where.rpartition(", line ")[0] or record.where.rpartition(", row ")[0]
+        return self._layout(file or self._spec)(record, problem, columns)
 
 
 def _dumps(value: Any) -> str:

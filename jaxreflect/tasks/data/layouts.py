@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from jaxreflect.tasks.data import benchmarks, cells, chats, code_tasks, contests
-from jaxreflect.tasks.data.bfcl import Bfcl
+from jaxreflect.tasks.data.bfcl import Bfcl, EachFile
 from jaxreflect.tasks.data.left_out import warn_of_left_out
 from jaxreflect.tasks.data.records import ANSWERS, PROMPTS, Columns, Record, listing, no_prompt
 from jaxreflect.tasks.graders import GRADERS
@@ -33,7 +33,7 @@ class Layouts:
         self._published: list[tuple[set[str], Layout]] = [
             *code_tasks.LAYOUTS,
             ({"body", "question", "equation"}, benchmarks.svamp),
-            ({"function"}, Bfcl(spec)),
+            ({"function"}, EachFile(spec)),
             ({"nums", "target"}, benchmarks.countdown),
             ({"data_source"}, benchmarks.verl),
         ]
@@ -99,9 +99,9 @@ class Layouts:
     def _read(self, record: Record) -> Problem:
         names = record.names.keys()
         layout = next((layout for needed, layout in self._published if names >= needed), None)
-        if isinstance(layout, Bfcl) and not layout.fits(record):
+        if isinstance(layout, EachFile) and not Bfcl.fits(record):
             layout = None
-        problem = self._usual(record, nested_turns=isinstance(layout, Bfcl))
+        problem = self._usual(record, nested_turns=isinstance(layout, EachFile))
         problem = layout(record, problem, self._columns) if layout else problem
         problem = contests.with_tests(record, problem, self._columns)
         return replace(problem, verifier=named) if (named := named_verifier(record)) else problem

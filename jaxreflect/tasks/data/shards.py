@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePath
 
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.tasks.data import workbooks
+from jaxreflect.tasks.data import bfcl, workbooks
 from jaxreflect.tasks.data.files import expanded
 from jaxreflect.tasks.data.records import Record, listing
 from jaxreflect.tasks.data.splits import default_split, held_out_split, split_in
@@ -97,7 +97,7 @@ def _files(folder: Path) -> Iterator[PurePath]:
         raise UserError(f"{error.filename} cannot be read: {error.strerror}.")
 
     for root, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        folders[:] = [name for name in folders if not _NOT_DATA.fullmatch(name)]
+        folders[:] = [name for name in folders if not _NOT_DATA.fullmatch(name) and name != bfcl.ANSWERS]
         paths = (Path(root, name).relative_to(folder) for name in names if not _NOT_DATA.fullmatch(name))
         yield from (path for path in paths if _format(path) in _SUFFIXES)
 

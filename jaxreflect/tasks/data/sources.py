@@ -64,7 +64,7 @@ def _from_source(source: Source, split: str, columns: Columns, on_demand: bool) 
 
     def marked(problem: Problem) -> Problem:
         # Methods remember problems by id, and two sources, such as one task with other options, may use the same ids.
-        names_it = problem.id.startswith((f"{source.name},", f"{source.name}/"))
+        names_it = problem.id.startswith((f"{source.name},", f"{source.name}/", f"{source.name}:"))
         return dataclasses.replace(
             problem, id=problem.id if names_it else f"{source.name}: {problem.id}", origin=origin
         )
