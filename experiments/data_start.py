@@ -1,9 +1,9 @@
 """Time and peak memory of a run on two million rows, from the start of Python to its first step, as a Markdown table.
 
-Each source is trained on in a process of its own, with the config `smoke` and an empty compilation cache. The first step
-begins once the run has read the rows, held some out, loaded its model and evaluated it. That step then compiles the
-training programs, whatever the data, as the table's first row shows. CPU time is the sum over all threads, which other
-work on the machine changes far less than it does the time on the clock.
+Each source is trained on in a process of its own, with the config `smoke` and an empty compilation cache. The first
+step begins once the run has read the rows, held some out, loaded its model and evaluated it. That step then compiles
+the training programs, whatever the data, as the table's first row shows. CPU time is the sum over all threads, which
+other work on the machine changes far less than it does the time on the clock.
 """
 
 import argparse

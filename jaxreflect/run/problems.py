@@ -184,6 +184,6 @@ def _hold_out(problems: Sequence[Problem], most: int, name: str) -> tuple[Sequen
     is_held = np.isin(prompts, chosen)
     last_rows = dict(zip(prompts[is_held].tolist(), np.flatnonzero(is_held).tolist(), strict=True))
     kept = np.flatnonzero(~is_held)
-    train = problems.only(kept) if isinstance(problems, LargeSet) else [problems[place] for place in kept]
+    train = problems.only(kept) if isinstance(problems, LargeSet) else [problems[place] for place in kept.tolist()]
     logger.info("Holding out %d of the %d rows of %s for evaluation", len(problems) - len(train), len(problems), name)
     return train, [problems[place] for place in last_rows.values()]
