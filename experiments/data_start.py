@@ -95,6 +95,7 @@ def first_step(kind: str, path: Path, scratch: Path) -> list[tuple[float, float,
     """Before and after the first step: the time, and this process's CPU seconds and peak resident bytes."""
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(scratch / "cache")
     import jaxreflect
+    from jaxreflect.methods import GRPO
 
     config = jaxreflect.load_config("smoke", {"verifier": "digits"})
     config.data.train = str(path)
@@ -102,15 +103,23 @@ def first_step(kind: str, path: Path, scratch: Path) -> list[tuple[float, float,
         import datasets
 
         config.data.train = datasets.load_from_disk(path)
-    measured = []
+    moments = []
 
-    def measure(metrics: dict[str, Any]) -> bool:
+    def note() -> None:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        measured.append((time.time(), time.process_time(), peak))
-        return metrics["step"] == 1
+        moments.append((time.time(), time.process_time(), peak))
 
-    jaxreflect.train(config, scratch / "run", callbacks=[measure])
-    return measured[:2]
+    class Timed(GRPO):
+        def collect(self, actor: Any, problems: Any, state: Any) -> Any:
+            note()
+            return super().collect(actor, problems, state)
+
+    def stop(metrics: dict[str, Any]) -> bool:
+        note()
+        return True
+
+    jaxreflect.train(config, scratch / "run", overrides={"method.name": Timed}, callbacks=[stop])
+    return moments
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
