@@ -146,8 +146,6 @@ def load_sets(
         train = Mixture(parts, train.weights) if isinstance(train, Mixture) else parts[0]
         if is_mixture or "held_out" not in sets or config.eval:  # A set cannot overlap what was held out from it.
             _warn_of_overlap(train, sets)
-        if not sets:
-            logger.info("This method needs no verifier, so nothing is held out. Set data.eval for an evaluation")
     sets = {name: with_system(problems, config.system) for name, problems in sets.items()}
     return with_system(train, config.system), sets
 

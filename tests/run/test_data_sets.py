@@ -173,3 +173,21 @@ def test_rows_in_memory_are_stored_so_that_a_resume_and_a_fork_need_only_the_run
     assert jaxreflect.train(workdir=fork.workdir).metrics == fork.metrics
     with pytest.raises(UserError, match=r"copy of its rows.*is missing or damaged"):
         jaxreflect.train(workdir=begun.workdir)
+
+
+@pytest.mark.contract
+def test_a_run_on_a_large_set_resumes_whether_or_not_it_began_with_all_rows_in_memory(tmp_path, monkeypatch):
+    write_jsonl(tmp_path / "a.jsonl", rows(200))
+
+    def train(name, steps):
+        result = jaxreflect.train(
+            smoke(steps=steps, verifier="digits", data__train=tmp_path / "a.jsonl"), tmp_path / name
+        )
+        return result, json.loads((result.workdir / "config.json").read_text())["data_fingerprint"]
+
+    _, of_problems = train("listed", 1)
+    monkeypatch.setattr(large, "ROWS", 50)
+    _, of_rows = train("large", 1)
+    (listed, kept), (on_demand, again) = train("listed", 2), train("large", 2)
+    assert kept == of_problems != of_rows == again
+    assert_same_run(listed, on_demand)
