@@ -49,20 +49,20 @@ def step_problems(problems: Sequence[Problem], seed: int, step: int, size: int, 
     return [_visited(problems, seed, place) for place in range(start, start + size)]
 
 
-def to_check(problems: Sequence[Problem], seed: int, visits: int | None, offset: int = 0) -> list[Problem]:
+def to_check(problems: Sequence[Problem], seed: int, visits: int | None) -> list[Problem]:
     """What to check before a run that will visit `visits` problems, or may pick any if that is None.
 
     For a large set, these are the first visits, a row of each kind, and the longest prompts.
     """
     is_weighted = isinstance(problems, Mixture) and problems.weights
     if mixtures.is_large(problems):
-        visited = step_problems(problems, seed, 0, min(visits or _CHECKED_VISITS, _CHECKED_VISITS), offset)
+        visited = step_problems(problems, seed, 0, min(visits or _CHECKED_VISITS, _CHECKED_VISITS))
         if visits is not None and visits <= _CHECKED_VISITS:
             return visited
         longest = (problem for part in parts_of(problems) if isinstance(part, LargeSet) for problem in part.longest())
         return [*visited, *mixtures.examples(problems), *longest]
     if visits is not None and visits < len(problems):
-        return step_problems(problems, seed, 0, visits, offset)
+        return step_problems(problems, seed, 0, visits)
     return list(problems) if is_weighted else step_problems(problems, seed, 0, len(problems))
 
 
@@ -146,8 +146,6 @@ def load_sets(
         train = Mixture(parts, train.weights) if isinstance(train, Mixture) else parts[0]
         if is_mixture or "held_out" not in sets or config.eval:  # A set cannot overlap what was held out from it.
             _warn_of_overlap(train, sets)
-        if not sets:
-            logger.info("This method needs no verifier, so nothing is held out. Set data.eval for an evaluation")
     sets = {name: with_system(problems, config.system) for name, problems in sets.items()}
     return with_system(train, config.system), sets
 
@@ -184,6 +182,6 @@ def _hold_out(problems: Sequence[Problem], most: int, name: str) -> tuple[Sequen
     is_held = np.isin(prompts, chosen)
     last_rows = dict(zip(prompts[is_held].tolist(), np.flatnonzero(is_held).tolist(), strict=True))
     kept = np.flatnonzero(~is_held)
-    train = problems.only(kept) if isinstance(problems, LargeSet) else [problems[place] for place in kept]
+    train = problems.only(kept) if isinstance(problems, LargeSet) else [problems[place] for place in kept.tolist()]
     logger.info("Holding out %d of the %d rows of %s for evaluation", len(problems) - len(train), len(problems), name)
     return train, [problems[place] for place in last_rows.values()]
