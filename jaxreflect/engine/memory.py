@@ -23,9 +23,12 @@ from jaxreflect.engine.sizes import Packing, Traffic, power_of_two
 from jaxreflect.errors import UserError
 from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture
-from jaxreflect.model.decoder import Decoder, param_shapes
+from jaxreflect.model.decoder import Decoder, held_dtype, param_shapes
 
-_SMALLER_STATE = "Set lora.rank=16, or split them over more devices with mesh.fsdp."
+_SMALLER_STATE = (
+    "Set lora.rank=16 with lora.base_dtype=bfloat16, or optimizer.name=adafactor, or split them over more devices "
+    "with mesh.fsdp."
+)
 STATE_ADVICE = f"placing the weights and the optimiser's state. {_SMALLER_STATE}"
 
 _USABLE = 0.85  # The rest is for programs, logits while decoding, and the gaps between arrays.
@@ -46,6 +49,10 @@ def resident_bytes(arch: Architecture, mesh: Mesh, copies: int = 0, state: int =
     """On one device: the weights, so many more `copies` of the trained ones, and an optimiser's `state` bytes."""
     weights = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(param_shapes(arch)))
     return (weights + 4 * copies * _trained(arch) + state) * mesh.shape["data"] / mesh.size
+
+
+def _held_size(arch: Architecture) -> int:
+    return jnp.dtype(held_dtype(arch)).itemsize
 
 
 def _trained(arch: Architecture) -> int:
@@ -72,7 +79,9 @@ def fitted(
         known = needs or Needs(resident_bytes(arch, mesh), 0, (), ())
         free = _USABLE * memory - known.resident
         copy = max(
-            size * parameter_count(model) / sampling_mesh(mesh, model, sampler_tensor).shape["tensor"]
+            min(size, _held_size(model))
+            * parameter_count(model)
+            / sampling_mesh(mesh, model, sampler_tensor).shape["tensor"]
             for model in (arch, *known.samplers)
         )
         share = min(max(math.floor(100 * (free - copy) / memory) / 100, 0.01), 1 if needs else _SHARE_AMONG_STRANGERS)
@@ -87,7 +96,7 @@ def _for_learning(
     """For activations of `size` bytes, and `free` bytes beside what is resident."""
     logits = _LOGIT_BYTES * arch.vocab_size / mesh.shape["tensor"]
     chunk = config.head_chunk or min(max(_floor_power(free / 5 / logits), 128), 2048)
-    casts = sum(resident_bytes(model, mesh) for model in (arch, *needs.teachers)) * size / 4 * (size < 4)
+    casts = sum(resident_bytes(model, mesh) for model in (arch, *needs.teachers) if size < _held_size(model)) * size / 4
     gradient = resident_bytes(arch, mesh, 1) - resident_bytes(arch, mesh)
     # The vocabulary's matrix is gathered for the embedding and for the head, and each has a gradient.
     room = free - casts - gradient - chunk * logits - 12 * arch.vocab_size * arch.width / mesh.shape["tensor"]

@@ -19,7 +19,7 @@ from jaxreflect.engine.sizes import Demand, Packing
 from jaxreflect.engine.update_rules import RULES, Rule
 from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture
-from jaxreflect.model.decoder import Decoder, Params, is_matrix, param_shapes
+from jaxreflect.model.decoder import Decoder, Params, held_dtype, is_matrix, narrowed, param_shapes
 
 LARGE_MATRIX = 2**16  # Smaller ones are copied in less time than they would add to the compile.
 COPIES = 16  # Pages that one call copies.
@@ -37,6 +37,7 @@ class _OnMesh:
         self.param_shardings = param_shardings(mesh, arch)
         self.batch_sharding = batch_sharding(mesh)
         self.decoder = Decoder(arch, execution(config, arch, mesh, decodes))
+        self.casts = self.decoder.execution.dtype not in ("float32", held_dtype(arch))
 
     def _jit(self, function: Any, *bound: Any, **options: Any) -> Any:
         @functools.wraps(function, assigned=["__name__"])
@@ -83,7 +84,7 @@ class SamplingPrograms(_OnMesh):
     def needs_copy(self, params: Params) -> bool:
         pairs = zip(jax.tree.leaves(params), jax.tree.leaves(self.param_shardings), strict=True)
         placed = all(leaf.sharding.is_equivalent_to(sharding, leaf.ndim) for leaf, sharding in pairs)
-        return not placed or self.decoder.execution.dtype != "float32" or self.decoder.execution.unrolls
+        return not placed or self.casts or self.decoder.execution.unrolls
 
     def lay_out(self, params: Params) -> Params:
         """The learner's weights as the sampler reads them."""
@@ -110,12 +111,8 @@ def _by_layer(params: Params, separate: Any) -> Params:
     return params | {"layers": layers}
 
 
-def _cast(dtype: str, params: Params) -> Params:
-    return jax.tree.map_with_path(lambda path, leaf: leaf.astype(dtype) if is_matrix(path) else leaf, params)
-
-
 def _samplers_copy(decoder: Decoder, params: Params) -> Params:
-    params = _cast(decoder.execution.dtype, params)
+    params = narrowed(decoder.execution.dtype, params)
     return _by_layer(params, tuple) if decoder.execution.unrolls else params
 
 
@@ -129,7 +126,7 @@ class Programs(_OnMesh):
         params, batch, everywhere = lora.trainable(self.param_shardings), self.batch_sharding, replicated(mesh)
         jit, decoder = self._jit, self.decoder
         chunk, dtype = config.head_chunk, decoder.execution.dtype
-        self.cast_layers = jit(_cast, dtype, out_shardings=self.param_shardings["layers"])
+        self.cast_layers = jit(narrowed, dtype, out_shardings=self.param_shardings["layers"])
         self.score = jit(head.score, decoder, chunk, out_shardings=everywhere)
         self.hidden_states = jit(head.hidden_states, decoder, out_shardings=batch)
         self.no_hidden_states = jit(
@@ -186,7 +183,7 @@ class Programs(_OnMesh):
 
         The vocabulary's matrix stays as it is, since its gradient is summed over many chunks.
         """
-        if self.decoder.execution.dtype == "float32":
+        if not self.casts:
             return params
         return params | {"layers": self.cast_layers(params["layers"])}
 

@@ -239,7 +239,21 @@ def param_shapes(arch: Architecture) -> Params:
             **({} if arch.tied else {"lm_head": table}),
         }
 
-    return jax.eval_shape(init)
+    return jax.eval_shape(lambda: narrowed(held_dtype(arch), init()))
+
+
+def held_dtype(arch: Architecture) -> str:
+    """Of the matrices between passes. Only frozen ones may be bfloat16, in which small updates would vanish."""
+    return arch.lora.base_dtype if arch.lora else "float32"
+
+
+def narrowed(dtype: str, params: Params) -> Params:
+    """With the float32 matrices in `dtype`."""
+
+    def cast(path: tuple[Any, ...], leaf: jax.Array) -> jax.Array:
+        return leaf.astype(dtype) if is_matrix(path) and leaf.dtype == jnp.float32 else leaf
+
+    return jax.tree.map_with_path(cast, params)
 
 
 def is_matrix(path: tuple[Any, ...]) -> bool:

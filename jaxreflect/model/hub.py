@@ -35,10 +35,15 @@ def fetch(name: str, patterns: Sequence[str]) -> Iterator[Path]:
         yield Path(copy)
 
 
+def is_folder(name: str) -> bool:
+    """Whether the model name stands for a folder of the user's on this machine."""
+    return name not in BUILT_IN and Path(name).expanduser().is_dir()
+
+
 def _folder(name: str, patterns: Sequence[str]) -> Path:
     if name in BUILT_IN:
         return SHIPPED / name
-    if Path(name).expanduser().is_dir():
+    if is_folder(name):
         return Path(name).expanduser()
     if Path(name).expanduser().exists():
         raise UserError(f"The model {name!r} names a file. Give the folder that holds its config.json and weights.")

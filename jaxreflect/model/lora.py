@@ -24,6 +24,11 @@ class Lora:
     rank: int = option(0, "The rank of the adapters; 0 trains all weights instead.", low=0)
     alpha: float = option(32.0, "An adapter's output is scaled by alpha / rank.", low=1e-6)
     targets: tuple[Target, ...] = option(get_args(Target), "The layers that get an adapter.")
+    base_dtype: Literal["float32", "bfloat16"] = option(
+        "float32",
+        "The dtype in which the frozen base's matrices are held. bfloat16 halves their memory, and is exact for a "
+        "model that was published in bfloat16.",
+    )
 
     def __post_init__(self) -> None:
         if not self.targets:

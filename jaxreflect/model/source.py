@@ -4,12 +4,11 @@ import contextlib
 import dataclasses
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
 
 from jaxreflect.errors import UserError
-from jaxreflect.model import hub, tiny
+from jaxreflect.model import hub, peft, tiny
 from jaxreflect.model.config import Architecture, read_architecture, text_part
 from jaxreflect.model.decoder import Params
 from jaxreflect.model.tokenizer import Tokenizer
@@ -30,7 +29,11 @@ SMALL_FILES = (
     "added_tokens.json",
 )
 _WEIGHT_FILES = ("model*.safetensors", "model.safetensors.index.json")
-_ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
+
+
+class Loader(Protocol):
+    def __call__(self, shardings: Params, dtype: str = "float32") -> Params:
+        """The parameters that `shardings` places, with the matrices in `dtype`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Source:
     name: str
     files: Mapping[str, bytes]  # Those of SMALL_FILES that the model has.
     arch: Architecture
-    load: Callable[[Params], Params]  # From the parameters' shardings to the parameters.
+    load: Loader
 
     def tokenizer(self, *, chat: bool = True, template_options: Mapping[str, Any] | None = None) -> Tokenizer:
         settings = _json(self.files, "special_tokens_map.json") | _json(self.files, "tokenizer_config.json")
@@ -100,24 +103,44 @@ def stored_tensors(name: str, arch: Architecture, with_vision: bool = False) -> 
         yield tensors
 
 
-def _refuse_adapter(name: str, folder: Path) -> None:
-    """transformers would apply it, so leaving it out would give another model."""
-    if found := [file for file in _ADAPTER_FILES if (folder / file).exists()]:
-        raise UserError(
-            f"{name!r} holds a PEFT adapter ({found[0]}), which is not supported. Merge it into its base model with "
-            "PEFT's merge_and_unload(), and save that in a new folder. For the base alone, move the adapter away."
-        )
+def _read_folder(name: str) -> tuple[dict[str, bytes], peft.Adapter | None]:
+    """A model's small files, and its adapter's config if it is a PEFT folder."""
+    with hub.fetch(name, (*SMALL_FILES, peft.CONFIG)) as folder:
+        files = {file: (folder / file).read_bytes() for file in SMALL_FILES if (folder / file).is_file()}
+        if not (found := [file for file in peft.FILES if (folder / file).exists()]):
+            return files, None
+        if peft.CONFIG not in found:
+            raise UserError(f"{name!r} holds a PEFT adapter ({found[0]}) without its {peft.CONFIG}. Put that back.")
+        if hub.is_folder(name) and any(any(folder.glob(pattern)) for pattern in _WEIGHT_FILES):
+            raise UserError(
+                f"{name!r} holds a PEFT adapter ({peft.CONFIG}) beside a model's weights, which may include it "
+                "already. Move the adapter's files to a folder of their own, and name the one that you mean."
+            )
+        if hub.is_folder(name) and peft.WEIGHTS not in found:
+            raise UserError(
+                f"{name!r} holds a PEFT adapter ({peft.CONFIG}) without its {peft.WEIGHTS}. Save it again with "
+                "safe_serialization=True."
+            )
+        return files, peft.read_adapter(name, (folder / peft.CONFIG).read_bytes())
+
+
+def _with_base(files: Mapping[str, bytes], adapter: peft.Adapter) -> dict[str, bytes]:
+    """The base's small files, except where the adapter's folder has a tokenizer or settings of its own."""
+    try:
+        base, nested = (tiny.tiny_files(), None) if adapter.base == "tiny" else _read_folder(adapter.base)
+    except UserError as error:
+        raise adapter.refusal(f"its base_model_name_or_path cannot be opened. {error}") from None
+    if nested or "config.json" not in base:
+        raise adapter.refusal(f"its base {adapter.base!r} is not a whole model. Correct base_model_name_or_path.")
+    if files.keys() & {"tokenizer.json", "tokenizer.model"}:
+        base = {name: content for name, content in base.items() if name in ("config.json", "generation_config.json")}
+    return base | dict(files) | {"config.json": base["config.json"]}
 
 
 def open_model(name: str) -> Source:
-    """Opens a hub id, a Hugging Face folder (local or gs://), or a built-in model."""
-    built_in = name == "tiny"
-    if built_in:
-        files = tiny.tiny_files()
-    else:
-        with hub.fetch(name, (*SMALL_FILES, _ADAPTER_FILES[0])) as folder:
-            _refuse_adapter(name, folder)
-            files = {file: (folder / file).read_bytes() for file in SMALL_FILES if (folder / file).is_file()}
+    """Opens a hub id, a Hugging Face folder (local or gs://), or a built-in model. A PEFT adapter is merged."""
+    files, adapter = (tiny.tiny_files(), None) if name == "tiny" else _read_folder(name)
+    base, files = (adapter.base, _with_base(files, adapter)) if adapter else (name, files)
     if "config.json" not in files:
         raise UserError(f"{name!r} is not a model: it has no config.json.")
     with_vision = _json(files, "config.json").get("model_type") == "gemma3"
@@ -126,13 +149,18 @@ def open_model(name: str) -> Source:
             files["config.json"] = json.dumps(text_part(_json(files, "config.json")), indent=2).encode()
         arch = read_architecture(_json(files, "config.json"))
     except UserError as error:
-        raise UserError(f"Cannot use the model {name!r}: {error}") from None
+        raise UserError(f"Cannot use the model {base!r}: {error}") from None
 
-    def load(shardings: Params) -> Params:
+    def load(shardings: Params, dtype: str = "float32") -> Params:
         logger.info("Loading the weights of %s", name)
-        if built_in:
-            return read_params(tiny.random_tensors(arch), arch, shardings)
-        with stored_tensors(name, arch, with_vision) as tensors:
-            return read_params(tensors, arch, shardings)
+        with contextlib.ExitStack() as stack:
+            if base == "tiny":
+                tensors = tiny.random_tensors(arch)
+            else:
+                tensors = stack.enter_context(stored_tensors(base, arch, with_vision))
+            if adapter:
+                folder = stack.enter_context(hub.fetch(name, [peft.WEIGHTS]))
+                tensors = peft.merged(tensors, folder, adapter, arch, with_vision)
+            return read_params(tensors, arch, shardings, dtype)
 
     return Source(name, files, arch, load)

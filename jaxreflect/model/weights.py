@@ -11,12 +11,12 @@ import safetensors.numpy
 
 from jaxreflect.errors import UserError
 from jaxreflect.model.config import Architecture
-from jaxreflect.model.decoder import Params, param_shapes
+from jaxreflect.model.decoder import Params, is_matrix, param_shapes
 
 Tensors = Mapping[str, Any]  # By checkpoint name; each has a `shape` and can be sliced.
 
 _FILE_BYTES = 2**31
-_FLOATS = ("F64", "F32", "F16", "BF16")
+FLOATS = ("F64", "F32", "F16", "BF16")
 
 
 class _Stored:
@@ -30,11 +30,11 @@ class _Stored:
             return opened.get_slice(self._name)[index]
 
 
-def open_tensors(folder: Path) -> Tensors:
-    """The tensors of a model folder, in one file or several."""
-    index = folder / "model.safetensors.index.json"
+def open_tensors(folder: Path, whole: str = "model.safetensors") -> Tensors:
+    """The tensors of a model folder, in the one file `whole` or in several."""
+    index = folder / f"{whole}.index.json"
     tensors: dict[str, _Stored] = {}
-    file = folder / "model.safetensors"
+    file = folder / whole
     try:
         sharded = index.exists() and not file.exists()
         for name in sorted(set(json.loads(index.read_bytes())["weight_map"].values())) if sharded else [file.name]:
@@ -78,7 +78,7 @@ def check_tensors(tensors: Tensors, arch: Architecture) -> None:
     for name, shape in expected.items():
         if name not in tensors:
             raise UserError(f"The checkpoint lacks the tensor {name}, which its config.json calls for.")
-        if tensors[name].kind not in _FLOATS:
+        if tensors[name].kind not in FLOATS:
             raise UserError(
                 f"The tensor {name} has the type {tensors[name].kind}. Quantised weights are not supported, so use "
                 "the model's release in bfloat16, float16 or float32."
@@ -97,8 +97,11 @@ def check_tensors(tensors: Tensors, arch: Architecture) -> None:
             raise UserError(f"The checkpoint has a tensor {name}, for which its config.json has no place.")
 
 
-def read_params(tensors: Tensors, arch: Architecture, shardings: Params) -> Params:
-    """Float32 parameters for `shardings`, which may be a part of the tree. A host reads only its own shards."""
+def read_params(tensors: Tensors, arch: Architecture, shardings: Params, dtype: str = "float32") -> Params:
+    """Parameters for `shardings`, which may be a part of the tree. A host reads only its own shards.
+
+    Matrices get `dtype`, and norms and biases float32.
+    """
     shapes = dict(jax.tree.leaves_with_path(param_shapes(arch)))
 
     def finite(name: str, index: Any) -> np.ndarray:
@@ -107,12 +110,12 @@ def read_params(tensors: Tensors, arch: Architecture, shardings: Params) -> Para
         return values
 
     def read(path: tuple[Any, ...], sharding: jax.sharding.Sharding) -> jax.Array:
-        names = tensor_names(path, arch)
+        names, held = tensor_names(path, arch), dtype if is_matrix(path) else "float32"
 
         def shard(index: Any) -> np.ndarray:
             if path[0].key == "layers":
-                return np.stack([finite(name, index[1:]) for name in names[index[0]]])
-            return finite(names[0], index)
+                return np.stack([finite(name, index[1:]).astype(held, copy=False) for name in names[index[0]]])
+            return finite(names[0], index).astype(held, copy=False)
 
         return jax.make_array_from_callback(shapes[path].shape, sharding, shard)
 
@@ -125,7 +128,7 @@ def lossless_dtype(params: Params) -> str:
     return "bfloat16" if exact else "float32"
 
 
-def _on_this_host(tensor: jax.Array, dtype: str) -> np.ndarray:
+def on_this_host(tensor: jax.Array, dtype: str) -> np.ndarray:
     if not tensor.is_fully_addressable:
         assert isinstance(tensor.sharding, jax.NamedSharding)
         tensor = jax.device_put(tensor.astype(dtype), jax.NamedSharding(tensor.sharding.mesh, jax.P()))
@@ -153,7 +156,7 @@ def tensor_files(
     places: dict[str, str] = {}
     for number, parts in enumerate(files, 1):
         file = f"model-{number:05}-of-{len(files):05}.safetensors" if len(files) > 1 else "model.safetensors"
-        tensors = {name: _on_this_host(leaf[index], dtype) for name, (leaf, index) in parts.items()}
+        tensors = {name: on_this_host(leaf[index], dtype) for name, (leaf, index) in parts.items()}
         yield file, safetensors.numpy.save(tensors, {"format": "pt"})
         places |= dict.fromkeys(parts, file)
         del tensors

@@ -69,6 +69,10 @@ def _advice(plan: Plan) -> Iterator[str]:
         yield "Set mesh.data=1 and mesh.fsdp=-1, which splits the weights over every chip."
     if not settings.lora.rank and plan.resident[POLICY] < memory * _ROOM_TO_WORK < resident:
         yield "Set lora.rank=16, which leaves only one full copy of the weights."
+        if settings.optimizer.name != "adafactor":
+            yield "Set optimizer.name=adafactor, which keeps almost no state."
+    if settings.lora.rank and settings.lora.base_dtype == "float32":
+        yield "Set lora.base_dtype=bfloat16, which halves the frozen weights."
     if plan.peak <= _MOST_OF_A_CARD * plan.tpu.chip.card_memory:
         yield f"Set {MEMORY_FRACTION}={_MOST_OF_A_CARD} in the environment, which gives JAX more of each card."
     whole = resident * mesh.size / mesh.shape["data"]

@@ -1,6 +1,7 @@
 """Opens a model or a run directory, and puts it on the devices."""
 
 import dataclasses
+import functools
 import logging
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture, read_architecture
-from jaxreflect.model.decoder import Params, param_shapes
+from jaxreflect.model.decoder import Params, held_dtype, narrowed, param_shapes
 from jaxreflect.model.hub import BUILT_IN
 from jaxreflect.model.lora import Lora
 from jaxreflect.model.source import Source, open_model
@@ -36,7 +37,7 @@ def stored_run(name: str) -> dict[str, Any] | None:
 
 
 def open_source(name: str) -> Source:
-    """Opens a hub id, a model folder, or a run's checkpoint (RUN, RUN@STEP, RUN@best), with any adapters merged."""
+    """Opens a hub id, a model or PEFT folder, or a checkpoint (RUN, RUN@STEP, RUN@best). Adapters are merged."""
     if not name:
         raise UserError("Set model.name to a hub id, a model folder or a run directory.")
     if name in BUILT_IN and Path(name, "config.json").exists():
@@ -53,15 +54,17 @@ def open_checkpoint(address: Address) -> Source:
     source = open_model(str(run.model))
     arch = adapted(source.arch, build(Lora, stored.get("lora", {})))
 
-    def load(shardings: Params) -> Params:
+    def load(shardings: Params, dtype: str = "float32") -> Params:
         from jaxreflect.run.storage.checkpoints import Checkpoints  # Orbax takes seconds to import.
 
         places = param_shardings(jax.tree.leaves(shardings)[0].mesh, arch)
+        shapes = jax.eval_shape(functools.partial(narrowed, dtype), lora.trainable(param_shapes(arch)))
         with Checkpoints(run, step=address.step) as checkpoints:
-            trained = checkpoints.restore_policy(lora.trainable(param_shapes(arch)), lora.trainable(places))
+            trained = checkpoints.restore_policy(shapes, lora.trainable(places))
         if arch.lora is None:
             return trained
-        return jax.device_put(lora.merge(lora.combine(source.load(shardings), trained), arch.lora), shardings)
+        merged = lora.merge(lora.combine(source.load(shardings), trained), arch.lora)
+        return jax.device_put(narrowed(dtype, merged), shardings)
 
     return dataclasses.replace(source, load=load)
 
@@ -109,7 +112,7 @@ def place(
 
 def load_base(model: Model, source: Source) -> Params:
     """Loads the base weights, without LoRA adapters, onto the model's mesh."""
-    return source.load(param_shardings(model.programs.mesh, source.arch))
+    return source.load(param_shardings(model.programs.mesh, source.arch), held_dtype(model.programs.arch))
 
 
 def with_weights(model: Model, source: Source) -> Model:

@@ -99,7 +99,7 @@ _NEEDS = (
 
 # Outside the method, each of these switches is off at its default.
 _SWITCHES = {
-    "lora.rank": "lora.alpha lora.targets",
+    "lora.rank": "lora.alpha lora.targets lora.base_dtype",
     "env.name": "env.rules rollout.max_turns rollout.turn_tokens rollout.history",
     "rollout.repetition_penalty": "rollout.penalty_window",
     "rollout.ending_penalty": "rollout.ending_length",
@@ -111,7 +111,7 @@ _SWITCHES = {
 _REQUESTS = (
     "kl_estimator kl_enters brevity_weight success_share ratio_cap replaces_policy soft_majority min_share rater "
     "fading length_weight min_spread pooling coach tail objective ratio dual_clip advantage_scale leave_one_out "
-    "advantage_shift advantage_cap history ending_penalty weight_decay"
+    "advantage_shift advantage_cap history ending_penalty weight_decay base_dtype"
 )
 
 

@@ -1,10 +1,11 @@
-"""The command `export`, which writes a trained model as a Hugging Face folder without loading all of it at once."""
+"""The command `export`, which writes a trained model as a Hugging Face folder, or its adapters as a PEFT folder."""
 
 import contextlib
 import dataclasses
 import functools
 import itertools
 import json
+import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -12,27 +13,33 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxreflect import files
 from jaxreflect.engine.mesh import MeshConfig, make_mesh, param_shardings
 from jaxreflect.errors import UserError
-from jaxreflect.model import lora
+from jaxreflect.model import hub, lora, peft
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.decoder import Params, param_shapes
 from jaxreflect.model.source import Source, stored_tensors
-from jaxreflect.model.weights import read_params, tensor_files
+from jaxreflect.model.weights import read_params, tensor_files, tensor_shapes
 from jaxreflect.options import build
 from jaxreflect.run import models
 from jaxreflect.run.storage.addresses import Address, find_run
 from jaxreflect.run.storage.checkpoints import Checkpoints
 
+logger = logging.getLogger(__name__)
 
-def export(workdir: str | os.PathLike[str], out: str | os.PathLike[str], dtype: str = "float32") -> files.Location:
+
+def export(
+    workdir: str | os.PathLike[str], out: str | os.PathLike[str], dtype: str = "float32", *, adapter: bool = False
+) -> files.Location:
     """Writes a run's checkpoint to the new folder `out`, with any adapters merged. Either may be gs://.
 
     `workdir` is RUN for the newest checkpoint, RUN@STEP or RUN@best.
     `dtype` is float32, which is exact, or bfloat16, which halves the size and can round small updates away.
+    With `adapter`, only a LoRA run's adapters and tokenizer are written, in PEFT's format.
     """
     if dtype not in ("float32", "bfloat16"):
         raise UserError(f"dtype must be float32 or bfloat16, not {dtype!r}.")
@@ -45,6 +52,11 @@ def export(workdir: str | os.PathLike[str], out: str | os.PathLike[str], dtype: 
     source = models.open_checkpoint(address)
     arch = models.adapted(source.arch, build(lora.Lora, address.stored.get("lora", {})))
     small = _small_files(source, dtype)
+    if adapter:
+        contents = _adapter_files(address, arch, small, dtype)
+        with files.explained("write", target):
+            _write_folder(target, contents)
+        return target
     with _parameters(address, arch) as params, files.explained("write", target):
         _write_folder(target, itertools.chain(tensor_files(params, source.arch, dtype), small.items()))
     return target
@@ -60,6 +72,48 @@ def _small_files(source: Source, dtype: str) -> dict[str, bytes]:
     changed = {"generation_config.json": generation, "config.json": config}
     kept = {name: content for name, content in source.files.items() if name not in changed}
     return kept | {name: json.dumps(value, indent=2).encode() for name, value in changed.items()}
+
+
+def _adapter_files(
+    address: Address, arch: Architecture, small: dict[str, bytes], dtype: str
+) -> list[tuple[str, bytes]]:
+    if not arch.lora:
+        raise UserError(
+            f"The run in {address.run.path} trained all weights (lora.rank=0), so it has no adapter. Export it "
+            "without that option."
+        )
+    shardings = param_shardings(make_mesh(MeshConfig(), arch), arch)
+    with Checkpoints(address.run, step=address.step) as checkpoints:
+        adapters = checkpoints.restore_policy(lora.trainable(param_shapes(arch)), lora.trainable(shardings))
+    # With a config.json, transformers would look for a whole model in the folder.
+    tokenizer = [(name, content) for name, content in small.items() if name != "config.json"]
+    return [*tokenizer, *peft.adapter_files(adapters, arch, _base_name(address, arch), dtype)]
+
+
+def _base_name(address: Address, arch: Architecture) -> str:
+    """The model that the run began from, if transformers still finds it under that name. Otherwise the run's copy."""
+    name, copy = address.stored["model"]["name"], address.run.model
+    if name not in hub.BUILT_IN and not files.in_bucket(name):
+        with contextlib.suppress(UserError), hub.fetch(name, ["config.json", peft.CONFIG]) as folder:
+            is_same = files.read(folder / "config.json") == files.read(copy / "config.json")
+            if is_same and not (folder / peft.CONFIG).exists():
+                if not hub.is_folder(name):
+                    return str(name)
+                if _same_weights(name, str(copy), dataclasses.replace(arch, lora=None)):
+                    return str(folder.resolve())
+    place = str(copy if files.in_bucket(copy) else Path(str(copy)).resolve())
+    logger.warning(
+        "transformers cannot load this run's base as %r, so the adapter names the run's copy of it. Keep %s, or "
+        "move it and change base_model_name_or_path in %s",
+        *(name, place, peft.CONFIG),
+    )
+    return place
+
+
+def _same_weights(first: str, second: str, arch: Architecture) -> bool:
+    with stored_tensors(first, arch) as ours, stored_tensors(second, arch) as theirs:
+        pairs = ([np.asarray(it[name][:], np.float32) for it in (ours, theirs)] for name in tensor_shapes(arch))
+        return all(np.array_equal(*pair) for pair in pairs)
 
 
 @dataclasses.dataclass(frozen=True)
