@@ -154,8 +154,14 @@ def ask_peft(tmp_path):
     return ask
 
 
-def assert_adapted_alike(name, ours, theirs, base):
-    effect = np.abs(ours - all_logits(*load_checkpoint(base), TOKENS)).max()
+def tokens_for(base):
+    text = "The river rose for three days, and on the fourth the bridge was closed. How long is a week?"
+    return list(open_model(SMALL).tokenizer().vocabulary.encode(text)) if base == SMALL else TOKENS
+
+
+def assert_adapted_alike(name, model, theirs, base):
+    ours = all_logits(*model, tokens_for(base))
+    effect = np.abs(ours - all_logits(*load_checkpoint(base), tokens_for(base))).max()
     print(f"{name}: logits differ by {np.abs(ours - theirs).max():.1e}, and from the base's by {effect:.1e}")
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-3)
     assert effect > 0.02
@@ -169,8 +175,8 @@ def test_an_exported_adapter_gives_our_logits_in_peft(base, dtype, ask_peft, tmp
     run = jaxreflect.train(config, tmp_path / "run").workdir
     out = jaxreflect.export(run, tmp_path / "out", adapter=True)
     assert base_of(out) == (SMALL if base == SMALL else str(run / "model"))
-    ours = all_logits(*trained_weights(config, run), TOKENS)
-    for theirs in ask_peft("logits", folder=out, tokens=TOKENS):
+    ours = trained_weights(config, run)  # Not merged.
+    for theirs in ask_peft("logits", folder=out, tokens=tokens_for(base)):
         assert_adapted_alike(f"exported for {base}", ours, theirs, base)
 
 
@@ -185,8 +191,6 @@ def test_an_adapter_from_peft_gives_its_logits_here(ask_peft, tmp_path):
     ]
     everywhere = {"target_modules": "all-linear", "lora_alpha": 64, "bias": "all"}
     cases += [(file.parent, everywhere) for file in sorted(REFERENCES.glob("*/expected.npz"))]
-    made = [(base, tmp_path / str(number), fields) for number, (base, fields) in enumerate(cases)]
-    for (base, folder, _), theirs in zip(made, ask_peft("make", cases=made, tokens=TOKENS), strict=True):
-        assert_adapted_alike(
-            f"PEFT's for {Path(base).name}", all_logits(*load_checkpoint(folder), TOKENS), theirs, base
-        )
+    made = [(base, tmp_path / str(number), fields, tokens_for(base)) for number, (base, fields) in enumerate(cases)]
+    for (base, folder, *_), theirs in zip(made, ask_peft("make", cases=made), strict=True):
+        assert_adapted_alike(f"PEFT's for {Path(base).name}", load_checkpoint(folder), theirs, base)

@@ -21,10 +21,10 @@ def logits(folder, tokens):
     return [_logits(loader.from_pretrained(folder, dtype=torch.float32), tokens) for loader in loaders]
 
 
-def make(cases, tokens):
-    """Saves a random adapter for each (base, folder, fields of LoraConfig), and gives its logits."""
+def make(cases):
+    """Saves a random adapter for each (base, folder, fields of LoraConfig, tokens), and gives its logits."""
     found = []
-    for base, folder, fields in cases:
+    for base, folder, fields, tokens in cases:
         torch.manual_seed(0)
         model = transformers.AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
         model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", **fields))
