@@ -1,5 +1,6 @@
 """A PEFT folder as a model, and a run's adapters as a PEFT folder."""
 
+import contextlib
 import json
 import os
 import pickle
@@ -130,6 +131,8 @@ def test_the_adapter_of_any_step_loads_as_that_checkpoint_and_names_a_base_that_
     assert np.abs(first["layers"]["mlp"]["down_proj"]["weight"] - last["layers"]["mlp"]["down_proj"]["weight"]).max()
     assert base_of(jaxreflect.export("run@1", "first", adapter=True)) == str(tmp_path / "base")
     assert_trees_close(load_checkpoint("first")[1], first, 1e-6)
+    with contextlib.chdir("first"):
+        assert base_of(jaxreflect.export("../run", "../elsewhere", adapter=True)) == str(tmp_path / "base")
 
     further = smoke(steps=1, model__name="first", **keys)
     jaxreflect.train(further, "further")

@@ -4,14 +4,17 @@ import logging
 
 import jax
 import numpy as np
+import optax
 import pytest
 import safetensors.numpy
 
 import jaxreflect
 from jaxreflect import UserError
+from jaxreflect.cli import main
 from jaxreflect.engine import memory
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import narrowed
+from jaxreflect.plan import budget, slices
 from jaxreflect.run import models
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.storage.checkpoints import Checkpoints
@@ -106,6 +109,20 @@ def test_a_schedule_causes_no_compile(case, caplog):
 
 
 @pytest.mark.contract
+def test_a_fork_keeps_the_state_under_other_betas_and_starts_another_optimiser_anew():
+    jaxreflect.train(config_of("adamw", 2), "run")
+    changes = {"betas": {"optimizer.beta1": 0.5, "optimizer.learning_rate": 1e-5}, "muon": {"optimizer.name": "muon"}}
+    for name, keys in changes.items():
+        assert main(["train", "--from", "run@2", "--workdir", name, "--config.steps=3", *flags(keys)]) == 0
+    assert restored(config_of("adamw", 3), "betas")[1].count == 3
+    assert optax.tree.get(restored(config_of("muon", 3), "muon")[1], "count") == 1
+
+
+def flags(keys):
+    return [f"--config.{key}={value}" for key, value in keys.items()]
+
+
+@pytest.mark.contract
 def test_an_edited_optimiser_is_noticed_and_cannot_take_over_another_state(tmp_path):
     jaxreflect.train(config_of("random keys", 1), "run")
     (tmp_path / "mine.py").write_text(MINE.replace("optax.sgd(learning_rate", "optax.adam(learning_rate"))
@@ -147,6 +164,16 @@ def test_a_base_in_bfloat16_trains_and_exports_as_its_rounded_weights_do_in_floa
         assert ours == pytest.approx(theirs, abs=1e-5)
     exports = [load_checkpoint(jaxreflect.export(run, f"{run}-out"))[1] for run in ("half", "full")]
     assert_trees_close(*exports, 1e-5)
+
+
+@pytest.mark.contract
+def test_a_plan_counts_the_optimisers_own_state_and_a_base_in_bfloat16(monkeypatch):
+    monkeypatch.setattr(slices, "devices", lambda tpu: jax.devices()[: tpu.chips])
+    config = resolve(config_of("muon", 1, **HALF, rollout__max_prompt_tokens=32))
+    plan, state = budget.make_plan(config, slices.find_slice("v5e-1")), Trainer(config).initial_state()
+    held = {"policy": state.weights["policy"], "optimizer": state.optimizer}
+    assert all(plan.resident[name] == sum(leaf.nbytes for leaf in jax.tree.leaves(held[name])) for name in held)
+    assert plan.fits and plan.phases[-1].phase.cost.flops > 0
 
 
 @pytest.mark.contract

@@ -28,6 +28,7 @@ from jaxreflect.options import build
 from jaxreflect.run import models
 from jaxreflect.run.storage.addresses import Address, find_run
 from jaxreflect.run.storage.checkpoints import Checkpoints
+from jaxreflect.run.storage.history import History
 
 logger = logging.getLogger(__name__)
 
@@ -94,6 +95,8 @@ def _base_name(address: Address, arch: Architecture) -> str:
     """The model that the run began from, if transformers still finds it under that name. Otherwise the run's copy."""
     name, copy = address.stored["model"]["name"], address.run.model
     if name not in hub.BUILT_IN and not files.in_bucket(name):
+        as_launched = Path(History.of(address.stored).folder or "", name)
+        name = str(as_launched) if as_launched.is_dir() else name
         with contextlib.suppress(UserError), hub.fetch(name, ["config.json", peft.CONFIG]) as folder:
             is_same = files.read(folder / "config.json") == files.read(copy / "config.json")
             if is_same and not (folder / peft.CONFIG).exists():
