@@ -30,7 +30,7 @@ _KNOWN = (
     "peft_version megatron_core qalora_group_size eva_config ensure_weight_tying runtime_config"
 )
 # Any other field has to be off, or have one of these values. Initialisations such as PiSSA also change the base.
-_ALLOWED = {
+_ALLOWED: dict[str, list[Any]] = {
     "peft_type": ["LORA"],
     "task_type": ["CAUSAL_LM"],
     "revision": ["main"],

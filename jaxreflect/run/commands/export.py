@@ -116,7 +116,7 @@ def _base_name(address: Address, arch: Architecture) -> str:
 def _same_weights(first: str, second: str, arch: Architecture) -> bool:
     with stored_tensors(first, arch) as ours, stored_tensors(second, arch) as theirs:
         pairs = ([np.asarray(it[name][:], np.float32) for it in (ours, theirs)] for name in tensor_shapes(arch))
-        return all(np.array_equal(*pair) for pair in pairs)
+        return all(np.array_equal(one, other) for one, other in pairs)
 
 
 @dataclasses.dataclass(frozen=True)
