@@ -24,7 +24,9 @@ def blocks(language):
 
 
 @pytest.mark.slow
-def test_the_tutorial_goes_from_a_data_file_to_an_exported_model_and_rolls_back_a_collapse(tmp_path, monkeypatch, capsys):
+def test_the_tutorial_goes_from_a_data_file_to_an_exported_model_and_rolls_back_a_collapse(
+    tmp_path, monkeypatch, capsys
+):
     monkeypatch.chdir(tmp_path)
     for source in blocks("python"):
         Path(source.splitlines()[0].removeprefix("# ")).write_text(source)

@@ -6,8 +6,6 @@ from argparse import Namespace
 
 from jaxreflect.errors import UserError
 
-_TURNS = "{turns:.1f} on average; {ended_by_turns:.1%} ran out of turns, and {ended_by_tokens:.1%} of tokens"
-
 
 def train(arguments: Namespace) -> None:
     from jaxreflect.run.launching import train
@@ -39,43 +37,12 @@ def generate(arguments: Namespace) -> None:
 
 def evaluate(arguments: Namespace) -> None:
     from jaxreflect.run.commands import inference
+    from jaxreflect.run.evaluation.result import table
 
     result = inference.evaluate(
         arguments.model, arguments.data, arguments.overrides, arguments.replies, arguments.revise, arguments.best_of_n
     )
-    if arguments.json:
-        print(json.dumps(result))
-        return
-    sampling = "{samples} at temperature {temperature:g}" if result["temperature"] else "{samples}, greedy"
-    lines = {
-        "problems": "{problems}, graded by {verifier}",
-        "samples": sampling,
-        "accuracy": "{accuracy:.1%} (95% interval {accuracy_low:.1%} to {accuracy_high:.1%})",
-        **{key: f"{{{key}:.1%}}" for key in result if key.startswith("pass@")},
-        **({"turns": _TURNS} if "turns" in result else {"majority": "{majority:.1%}"}),
-        **({"best of n": "{best_of_n:.1%}, by the model's own rating"} if "best_of_n" in result else {}),
-        "length": "{length:.1f} tokens on average, {longest:.0f} at most",
-        "cut off": "{cut_off:.1%} at "
-        + ("{turn_tokens} tokens a turn" if "turns" in result else "{max_new_tokens} tokens"),
-        "unscored": "{unscored:.1%}",
-    }
-    for name, line in lines.items():
-        print(f"{name:<10}{line.format_map(result)}")
-    second = {
-        "accuracy": "{first_accuracy:.1%}, then {second_accuracy:.1%}, for {tokens:.1f} tokens in all",
-        "mended": "{wrong_to_right:.1%} of all; {wrong_to_wrong:.1%} stayed wrong",
-        "broken": "{right_to_wrong:.1%} of all; {right_to_right:.1%} stayed right",
-        "majority": "{majority:.1%} among {majority_votes:.1f} plain answers, for {majority_tokens:.1f} tokens",
-    }
-    resampled = {
-        "resampled": "{until_right:.1%} with plain answers until one is right, for {until_right_tokens:.1f} tokens"
-    }
-    for mode, how, own in (("alone", "without the verifier", second), ("told", "told the verdict", second | resampled)):
-        if mode in result:
-            print(f"\nA second attempt, {how}:")
-            own = {name: line for name, line in own.items() if name != "majority" or name in result[mode]}
-            own |= {key: f"{{{key}:.1%}}" for key in result[mode] if "@" in key}
-            print("\n".join(f"{name:<10}{line.format_map(result[mode])}" for name, line in own.items()))
+    print(json.dumps(result) if arguments.json else table(result))
 
 
 def data(arguments: Namespace) -> None:
@@ -96,7 +63,7 @@ def grade(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     from jaxreflect.run.commands.export import export
 
-    print(export(arguments.workdir, arguments.out, arguments.dtype))
+    print(export(arguments.workdir, arguments.out, arguments.dtype, adapter=arguments.adapter))
 
 
 def methods(arguments: Namespace) -> None:

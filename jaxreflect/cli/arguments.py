@@ -7,7 +7,7 @@ from jaxreflect.cli import actions, lab
 from jaxreflect.errors import UserError
 
 _MODEL = "a hub id, a model folder, a run directory, RUN@STEP or RUN@best"
-_DATA = "a file, a built-in task, gym:NAME or tfds:NAME"
+_DATA = "a file, a folder, a glob, a built-in task, hf:NAME, gym:NAME, tfds:NAME, or sources as JSON"
 
 # Flags that stand for a config key, which checks their value.
 _COLUMNS = {
@@ -155,6 +155,7 @@ def make_parser() -> argparse.ArgumentParser:
     export.add_argument("workdir", help="a run directory, RUN@STEP or RUN@best")
     export.add_argument("out", help="a new or empty folder")
     export.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32", help="default: %(default)s")
+    export.add_argument("--adapter", action="store_true", help="write only the LoRA adapters, in PEFT's format")
 
     methods = command("methods", actions.methods, "List the methods by family, or explain one and its keys.")
     methods.add_argument("name", nargs="?", help="a built-in method, or file.py:ClassName")

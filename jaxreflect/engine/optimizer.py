@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, Literal
 
 import jax
@@ -12,7 +13,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxreflect import plugins
 from jaxreflect.engine import optimizer_state
 from jaxreflect.engine.update_rules import RULES, Custom, Options, Rule, find_rule, matrices
-from jaxreflect.errors import UserError, unknown
+from jaxreflect.errors import UserError, refuse, unknown
 from jaxreflect.losses.schedules import hold_then_cosine, hold_then_decay, linear_warmup
 from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture
@@ -56,18 +57,43 @@ class OptimizerConfig:
     )
     schedule: Literal["linear", "cosine"] = option("linear", "The shape of the learning rate's decay over decay_steps.")
     decay_norms: bool = option(True, "Apply weight decay to norms and biases too. False decays only matrices.")
+    warmup_share: float = option(
+        0.0, "The warmup as a share of the run's steps, in place of warmup_steps.", low=0, high=1
+    )
+    decay_to_end: bool = option(
+        False, "Decay from the end of the warmup to the run's last step, in place of decay_start and decay_steps."
+    )
 
     def __post_init__(self) -> None:
         if self.name not in RULES and not plugins.is_plugin(self.name):
             raise unknown("optimizer.name", self.name, RULES, "For your own, give file.py:function.")
-        if self.schedule == "cosine" and not self.decay_steps:
-            raise UserError(
-                "optimizer.schedule=cosine needs optimizer.decay_steps, the length of the decay. To decay over the "
-                "whole run, set it to the number of steps."
-            )
+        faults = {
+            "optimizer.schedule=cosine needs a length. Set optimizer.decay_to_end=True, or optimizer.decay_steps.": (
+                self.schedule == "cosine" and not (self.decay_steps or self.decay_to_end)
+            ),
+            "optimizer.warmup_share and warmup_steps both give the warmup. Set one of them to 0.": (
+                self.warmup_share and self.warmup_steps
+            ),
+            "optimizer.decay_to_end places the decay. Set it to False, or decay_start and decay_steps to 0.": (
+                self.decay_to_end and (self.decay_start or self.decay_steps)
+            ),
+        }
+        refuse(faults)
+
+    @property
+    def depends_on_steps(self) -> bool:
+        return bool(self.warmup_share or self.decay_to_end)
+
+    def for_steps(self, steps: int) -> "OptimizerConfig":
+        """The same schedule in whole steps, for a run of this length."""
+        warmup = math.ceil(self.warmup_share * steps) or self.warmup_steps
+        start, length = (warmup, max(steps - warmup, 1)) if self.decay_to_end else (self.decay_start, self.decay_steps)
+        return dataclasses.replace(
+            self, warmup_steps=warmup, decay_start=start, decay_steps=length, warmup_share=0.0, decay_to_end=False
+        )
 
     def rate(self, step: int) -> float:
-        """The learning rate. It does not depend on `steps`, so a run can be extended."""
+        """The learning rate, by the keys that count whole steps. `for_steps` comes first."""
         decay = hold_then_cosine if self.schedule == "cosine" else hold_then_decay
         left = decay(step, self.decay_start, self.decay_steps) if self.decay_steps else 1
         fraction = self.final_fraction + (1 - self.final_fraction) * left

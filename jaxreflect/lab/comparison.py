@@ -176,7 +176,9 @@ def _place(arms: Sequence[Arm], metric: str, at: str) -> str:
 def _problems(arm: Arm) -> tuple[list[str], int]:
     """Which the arm was evaluated on."""
     config = arm.records[0].config
-    return config["data.eval"] or [test_split_of(config["data.train"]) or config["data.train"]], config["eval.problems"]
+    train = config["data.train"]  # A report must not download a hub's data set only to learn its splits.
+    tested = train if train.startswith("hf:") else test_split_of(train) or train
+    return config["data.eval"] or [tested], config["eval.problems"]
 
 
 def compare_arms(arms: Sequence[Arm], metric: str | None, at: str, baseline: str | None) -> Comparison:

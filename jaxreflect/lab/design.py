@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError
-from jaxreflect.methods.registry import find_method
+from jaxreflect.methods.base import Method
+from jaxreflect.methods.registry import find_method, method_name
 from jaxreflect.run.config import load_config
 from jaxreflect.run.settings import Resolved, resolve
 
@@ -85,16 +86,19 @@ def _keys(overrides: Overrides) -> set[str]:
     return {"method" if key == "method.name" else key for key in overrides}
 
 
-def grid(methods: Sequence[str], values: Mapping[str, Sequence[Any]] | None = None) -> dict[str, Overrides]:
+def grid(
+    methods: Sequence[str | type[Method]], values: Mapping[str, Sequence[Any]] | None = None
+) -> dict[str, Overrides]:
     """An arm for each method and each combination of `values`. A method's own key varies only where it exists."""
     values, arms = values or {}, dict[str, Overrides]()
+    full = {method: method_name(method) for method in methods}
     for key, choices in values.items():
         if isinstance(choices, str) or not choices:
             raise UserError(f"Give {key} a list of values.")
         if not any(_has(method, key) for method in methods):
-            raise UserError(f"None of {', '.join(methods)} has the key {key}. See jaxreflect methods NAME.")
-    short = {method: method.rpartition(":")[2] for method in methods}
-    for method, name in (short if len(set(short.values())) == len(short) else {spec: spec for spec in methods}).items():
+            raise UserError(f"None of {', '.join(full.values())} has the key {key}. See jaxreflect methods NAME.")
+    short = {method: method.rpartition(":")[2] if isinstance(method, str) else method.__name__ for method in methods}
+    for method, name in (short if len(set(short.values())) == len(short) else full).items():
         keys = [key for key in values if _has(method, key)]
         for chosen in itertools.product(*(values[key] for key in keys)):
             changes = dict(zip(keys, chosen, strict=True))
@@ -103,7 +107,7 @@ def grid(methods: Sequence[str], values: Mapping[str, Sequence[Any]] | None = No
     return arms
 
 
-def _has(method: str, key: str) -> bool:
+def _has(method: str | type[Method], key: str) -> bool:
     section, _, name = key.partition(".")
     return section != "method" or name in (field.name for field in dataclasses.fields(find_method(method)))
 

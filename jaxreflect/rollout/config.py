@@ -18,8 +18,10 @@ class Rollout(Sampling):
     prompts: int = option(8, "Prompts (problems) in each training step. The batch size is prompts x group_size.", low=1)
     group_size: int = option(8, "Completions sampled for each prompt (num_generations in TRL).", low=1)
     max_prompt_tokens: int | None = option(None, "Longer prompts are refused, and `plan` assumes this length.", low=1)
-    cut_off: Literal["wrong", "grade"] = option(
-        "wrong", "Whether a truncated completion counts as wrong, or is graded by the verifier (grade)."
+    cut_off: Literal["wrong", "grade", "mask"] = option(
+        "wrong",
+        "A truncated completion counts as wrong, is graded by the verifier (grade), or is graded and then left out of "
+        "the loss (mask).",
     )
     cut_off_score: float = option(0.0, "Reward of a truncated completion that counts as wrong. Use your lowest reward.")
     max_turns: int = option(8, "In an environment, the maximum number of turns of each player in an episode.", low=1)
@@ -59,4 +61,4 @@ class Rollout(Sampling):
     @property
     def grades_cut_off(self) -> bool:
         # With a fixed length every reply is truncated, so that cannot count against it.
-        return self.cut_off == "grade" or self.min_new_tokens == self.max_new_tokens
+        return self.cut_off != "wrong" or self.min_new_tokens == self.max_new_tokens

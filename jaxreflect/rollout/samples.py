@@ -78,6 +78,9 @@ class Graded(NamedTuple):
         notes: dict[str, Any] = {"problem": self.problem.id, "score": verdict.score, "correct": correct}
         notes |= {"feedback": verdict.feedback, "error": verdict.error}
         notes |= {f"reward/{name}": value for name, value in verdict.rewards.items()}
+        if origin := self.problem.origin:
+            notes["source"] = origin.name
+            notes |= {} if verdict.score is None else {f"reward/source/{origin.name}": verdict.score}
         fields = {"mask": False, "reward": verdict.score, "correct": correct, **fields}
         return self.sample.row(role=role, group=group, notes=notes, **fields)
 

@@ -36,10 +36,20 @@ class _MethodSection(ConfigDict):
         self.update(options)
 
 
+class _Config(ConfigDict):
+    """`epochs` decides `steps`, so setting `steps` unsets it."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key == "steps" and self.get("epochs") is not None:
+            super().__setitem__("epochs", None)
+        super().__setitem__(key, value)
+
+
 def _config_dict(config: Any) -> ConfigDict:
     values = resolve(config).as_dict()
     # `resolve` checks types more flexibly than ConfigDict: `data.eval` may be one name or several, for example.
-    result = ConfigDict(values, type_safe=False)
+    result = _Config(values | {"epochs": None}, type_safe=False)
+    result.epochs = values["epochs"]
     result.method = _MethodSection(values["method"], type_safe=False)
     return result
 
@@ -87,7 +97,9 @@ def from_trl(*recipes: Any, **fields: Any) -> ConfigDict:
 
 
 def with_overrides(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Sets dotted keys in nested dicts."""
+    """Sets dotted keys in nested dicts. `epochs` decides `steps`, so setting only `steps` unsets it."""
+    if "steps" in overrides and values.get("epochs") is not None:
+        values["epochs"] = None
     for key, value in overrides.items():
         *sections, last = key.split(".")
         node = values

@@ -7,6 +7,8 @@ from jaxreflect.errors import refuse
 from jaxreflect.methods.base import Method
 from jaxreflect.rollout.world import World
 from jaxreflect.run.settings import Settings
+from jaxreflect.tasks.data.mixtures import examples
+from jaxreflect.tasks.data.specs import own_verifiers
 from jaxreflect.tasks.problem import Level, Problem
 
 logger = logging.getLogger(__name__)
@@ -14,7 +16,8 @@ logger = logging.getLogger(__name__)
 
 def open_world(settings: Settings, method: Method | None, sets: Iterable[Sequence[Problem]]) -> World | None:
     """Returns the run's environment, or None if it has none. No worker starts yet."""
-    problems, rollout = [problem for problem_set in sets for problem in problem_set], settings.rollout
+    taken = list if settings.env.name else examples  # Without an environment, a large set need not be read.
+    problems, rollout = [problem for problem_set in sets for problem in taken(problem_set)], settings.rollout
     if not settings.env.name:
         faults: dict[str, object] = {
             "This method needs an environment. Set env.name.": method and method.needs_environment,
@@ -26,7 +29,7 @@ def open_world(settings: Settings, method: Method | None, sets: Iterable[Sequenc
     world = World(settings.env, problems)
     faults = {
         f"The environment {world.name} gives its own rewards. Unset the key verifier.": (
-            settings.verifier and not world.kind.uses_verifier
+            (settings.verifier or own_verifiers(settings.data.train)) and not world.kind.uses_verifier
         ),
         "rollout.max_new_tokens limits a whole episode, so it must be at least rollout.turn_tokens.": (
             rollout.max_new_tokens < rollout.turn_tokens

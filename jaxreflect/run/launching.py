@@ -79,7 +79,7 @@ def _resolved(config: Any, overrides: Mapping[str, Any], run: RunDirectory, fork
         yield resolve(with_overrides(resolve(config).as_dict(), overrides) if overrides else config)
     elif stored := fork.stored if fork else run.stored():
         with in_its_folder(stored, overrides):
-            yield resolve(stored_config(stored, overrides))
+            yield resolve(stored_config(stored, overrides, fork.run if fork else run))
     else:
         raise UserError(f"{run.path} holds no run to resume. To start one, give a config (--config).")
 

@@ -92,13 +92,20 @@ def _compare_shape(source: Source, config: ModelConfig) -> None:
         )
 
 
+def with_template(source: Source, config: ModelConfig) -> Source:
+    """Puts `model.chat_template` among the model's files, where a run and its export find it."""
+    if not config.chat_template:
+        return source
+    return dataclasses.replace(source, files={**source.files, "chat_template.jinja": config.chat_template.encode()})
+
+
 def place(
     source: Source, config: ModelConfig, mesh: MeshConfig, engine: EngineConfig, adapters: Lora | None = None
 ) -> Model:
     """Builds the model's tokenizer and programs. Its weights are not loaded yet."""
     if config.shape:
         _compare_shape(source, config)
-    tokenizer = source.tokenizer(chat=config.chat, template_options=config.template_options)
+    tokenizer = with_template(source, config).tokenizer(chat=config.chat, template_options=config.template_options)
     tokenizer.warn_of_ignored(config.template_options)
     if (highest := tokenizer.highest_id()) >= source.arch.vocab_size:
         raise UserError(

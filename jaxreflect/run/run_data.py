@@ -16,8 +16,6 @@ logger = logging.getLogger(__name__)
 
 Sets = tuple[Sequence[Problem], Mapping[str, Sequence[Problem]]]
 
-_HELD_OUT = "held_out"  # The name of that evaluation set.
-
 
 @dataclasses.dataclass(frozen=True)
 class RunData:
@@ -48,11 +46,15 @@ def open_data(config: Resolved, may_hold_out: bool, past: Past | None = None) ->
     settings = config.settings
     changed = changed_keys(past.stored, config.record(), config.defaults()) if past else {}
     held_out = 0 if settings.data.eval else settings.eval.problems
+    keeps_data = past and not any(key.startswith(("data.train", "data.columns.")) for key in changed)
+    begun_with = past.stored.get("data_fingerprint") if past and keeps_data else None
     if past and "data.train" not in changed and held_out != past.history.held_out:
         held_out = past.history.held_out
-        train, sets = _split_as_begun(settings, held_out, may_hold_out)
+        train, sets = _split_as_begun(settings, held_out, may_hold_out, begun_with)
     else:
-        train, sets = load_sets(settings.data, settings.eval, may_hold_out=may_hold_out)
+        train, sets = load_sets(settings.data, settings.eval, may_hold_out, begun_with)
+    if settings.eval.problems and not (sets or may_hold_out):
+        logger.info("This method needs no verifier, so nothing is held out. Set data.eval for an evaluation")
     data = RunData(train, sets, fingerprint([train, *sets.values()]), fingerprint([train]), held_out)
     if past is None:
         return data
@@ -73,15 +75,18 @@ def open_data(config: Resolved, may_hold_out: bool, past: Past | None = None) ->
     return dataclasses.replace(data, offset=position - past.fork_step * settings.rollout.prompts, is_new=not is_same)
 
 
-def _split_as_begun(settings: Settings, held_out: int, may_hold_out: bool) -> Sets:
+def _split_as_begun(settings: Settings, held_out: int, may_hold_out: bool, begun_with: str | None) -> Sets:
     """A change to the evaluation moves no row into or out of the training set."""
     begun = dataclasses.replace(settings.data, eval=()), dataclasses.replace(settings.eval, problems=held_out)
-    train, sets = load_sets(*begun, may_hold_out=may_hold_out)
-    if _HELD_OUT not in sets or settings.data.eval or not settings.eval.problems:
-        return train, load_sets(settings.data, settings.eval, may_hold_out=False)[1]
-    if settings.eval.problems > held_out:
-        logger.warning("The run has trained on all rows but %d, so only those are evaluated", len(sets[_HELD_OUT]))
-    return train, {_HELD_OUT: subset(sets[_HELD_OUT], settings.eval.problems)}
+    train, sets = load_sets(*begun, may_hold_out, begun_with)
+    tests = load_sets(settings.data, settings.eval, False, begun_with)[1]
+    if settings.data.eval or not settings.eval.problems:
+        return train, tests
+    held = {name: problems for name, problems in sets.items() if name not in tests}
+    if held and settings.eval.problems > held_out:
+        count = sum(map(len, held.values()))
+        logger.warning("The run has trained on all rows but %d, so only those are evaluated", count)
+    return train, {name: tests.get(name) or subset(held[name], settings.eval.problems) for name in {**sets, **tests}}
 
 
 def _trained_on(

@@ -17,7 +17,7 @@ from jaxreflect.model.lora import Lora
 from jaxreflect.options import build, option
 from jaxreflect.rollout import hints
 from jaxreflect.rollout.config import Rollout
-from jaxreflect.rollout.world import EnvConfig
+from jaxreflect.rollout.env_config import EnvConfig
 from jaxreflect.run import best
 from jaxreflect.run.data_config import DataConfig
 from jaxreflect.tasks.verifiers import GradingConfig, describe_verifier
@@ -35,6 +35,7 @@ class ModelConfig:
     chat: bool = option(True, "Use the model's chat template, if it has one; otherwise prompts are raw text.")
     template_options: dict[str, Any] = option({}, "Variables for the chat template, such as enable_thinking.")
     shape: dict[str, Any] = option({}, "Fields of the model's config.json, so that `plan` needs no download.")
+    chat_template: str | None = option(None, "A Jinja chat template in place of the model's. An export carries it too.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,7 +112,9 @@ class Settings:
     seed: int = option(0, "The random seed for the order of the data and for all sampling.", low=0, high=2**32 - 1)
     steps: int = option(100, "Training steps. Raise it to extend a finished run.", low=1)
     epochs: float | None = option(
-        None, "Passes over the training problems. If it is set, it decides `steps`, rounded up.", low=1e-9
+        None,
+        "Passes over the training problems. If it is set, it decides `steps`, rounded up. Setting `steps` later unsets it.",
+        low=1e-9,
     )
     token_budget: int | None = option(
         None,
@@ -161,13 +164,15 @@ class Resolved:
         name = type(self.method) if self.has_method_object else self.method_name
         method = {"name": name} | dataclasses.asdict(self.method)
         verifier = self.settings.verifier  # It may be a function, which must not be copied.
-        plain = dataclasses.asdict(dataclasses.replace(self.settings, verifier=None))
-        return plain | {"verifier": verifier, "method": method}
+        plain = dataclasses.asdict(dataclasses.replace(self.settings, verifier=None, env=EnvConfig()))
+        return plain | {"verifier": verifier, "env": self.settings.env.as_dict(), "method": method}
 
     def record(self) -> dict[str, Any]:
         """The config as it is stored."""
         values, verifier = self.as_dict(), self.settings.verifier
         values["method"]["name"] = self.method_name
+        values["data"] = self.settings.data.record()
+        values["env"] = self.settings.env.record()
         return values | {"verifier": describe_verifier(verifier) if verifier else None}
 
     def defaults(self) -> dict[str, Any]:

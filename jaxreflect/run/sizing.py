@@ -20,6 +20,7 @@ from jaxreflect.model.config import Architecture
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.run.evaluation.accuracy import PROBLEMS_AT_ONCE
 from jaxreflect.run.settings import Resolved, Settings
+from jaxreflect.tasks.data.specs import own_verifiers
 from jaxreflect.tasks.verifiers import needs_local_judge
 
 EVALUATION, JUDGE = "evaluation", "judge"  # The names of those loads.
@@ -43,7 +44,8 @@ class PromptLengths(NamedTuple):
 def loads_beside(settings: Settings, prompt_tokens: int) -> Iterator[Load]:
     """What a run samples beside its method."""
     length = settings.rollout.max_new_tokens
-    if settings.verifier and needs_local_judge(settings.verifier, settings.grading):
+    verifiers = [settings.verifier, *own_verifiers(settings.data.train, *settings.data.eval)]
+    if any(verifier and needs_local_judge(verifier, settings.grading) for verifier in verifiers):
         judge, count = settings.grading.judge, settings.rollout.prompts * settings.rollout.group_size
         context = prompt_tokens + length + _JUDGE_PROMPT_TOKENS
         yield Load(JUDGE, count, 1, context, judge.max_tokens, trained=False, model=judge.model)

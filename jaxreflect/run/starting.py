@@ -13,7 +13,7 @@ from jaxreflect.model import lora
 from jaxreflect.run import best, models
 from jaxreflect.run.schedule import Schedule
 from jaxreflect.run.state import TrainState
-from jaxreflect.run.storage import forking, resuming
+from jaxreflect.run.storage import forking, given_rows, resuming
 from jaxreflect.run.storage.checkpoints import Checkpoints
 from jaxreflect.run.storage.directory import RunDirectory, changed_keys
 from jaxreflect.run.storage.history import History, Past
@@ -51,12 +51,15 @@ def begin(
         return False
     if stored and saved is None:
         logger.info("The run in %s has no checkpoint, so it starts again", run.path)
+    if past and trainer.settings.optimizer.depends_on_steps and steps != past.stored["steps"]:
+        logger.warning("The learning-rate schedule now spans %d steps, and not %d", steps, past.stored["steps"])
     if origin:
         forking.check_rounds(config, origin, trainer.data.is_new, trainer.round_steps())
     history = _history(trainer, past, step)
     _check_best(trainer, [line for line in logged.metrics() if line["step"] <= step], history)
     record = config.record() | {"data_fingerprint": trainer.data.fingerprint, **identity}
     record |= {"history": dataclasses.asdict(history), **_origin_record(origin, stored if past else {})}
+    given_rows.store(run, trainer.settings.data)
     run.begin(record, trainer.source.files, saved)
     if origin:
         run.inherit(origin.run, step, trainer.settings.rollout_log.compresses)
@@ -103,7 +106,9 @@ def starting_state(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints
         return checkpoints.restore(programs, base)
     else:
         with Checkpoints(past.run, problems=trainer.problems, step=past.fork_step) as inherited:
-            state = inherited.restore(programs, base, trainer.data.is_new)
+            state = inherited.restore(
+                programs, base, trainer.data.is_new, forking.has_new_optimizer(trainer.config, past)
+            )
         state = forking.adapted(state, trainer.config, past, trainer.data.is_new, programs)
     if programs.arch.lora:  # Checkpoints hold only adapters, so the base that they belong to is stored once.
         run.write_base(lora.frozen(state.weights[POLICY]), trainer.source.arch)

@@ -30,7 +30,7 @@ from jaxreflect.run.evaluation.accuracy import EvalSet, evaluate, reviser
 from jaxreflect.run.grading import Verifiers
 from jaxreflect.run.monitoring.metrics import rollout_metrics, sampler_metrics, speed_metrics, utilisation
 from jaxreflect.run.monitoring.profiling import compile_seconds
-from jaxreflect.run.problems import representatives, step_problems
+from jaxreflect.run.problems import representatives, step_problems, to_check
 from jaxreflect.run.run_data import open_data
 from jaxreflect.run.settings import ModelConfig, Resolved
 from jaxreflect.run.sizing import PromptLengths, Sizing, loads_beside
@@ -38,6 +38,7 @@ from jaxreflect.run.state import TrainState, restarted, with_averages, with_snap
 from jaxreflect.run.storage import method_state
 from jaxreflect.run.storage.directory import RunDirectory
 from jaxreflect.run.storage.history import Past
+from jaxreflect.tasks.data.mixtures import with_each_part
 from jaxreflect.tasks.problem import Problem
 
 logger = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ class Trainer:
         hosts.require_same("their data", {"its hash": data.fingerprint}, "Give every host the same files.")
         self._world = world = open_world(settings, method, [self.problems, *sets.values()])
         if world:
-            self.problems = world.opened(self.problems)
+            self.problems = with_each_part(self.problems, world.opened)
             sets = {name: world.opened(problems) for name, problems in sets.items()}
             warn_of_equal_levels(world, self.problems, sets)
         self.verifier = self._verifiers.for_problems(self.problems)
@@ -78,7 +79,7 @@ class Trainer:
             for name, problems in sets.items()
         }
 
-        self.source = source or models.open_source(settings.model.name)
+        self.source = models.with_template(source or models.open_source(settings.model.name), settings.model)
         self.model = models.place(self.source, settings.model, settings.mesh, settings.engine, settings.lora)
         files = {
             f"the hash of {name}": method_checks.digest_of([content]) for name, content in self.source.files.items()
@@ -122,12 +123,10 @@ class Trainer:
     def _check_problems(self) -> None:
         actor = self._actor(TrainState(0, {}, None), _TRAINING)
         visits = (self.settings.steps + actor.rollout.lag) * actor.rollout.prompts + self.data.offset
-        visits = min(visits, len(self.problems))
-        visits = len(self.problems) if self.method.picks_problems else visits
         with self._blame():
             for name in self.method.teacher_models(self.settings.rollout):
                 self.model.require_same_vocabulary(name, self._others[name])
-            for problem in step_problems(self.problems, self.settings.seed, 0, visits):
+            for problem in to_check(self.problems, self.settings.seed, None if self.method.picks_problems else visits):
                 self.method.check(actor, problem)
         for eval_set in self.eval_sets.values():
             eval_set.check(actor, reviser(self.method, self.settings.eval))
@@ -215,10 +214,13 @@ class Trainer:
         sampled = time.perf_counter()
 
         rows, sizes = collected.rows, self.model.sizes
+        if settings.rollout.cut_off == "mask":
+            rows = [row if row.notes.get("stopped", True) else row.untrained() for row in rows]
         others = {name: (model.programs, model.weights[POLICY]) for name, model in self._others.items()}
         given = state.weights, state.optimizer, rows, self.terms, state.step, sizes, others, collected.rate_factor
         with memory.explained(memory.learning_advice(programs.config, sizes.packing)):
-            params, optimizer, learned, gaps, flops = learner.update(programs, settings.optimizer, *given)
+            scheduled = settings.optimizer.for_steps(settings.steps)
+            params, optimizer, learned, gaps, flops = learner.update(programs, scheduled, *given)
         carried = lookahead.carried if lookahead else []
         state = TrainState(state.step + 1, {**state.weights, POLICY: params}, optimizer, collected.state, carried)
         state = with_averages(state, self.method.snapshots(), programs)

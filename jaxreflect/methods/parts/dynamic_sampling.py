@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Group, Problem
+from jaxreflect.tasks.data.mixtures import pick
 
 T = TypeVar("T")
 
@@ -31,10 +32,9 @@ def fill(
     groups = draw(problems)
     if not options.refills:
         return groups, []
-    places, batches, known = len(groups), 0, actor.problems
+    places, batches = len(groups), 0
     while batches < options.refills and sum(map(teaches, groups)) < places:
-        picked = actor.rng().choice(len(known), len(problems), replace=len(known) < len(problems))
-        groups, batches = groups + draw([known[index] for index in picked]), batches + 1
+        groups, batches = groups + draw(pick(actor.problems, len(problems), actor.rng())), batches + 1
     kept = [index for index, group in enumerate(groups) if teaches(group)][:places]
     actor.note("refill/batches", batches)
     actor.note("refill/filled", len(kept) / places)

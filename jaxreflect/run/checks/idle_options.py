@@ -121,6 +121,8 @@ def idle_options(config: Resolved) -> dict[str, str]:
     needs = {
         key: switch for switch, keys in _SWITCHES.items() if values[switch] == defaults[switch] for key in keys.split()
     }
+    if config.settings.optimizer.decay_to_end:
+        needs.pop("optimizer.final_fraction", None)
     for need in _NEEDS:
         if isinstance(config.method, need.owner) and not need.holds(config.method):
             needs |= {f"method.{name}": need.text for name in need.options.split()}

@@ -15,16 +15,17 @@ from types import TracebackType
 from typing import Any
 
 import jax
-import optax
 import orbax.checkpoint as ocp
 
 from jaxreflect import files, hosts
+from jaxreflect.engine import optimizer_state
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import Params, param_shapes
 from jaxreflect.run import best
+from jaxreflect.run.problems import places_of
 from jaxreflect.run.settings import CheckpointConfig
 from jaxreflect.run.state import TrainState
 from jaxreflect.run.storage import method_state, resuming
@@ -105,11 +106,11 @@ class Checkpoints:
             return
         host = {"method": method_state.encode(state.method), "carried": method_state.encode(state.carried)}
         texts = set(strings_in(host["method"]))
-        problems = enumerate(self._problems if texts else ())
-        places = {problem.id: place for place, problem in problems if problem.id in texts}
-        index = json.dumps({"weights": list(state.weights), **host, "problems": places}).encode()
+        places = places_of(self._problems, texts) if texts else {}
+        layouts = {"weights": list(state.weights), "optimizer": optimizer_state.layout(state.optimizer)}
+        index = json.dumps({**layouts, **host, "problems": places}).encode()
         weights = {name: lora.trainable(params) for name, params in state.weights.items()}
-        arrays = {"weights": weights, "optimizer": state.optimizer._asdict()}
+        arrays = {"weights": weights, "optimizer": optimizer_state.to_stored(state.optimizer)}
         self._run.change(self._run.flush_here)
         kept = self._best_with(step)
         self._run.change(lambda: self._files.start(step))
@@ -201,21 +202,29 @@ class Checkpoints:
                 "they are. Run the command again; if memory ran out, on more devices."
             ) from None
 
-    def restore(self, programs: Programs, frozen: Params | None = None, has_new_data: bool = False) -> TrainState:
+    def restore(
+        self,
+        programs: Programs,
+        frozen: Params | None = None,
+        has_new_data: bool = False,
+        has_new_optimizer: bool = False,
+    ) -> TrainState:
         """Restores the state onto the mesh of `programs`, whatever mesh saved it. Adapters join `frozen`."""
         index = json.loads(self._run.read((self._folder() / _INDEX).read_bytes))
         shapes, shardings = lora.trainable(param_shapes(programs.arch)), lora.trainable(programs.param_shardings)
-        moments = jax.eval_shape(programs.init_state, shapes)._asdict()
-        restored = self._read(
-            {
-                "weights": {name: _template(shapes, shardings) for name in index["weights"]},
-                "optimizer": _template(moments, programs.state_shardings._asdict()),
-            }
-        )
+        template = {"weights": {name: _template(shapes, shardings) for name in index["weights"]}}
+        if has_new_optimizer:
+            restored = self._read(template)
+            optimizer = programs.init_state(restored["weights"][POLICY])
+        else:
+            expected = _template(jax.eval_shape(programs.init_state, shapes), programs.state_shardings)
+            optimizer_state.require_layout(expected, index.get("optimizer"))
+            restored = self._read(template | {"optimizer": optimizer_state.to_stored(expected)})
+            optimizer = optimizer_state.from_stored(restored["optimizer"], expected)
         return TrainState(
             step=self.latest or 0,
             weights={name: lora.combine(frozen or {}, restored["weights"][name]) for name in index["weights"]},
-            optimizer=optax.ScaleByAdamState(**restored["optimizer"]),
+            optimizer=optimizer,
             method=self._method_state(index, has_new_data),
             carried=method_state.decode(index.get("carried", [])),
         )

@@ -33,10 +33,14 @@ from jaxreflect.methods.base import Method
 from jaxreflect.run.settings import Resolved
 from jaxreflect.run.storage import code_sources
 from jaxreflect.run.storage.directory import flatten
+from jaxreflect.tasks.data.specs import own_verifiers
 from jaxreflect.tasks.verifiers import user_functions
 
 _PLAIN = (type(None), numbers.Number, str, bytes, range, enum.Enum, np.generic, np.ufunc)
-_CODE_KEYS = ("method.name", "method.annotator", "method.similarity", "env.name", "env.options.functions")
+_CODE_KEYS = (
+    *("method.name", "method.annotator", "method.similarity"),
+    *("env.name", "env.options.functions", "optimizer.name"),
+)
 _READING_ALL = frozenset(["vars", "__dict__", "asdict", "astuple", "to_dict"])
 _GENERATED = ("__init__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__", "__replace__")
 _DEEPEST = 40  # Deeper objects are deferred, to stay within Python's recursion limit.
@@ -64,10 +68,13 @@ def running(config: Resolved) -> Iterator[dict[str, str]]:
 
 def _code(config: Resolved) -> dict[str, list[Any]]:
     code = {"verifier": user_functions(config.settings.verifier) if config.settings.verifier else []}
+    code["data.train"] = [found for spec in own_verifiers(config.settings.data.train) for found in user_functions(spec)]
     for key, value in flatten(config.record()).items():
         if key in _CODE_KEYS and value:
             specs = re.split(r"(?<=\w),\s*(?=[^:]*:)", value) if isinstance(value, str) else value
             code[key] = [plugins.load_object(spec) for spec in specs if plugins.is_plugin(spec)]
+    for key, objects in config.settings.env.objects().items():
+        code[key] += objects
     if config.has_method_object:
         code["method.name"] = [type(config.method)]
     return {key: objects for key, objects in code.items() if objects}

@@ -62,7 +62,7 @@ def changed_keys(
     for key in (key for key, former in FORMER_DEFAULTS.items() if flatten(stored).get(key, former) == former):
         if key in usual and new.get(key) in (usual[key], FORMER_DEFAULTS[key]):
             old[key] = new[key]
-    old_options = {key: None for key in old if _FREE_FORM.search(key)}
+    old_options = {key: None for key in old if _FREE_FORM.search(key) and not key.startswith("code.")}
     return {key: (old.get(key), value) for key, value in (old_options | new).items() if old.get(key) != value}
 
 

@@ -6,10 +6,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from jaxreflect.engine.optimizer import OptimizerConfig, keeps_state
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Snapshot
+from jaxreflect.options import build
 from jaxreflect.run.settings import Resolved
 from jaxreflect.run.state import TrainState
 from jaxreflect.run.storage.addresses import find_run
@@ -74,6 +76,14 @@ def check_rounds(config: Resolved, origin: Past, has_new_data: bool, round_steps
             f"{config.method_name} trains in rounds over its problems, so a fork cannot change them or "
             f"rollout.prompts. Start a new run with model.name={origin.run.path}@{origin.fork_step}."
         )
+
+
+def has_new_optimizer(config: Resolved, origin: Past) -> bool:
+    """Whether the origin's optimiser state is of no use to the fork's optimiser."""
+    if keeps_state(build(OptimizerConfig, origin.stored["optimizer"]), config.settings.optimizer):
+        return False
+    logger.info("The optimiser has changed, so %s starts with a new state", config.settings.optimizer.name)
+    return True
 
 
 def adapted(state: TrainState, config: Resolved, origin: Past, has_new_data: bool, programs: Programs) -> TrainState:

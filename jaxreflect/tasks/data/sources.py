@@ -1,6 +1,7 @@
 """What a data spec names: files, rows in memory, a built-in task, `hf:NAME`, `gym:NAME`, `tfds:NAME`, or several."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
@@ -57,6 +58,13 @@ def open_problems(spec: Any, split: str, columns: Columns, *, on_demand: bool = 
     layouts = WholeLayouts(spec, columns) if columns.whole else Layouts(spec, columns)
     records = _records(spec, split, layouts.key_columns(), columns.whole)
     return _some(lambda: large.read(records, layouts) if on_demand else layouts.problems(records), spec)
+
+
+def first_problem(spec: str, columns: Columns) -> Problem:
+    """The first training problem of a source that has rows, without reading the others."""
+    layouts = Layouts(spec, columns)
+    records = itertools.islice(_records(spec, "train", layouts.key_columns(), whole=False), 1)
+    return _some(lambda: layouts.problems(records), spec)[0]
 
 
 def _from_source(source: Source, split: str, columns: Columns, on_demand: bool) -> Sequence[Problem]:

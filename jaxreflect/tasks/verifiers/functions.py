@@ -95,18 +95,21 @@ def _output_to_stderr() -> Iterator[None]:
         os.close(saved)
 
 
-def from_callable(function: Function) -> UserFunction:
-    name = qualified_name(function)
+def pickled(function: Function, name: str, fix: str) -> bytes:
+    """For a worker, with the code itself wherever that could not be imported."""
     for key, module in list(sys.modules.items()):
         if key.startswith(plugins.PREFIX):  # Such as a config file, which a worker could not import by name.
             cloudpickle.register_pickle_by_value(module)
     try:
-        pickled = cloudpickle.dumps(function)
+        return cloudpickle.dumps(function)
     except Exception as error:
-        raise UserError(
-            f"{name} cannot be sent to a worker process: {error}. Put it in a file and give file.py:function."
-        ) from None
-    return _inspect(name, function, functools.partial(pickle.loads, pickled))
+        raise UserError(f"{name} cannot be sent to a worker process: {error}. {fix}") from None
+
+
+def from_callable(function: Function) -> UserFunction:
+    name = qualified_name(function)
+    code = pickled(function, name, "Put it in a file and give file.py:function.")
+    return _inspect(name, function, functools.partial(pickle.loads, code))
 
 
 def qualified_name(function: Function) -> str:
