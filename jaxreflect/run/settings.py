@@ -113,7 +113,7 @@ class Settings:
     steps: int = option(100, "Training steps. Raise it to extend a finished run.", low=1)
     epochs: float | None = option(
         None,
-        "Passes over the training problems. If it is set, it decides `steps`, rounded up. Setting `steps` later unsets it.",
+        "Passes over the training problems. It decides `steps`, rounded up, unless `steps` is set after it.",
         low=1e-9,
     )
     token_budget: int | None = option(

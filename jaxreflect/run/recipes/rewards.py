@@ -81,12 +81,12 @@ def _from_open_r1(names: Sequence[str], fields: Mapping[str, Any]) -> dict[str, 
     module = plugins.load_place("open_r1.rewards")
     with plugins.blame("open_r1"):
         make_arguments = plugins.load_object("open_r1.configs:GRPOScriptArguments")
-        functions = module.get_reward_funcs(make_arguments(dataset_name="unused", reward_funcs=names, **options))
+        functions: list[Any] = module.get_reward_funcs(
+            make_arguments(dataset_name="unused", reward_funcs=names, **options)
+        )
     # A plain function goes by its name, so that the stored config alone can resume the run.
-    return {
-        name: f"open_r1.rewards:{function.__name__}" if vars(module).get(function.__name__) is function else function
-        for name, function in zip(names, functions, strict=True)
-    }
+    specs = {id(value): f"open_r1.rewards:{name}" for name, value in vars(module).items()}
+    return {name: specs.get(id(function), function) for name, function in zip(names, functions, strict=True)}
 
 
 def _typed(name: str, value: Any) -> Any:
