@@ -40,6 +40,11 @@ def locate(name: str | os.PathLike[str]) -> Location:
     return epath.Path(name)
 
 
+def canonical(path: Location) -> Location:
+    """The same for all names of one folder."""
+    return path.resolve() if isinstance(path, Path) else path
+
+
 def in_bucket(path: Location | str) -> bool:
     return os.fspath(path).startswith("gs://")
 

@@ -39,7 +39,7 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
         if dataclasses.is_dataclass(hints[name]):
             checked[name] = _build_section(hints[name], value, key)
             continue
-        if isinstance(value, str) and _metadata(cls, name).get("verbatim"):
+        if isinstance(value, str | None) and _metadata(cls, name).get("verbatim"):
             value = _verbatim(value)
         try:
             checked[name] = _convert(value, hints[name])
@@ -64,14 +64,16 @@ def _metadata(cls: type, name: str) -> Mapping[str, Any]:
     return next((field.metadata for field in fields if field and field.metadata), {})
 
 
-def _verbatim(text: str) -> list[str]:
+def _verbatim(text: str | None) -> list[str]:
     """For strings in which commas, spaces and quotes count: a written list of them, or else one as it stands."""
+    if not text or text == "None":
+        return []
     for parse in (json.loads, ast.literal_eval):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            items = parse(text) if text.startswith("[") else None
-            if isinstance(items, list) and all(isinstance(item, str) for item in items):
-                return items
-    return [text] if text else []
+            items = parse(text) if text.startswith(("[", "(")) else None
+            if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
+                return list(items)
+    return [text]
 
 
 def _check_bounds(key: str, value: Any, metadata: Mapping[str, Any]) -> None:

@@ -108,6 +108,7 @@ class Custom:
             built = self.function(learning_rate=rate, **named)
         else:
             built = self.function(rate, **named)
+        built = built.gradient_transformation() if isinstance(built, optax.MultiSteps) else built
         if not isinstance(built, optax.GradientTransformation):
             raise UserError(
                 f"The optimiser {self.name} returned {type(built).__name__}. It must return an optax "

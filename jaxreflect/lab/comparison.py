@@ -117,6 +117,8 @@ def _standing(record: Record) -> Iterator[str]:
     if "origin.run" in config:
         origin = config["origin.run"].rpartition("/")[2]
         yield f"is a fork of {origin} at step {config['origin.step']}, and its curve begins with that run's"
+    if since := config.get("history.evaluated_since"):
+        yield f"is evaluated in another way from step {since} on"
     if step < config["steps"] and not (config.get("token_budget") or config.get("turn_budget")):
         yield f"has taken {step} of its {config['steps']} steps"
 
@@ -181,6 +183,11 @@ def _problems(arm: Arm) -> tuple[list[str], int]:
     return config["data.eval"] or [tested], config["eval.problems"]
 
 
+def _changed_at(arm: Arm) -> int:
+    """The step from which a resume or a fork changed what the evaluation measures, or 0."""
+    return max(record.config.get("history.evaluated_since", 0) for record in arm.records)
+
+
 def compare_arms(arms: Sequence[Arm], metric: str | None, at: str, baseline: str | None) -> Comparison:
     metric, names = choose_metric(arms, metric), [arm.name for arm in arms]
     at, baseline = _place(arms, metric, at), names[0] if baseline is None else baseline
@@ -198,6 +205,8 @@ def compare_arms(arms: Sequence[Arm], metric: str | None, at: str, baseline: str
         verdict = difference.verdict if difference else "baseline" * (arm is base)
         if difference and metric.startswith("eval/") and _problems(arm) != _problems(base):
             verdict = "other evaluation problems"
+        elif difference and metric.startswith("eval/") and _changed_at(arm) != _changed_at(base):
+            verdict = "another evaluation"
         totals = {axis: statistics.fmean(record.total(axis) for record in arm.records) for axis in AXES if arm.records}
         keys = (f"{mode}/{key}" for mode in _MODES for key in _TWO_ATTEMPTS)
         twice = {key: rate for key in keys if (rate := estimate([*values(arm, f"eval/{key}", at).values()]))}

@@ -53,7 +53,7 @@ class Sweep:
     def __post_init__(self) -> None:
         if not self.arms or not self.jobs:
             raise UserError("A sweep needs at least one arm and one seed.")
-        if any("seed" in overrides for overrides in (self.shared, *self.arms.values())):
+        if any(overrides.keys() & {"seed", "trl.seed"} for overrides in (self.shared, *self.arms.values())):
             raise UserError("A sweep sets the key seed itself. Say which with --seeds, as in --seeds 7,8.")
         for arm, overrides in self.arms.items():
             for key in _keys(overrides) & _keys(self.shared):

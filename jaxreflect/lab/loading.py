@@ -44,18 +44,18 @@ def load_arms(folders: Sequence[Folder]) -> list[Arm]:
 
 def with_origins(folders: Sequence[Folder]) -> list[Folder]:
     """`folders`, with each fork's origin before it, if that is still at hand."""
-    found: dict[files.Location, None] = {}
+    found: dict[files.Location, Folder] = {}
 
     def add(path: files.Location, forks: tuple[files.Location, ...]) -> None:
         if origin := (RunDirectory(path).stored() or {}).get("origin"):
             run = RunDirectory(origin["run"])
             if run.path not in (path, *forks) and run.stored() and run.metrics():
                 add(run.path, (path, *forks))
-        found[path] = None
+        found.setdefault(files.canonical(path), path)
 
     for folder in folders:
         add(files.locate(folder), ())
-    return [*found]
+    return [*found.values()]
 
 
 def save_results(folder: Folder, file: str | os.PathLike[str]) -> None:

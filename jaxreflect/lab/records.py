@@ -12,6 +12,7 @@ from jaxreflect import files
 from jaxreflect.errors import UserError
 from jaxreflect.run.monitoring.diagnostics import Diagnostics
 from jaxreflect.run.storage.directory import RunDirectory, config_changes, flatten
+from jaxreflect.run.storage.history import History
 
 FORMAT = 1
 AXES = ("step", "tokens", "seconds")  # Each counts from the start of the run.
@@ -100,6 +101,8 @@ def read_record(file: files.Location) -> Record | None:
 def summarise(run: RunDirectory, arm: str, points: int) -> Record:
     """With at most `points` entries of training metrics."""
     config = flatten({key: value for key, value in (run.stored() or {}).items() if key != "history"})
+    if since := History.of(run.stored() or {}).evaluated_since:
+        config["history.evaluated_since"] = since
     lines = _with_axes(run.metrics())
     if not lines:
         raise UserError(f"The run in {run.path} has logged nothing yet.")

@@ -105,8 +105,11 @@ class _Work:
 
     def _train(self, job: Job) -> None:
         logger.log(self._chatter, "%s: starting", job)
-        result = launching.train_resolved(self.design.resolve(job), RunDirectory(self.folder.run(job)))
+        config = self.design.resolve(job)
+        result = launching.train_resolved(config, RunDirectory(self.folder.run(job)))
         record = summarise(RunDirectory(result.workdir), job.arm, _POINTS)
+        if epochs := config.settings.epochs:  # More epochs may make no more steps, and leave the run as it was.
+            record = dataclasses.replace(record, config={**record.config, "epochs": epochs})
         hosts.on_leader(lambda: self.folder.finish(job, dataclasses.replace(record, hardware=_hardware())))
         accuracies = [f"{point['value']:.1%}" for point in record.curve("eval/accuracy")]
         logger.info("%s: finished%s", job, f", from {accuracies[0]} to {accuracies[-1]}" if accuracies else "")

@@ -22,6 +22,10 @@ FILES = (CONFIG, WEIGHTS, "adapter_model.bin")
 _PREFIX = "base_model.model."
 _FACTORS = {"lora_a": "lora_A.weight", "lora_b": "lora_B.weight"}
 _VOCABULARY = ("model.embed_tokens.weight", "lm_head.weight")
+_UNTIE = (
+    "In transformers, give the base's lm_head a copy of its weight and set tie_word_embeddings=False. "
+    "Then add the adapter, call merge_and_unload(), and load the result."
+)
 _MERGE = "Merge it into its base with PEFT's merge_and_unload(), and save that in a new folder."
 # These fields are honoured, or matter only in training, or choose the modules, which the stored tensors show too.
 _KNOWN = (
@@ -132,7 +136,9 @@ def merged(base: Tensors, folder: Path, adapter: Adapter, arch: Architecture, wi
         module, _, factor = name.partition(".lora_")
         target = f"{module}.weight" if factor else name.replace(".base_layer.", ".")
         if arch.tied and target in _VOCABULARY:
-            raise adapter.refusal(f"it changes {target}, and its base ties the embedding to the head. {_MERGE}")
+            raise adapter.refusal(
+                f"it holds tensors for {target}, and its base ties the embedding to the head. {_UNTIE}"
+            )
         if factor and (f"lora_{factor}" not in _FACTORS.values()):
             raise adapter.refusal(f"its tensor {name} is not supported. {_MERGE}")
         if target not in base or (factor and len(base[target].shape) != 2):

@@ -44,7 +44,7 @@ class Rollout(Sampling):
         default=(),
         metadata={
             "doc": "Stop strings, such as </search>. A reply or a turn ends with the first one that it writes, and "
-            "counts as finished. Text is one string, exactly as typed, unless it is a JSON list of strings.",
+            "counts as finished. Text is one string, exactly as typed, unless it is None or a JSON list of strings.",
             "verbatim": True,
         },
     )

@@ -13,7 +13,8 @@ from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.methods.base import Method
 from jaxreflect.methods.reflection_method import CombinationOptions
-from jaxreflect.methods.registry import find_method
+from jaxreflect.methods.registry import find_method, method_name
+from jaxreflect.run.recipes.notices import say_once
 from jaxreflect.run.recipes.reading import is_recipe_file, read_fields
 from jaxreflect.run.recipes.translation import PREFIX, translate
 from jaxreflect.run.settings import DEFAULT_METHOD, resolve
@@ -74,6 +75,9 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
     if is_recipe_file(name):
         values = with_overrides({}, translate(read_fields(name), overrides))
         values["method"] = _switch(values["method"], method or DEFAULT_METHOD)
+        if method not in ("", DEFAULT_METHOD) and len(values["method"]) > 1:
+            kept = ", ".join(f"method.{key}={value}" for key, value in values["method"].items() if key != "name")
+            say_once(f"The recipe gives {method_name(method)} these options: {kept}", logging.INFO)
         overrides = {key: value for key, value in overrides.items() if not key.startswith(PREFIX)}
     else:
         values = _run_file(_locate(name), method)
@@ -97,10 +101,14 @@ def from_trl(*recipes: Any, **fields: Any) -> ConfigDict:
 
 
 def with_overrides(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Sets dotted keys in nested dicts. `epochs` decides `steps`, so setting only `steps` unsets it."""
+    """Sets dotted keys in nested dicts. `epochs` decides `steps`, so setting `steps` unsets it."""
+    if "steps" in overrides and overrides.get("epochs") not in (None, "None"):
+        raise UserError("steps and epochs both give the run's length. Set one of them.")
     if "steps" in overrides and values.get("epochs") is not None:
         values["epochs"] = None
     for key, value in overrides.items():
+        if key.startswith(PREFIX):
+            raise UserError(f"{key} changes a field of a recipe. Give the recipe too (--config), or use our own key.")
         *sections, last = key.split(".")
         node = values
         for section in sections:

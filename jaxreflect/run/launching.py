@@ -40,7 +40,7 @@ def train(
     *,
     origin: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
-    callbacks: Sequence[Callback] = (),
+    callbacks: Sequence[Callback] | None = None,
 ) -> Result:
     """Trains, resumes the run that `workdir` holds, or forks another run. On several hosts, call it on each.
 
@@ -64,6 +64,8 @@ def train(
         )
     with console.messages(), hosts.together():
         run, callbacks = RunDirectory(workdir), checked(callbacks)
+        if run.stored() is None and "@" in run.path.name and RunDirectory(str(run.path).rpartition("@")[0]).stored():
+            raise UserError(f"{workdir} names a checkpoint. To go on from it, use: --from {workdir} --workdir NEW")
         fork, overrides = forking.find_origin(origin, run), dict(overrides or {})
         if origin is not None and isinstance(config, Mapping):
             config, overrides = None, flatten(config) | overrides

@@ -10,6 +10,7 @@ from jaxreflect.run.problems import fingerprint, load_sets, subset
 from jaxreflect.run.settings import Resolved, Settings
 from jaxreflect.run.storage.directory import changed_keys
 from jaxreflect.run.storage.history import Past
+from jaxreflect.tasks.data import test_split_of
 from jaxreflect.tasks.problem import Problem
 
 logger = logging.getLogger(__name__)
@@ -70,6 +71,10 @@ def open_data(config: Resolved, may_hold_out: bool, past: Past | None = None) ->
                 f"the new data in a fork: train --from {past.run.path} --workdir NEW."
             )
         return dataclasses.replace(data, offset=past.history.data_offset)
+    if not is_same and held_out and may_hold_out and not test_split_of(settings.data.train):
+        logger.warning(
+            "The rows are held out afresh, so the origin may have trained on some. To be sure, set data.eval"
+        )
     # A fork takes up the same problems where its origin stood, and other problems at their beginning.
     position = past.fork_step * past.stored["rollout"]["prompts"] + past.history.data_offset if is_same else 0
     return dataclasses.replace(data, offset=position - past.fork_step * settings.rollout.prompts, is_new=not is_same)
@@ -82,6 +87,8 @@ def _split_as_begun(settings: Settings, held_out: int, may_hold_out: bool, begun
     tests = load_sets(settings.data, settings.eval, False, begun_with)[1]
     if settings.data.eval or not settings.eval.problems:
         return train, tests
+    if may_hold_out and not (sets or tests):
+        raise UserError("This run has trained on every row, so none can be held out now. Set data.eval.")
     held = {name: problems for name, problems in sets.items() if name not in tests}
     if held and settings.eval.problems > held_out:
         count = sum(map(len, held.values()))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxreflect import hosts
+from jaxreflect import files, hosts
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model import lora
@@ -15,14 +15,17 @@ from jaxreflect.run.schedule import Schedule
 from jaxreflect.run.state import TrainState
 from jaxreflect.run.storage import forking, given_rows, resuming
 from jaxreflect.run.storage.checkpoints import Checkpoints
-from jaxreflect.run.storage.directory import RunDirectory, changed_keys
+from jaxreflect.run.storage.directory import FREE_KEYS, RunDirectory, changed_keys, flatten
 from jaxreflect.run.storage.history import History, Past
 from jaxreflect.run.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
 # After a change to one of these, an evaluation measures something else.
-_MEASURING_KEYS = ("eval.", "data.eval", "data.system", "verifier", "env.name", "rollout.max_new_tokens")
+_MEASURING_KEYS = (
+    *("eval.", "data.eval", "data.system", "verifier", "grading.", "env.", "model.chat", "model.template_options."),
+    *(f"rollout.{key}" for key in ("max_new_tokens", "stop", "cut_off", "max_turns", "turn_tokens", "history")),
+)
 
 
 def begin(
@@ -44,7 +47,8 @@ def begin(
         limit = str(schedule.ended_by(step)).replace("steps", length)
         raise UserError(f"The fork would begin at step {step}, where this config ends. Raise `{limit}`.")
     if saved is not None and saved >= steps and not saved == steps == stored.get("steps"):
-        raise UserError(f"The run in {run.path} is at step {saved}. Set {length} above that.")
+        fix = f"These epochs make {steps} steps, so raise them" if trainer.settings.epochs else "Set steps above that"
+        raise UserError(f"The run in {run.path} is at step {saved}. {fix}.")
     if saved is not None and schedule.is_over(saved) and not lacks_evaluation(schedule, run, saved):
         limit = str(schedule.ended_by(saved)).replace("steps", length)
         logger.info("This run has finished. Raise `%s` to extend it", limit)
@@ -55,7 +59,7 @@ def begin(
         logger.warning("The learning-rate schedule now spans %d steps, and not %d", steps, past.stored["steps"])
     if origin:
         forking.check_rounds(config, origin, trainer.data.is_new, trainer.round_steps())
-    history = _history(trainer, past, step)
+    history = _history(trainer, code, past, step)
     _check_best(trainer, [line for line in logged.metrics() if line["step"] <= step], history)
     record = config.record() | {"data_fingerprint": trainer.data.fingerprint, **identity}
     record |= {"history": dataclasses.asdict(history), **_origin_record(origin, stored if past else {})}
@@ -68,20 +72,32 @@ def begin(
 
 def _origin_record(origin: Past | None, stored: Mapping[str, Any]) -> dict[str, Any]:
     if origin:
-        return {"origin": {"run": str(origin.run.path), "step": origin.fork_step}}
+        return {"origin": {"run": str(files.canonical(origin.run.path)), "step": origin.fork_step}}
     return {"origin": stored["origin"]} if "origin" in stored else {}
 
 
-def _history(trainer: Trainer, past: Past | None, step: int) -> History:
-    data, since = trainer.data, past.history.evaluated_since if past else 0
-    if past:
-        changed = changed_keys(past.stored, trainer.config.record(), trainer.config.defaults())
-        measuring = [key for key in changed if key.startswith(_MEASURING_KEYS) and key != "eval.every"]
-        if measuring or data.fingerprint != past.stored.get("data_fingerprint"):
-            cause = ", ".join(measuring) or "the data"
-            logger.info("With the change to %s, evaluations after step %d are of a new kind", cause, step)
-            since = step + 1
-    return History(str(Path.cwd()), data.held_out, data.train_fingerprint, data.offset, min(since, step + 1))
+def _history(trainer: Trainer, code: dict[str, str], past: Past | None, step: int) -> History:
+    data, earlier = trainer.data, past.history if past else History()
+    since, bests = min(earlier.evaluated_since, step + 1), earlier.former_bests
+    if past and (changes := _changes_of_measure(trainer, code, past)):
+        logger.info("With the change to %s, evaluations after step %d are of a new kind", ", ".join(changes), step)
+        if metric := past.stored["checkpoint"].get("keep_best"):
+            kept = past.run.read(past.run.checkpoint_files.steps)
+            former = best.best_step(best.evaluations(past.run.metrics(), since), metric, kept)
+            bests = bests if former is None else [*bests, former]
+        since = step + 1
+    bests = () if past and past.fork_step else bests  # Those are the origin's checkpoints.
+    return History(str(Path.cwd()), data.held_out, data.train_fingerprint, data.offset, since, bests)
+
+
+def _changes_of_measure(trainer: Trainer, code: dict[str, str], past: Past) -> list[str]:
+    changed = changed_keys(past.stored, trainer.config.record(), trainer.config.defaults())
+    # Of the keys that a resume may change, only the evaluation's own bear on what it measures.
+    keys = [key for key in changed if key.startswith(("eval.", "data.eval")) or not key.startswith(FREE_KEYS)]
+    keys = [key for key in keys if key.startswith(_MEASURING_KEYS) and key != "eval.every"]
+    edited = resuming.changed_code(code, flatten(past.stored))
+    keys += [f"the code of {key}" for key in edited if key.startswith((*_MEASURING_KEYS, "data.train"))]
+    return keys or ["the data"] * (trainer.data.fingerprint != past.stored.get("data_fingerprint"))
 
 
 def _check_best(trainer: Trainer, lines: list[dict[str, Any]], history: History) -> None:

@@ -55,8 +55,11 @@ def _find_object(key: str, name: str, given_as: str) -> Any:
         if (module := sys.modules.get(".".join(parts[:split]))) is not None:
             with contextlib.suppress(AttributeError):
                 return functools.reduce(getattr, parts[split:], module)
-    how = given_as or f"as in jaxreflect.train(..., overrides={{{key!r}: {parts[-1]}}})"
-    raise UserError(f"This run's {key} is the Python object {name}, which is not defined here. Give it again, {how}.")
+    how = (
+        given_as
+        or f"in the config or recipe that the run began with, or in jaxreflect.train(overrides={{{key!r}: ...}})"
+    )
+    raise UserError(f"This run's {key} has the Python object {name}, which is not defined here. Give it again, {how}.")
 
 
 def _paths(value: Any) -> list[Path]:

@@ -253,3 +253,10 @@ def test_a_retry_ends_at_a_stop_and_a_reflection_does_not():
     retries = [sample for [sample] in actor.reply(reflections, ["Again."] * 4)]
     texts = [[*map(actor.plain_text, samples)] for samples in (first, reflections, retries)]
     assert [all(map(ends_at_its_first_stop, each)) for each in texts] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("given", "stops"), [(None, ()), ("None", ()), ('["None"]', ("None",)), ("('a', 'b')", ("a", "b")), ("(", ("(",))]
+)
+def test_none_turns_stop_strings_off(given, stops):
+    assert smoke(rollout__stop=given).rollout.stop == stops

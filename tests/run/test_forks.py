@@ -107,10 +107,31 @@ def test_a_fork_at_another_rate_sees_the_same_batch_and_is_reported_beside_its_o
     assert "is a fork of origin at step 2" in page.html
 
 
+@pytest.mark.contract
+def test_a_fork_with_an_edited_reward_is_not_measured_against_its_origin(tmp_path):
+    (reward := tmp_path / "reward.py").write_text("def score(completions): return [1.0 for _ in completions]")
+    first = jaxreflect.train(smoke(**KEEPING, verifier=f"{reward}:score"), tmp_path / "first")
+    reward.write_text("def score(completions): return [0.0 for _ in completions]")
+    fork = jaxreflect.train(workdir=tmp_path / "fork", origin=f"{tmp_path}/first/../first@2")
+    assert find_run(f"{fork.workdir}@best").step == 4
+    assert [row.verdict for row in lab.report(fork, first).comparison.rows] == ["baseline", "another evaluation"]
+
+
+@pytest.mark.contract
+def test_rows_that_were_trained_on_do_not_pass_for_held_out(tmp_path, capsys):
+    rows = [{"prompt": problem.prompt, "answer": problem.answer} for problem in Trainer(resolve(smoke())).problems]
+    file = write_jsonl(tmp_path / "rows.jsonl", rows[:40])
+    run = jaxreflect.train(smoke(steps=1, data__train=file, eval__problems=0), tmp_path / "run")
+    with pytest.raises(UserError, match="trained on every row"):
+        jaxreflect.train(workdir=run, overrides={"steps": 2, "eval.problems": 4})
+    jaxreflect.train({"steps": 2, "eval.problems": 4, "data.train": rows}, tmp_path / "fork", origin=run)
+    assert "the origin may have trained on some" in capsys.readouterr().err
+
+
 def test_a_fork_starts_new_data_at_its_beginning_and_counts_its_epochs(origin, tmp_path):
     rows = [{"prompt": problem.prompt, "answer": problem.answer} for problem in Trainer(resolve(smoke())).problems[:8]]
     changes = {"data.train": write_jsonl(tmp_path / "new.jsonl", rows), "epochs": 1, "eval.problems": 0}
-    fork = jaxreflect.train(changes, tmp_path / "fork", origin=origin.workdir)
+    fork = jaxreflect.train(changes, tmp_path / "fork", origin=origin)
     assert stored(fork)["steps"] == 6 and len(problems_of(fork, 5, 6)) == 8
 
 
@@ -122,6 +143,8 @@ def test_a_fork_starts_new_data_at_its_beginning_and_counts_its_epochs(origin, t
         ("-other", {}, "not a run directory"),
         ("@2", {"lora.rank": 4}, "cannot change lora.rank.*model.name=.*@2"),
         ("@2", {"optimizer.rate": 1}, "Unknown config key"),
+        ("@2", {"steps": 6, "epochs": 1}, "Set one of them"),
+        ("@2", {"trl.beta": 0.1}, "Give the recipe too"),
         ("@4", {}, "would begin at step 4.*Raise `steps`"),
     ],
 )
@@ -135,6 +158,8 @@ def test_a_fork_does_not_write_over_a_run_and_a_resume_needs_one(origin, smoke_r
     for run in (origin, smoke_run):
         with pytest.raises(UserError, match="already holds a run"):
             jaxreflect.train(workdir=run.workdir, origin=f"{origin.workdir}@2")
+    with pytest.raises(UserError, match=r"names a checkpoint.*--from"):
+        jaxreflect.train(smoke(), f"{origin.workdir}@2")
     with pytest.raises(UserError, match="holds no run to resume"):
         jaxreflect.train(workdir=tmp_path)
 
@@ -162,6 +187,9 @@ def test_the_best_checkpoint_is_saved_kept_and_found(tmp_path, monkeypatch):
     keys = {"checkpoint__every": 0, "checkpoint__keep": 1, "eval__every": 1}
     run = jaxreflect.train(smoke(steps=5, checkpoint__keep_best=True, **keys), tmp_path / "run").workdir
     assert RunDirectory(run).checkpoint_files.steps() == [2, 5] and find_run(f"{run}@best").step == 2
+    accuracies.append(0.2)
+    jaxreflect.train(workdir=run, overrides={"steps": 6, "eval.problems": 8})
+    assert RunDirectory(run).checkpoint_files.steps() == [2, 6] and find_run(f"{run}@best").step == 6
     with pytest.raises(UserError, match="Did you mean 'eval/accuracy'"):
         jaxreflect.train(smoke(checkpoint__keep_best="eval/acuracy", **keys), tmp_path / "other")
     with pytest.raises(UserError, match=r"Set eval\.every"):

@@ -13,8 +13,8 @@ from jaxreflect.run.storage.logs import plain
 Callback = Callable[[dict[str, Any]], Any]
 
 
-def checked(callbacks: Callback | Sequence[Callback]) -> list[Callback]:
-    listed = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
+def checked(callbacks: Callback | Sequence[Callback] | None) -> list[Callback]:
+    listed = list(callbacks or ()) if isinstance(callbacks, list | tuple | None) else [callbacks]
     for callback in listed:
         try:
             inspect.signature(callback).bind({})  # type: ignore[arg-type]
@@ -32,6 +32,8 @@ def ask_to_stop(callbacks: Sequence[Callback], metrics: Mapping[str, Any]) -> bo
 
     def call() -> bool:
         answers = [callback(plain(metrics)) for callback in callbacks]
-        return any(isinstance(answer, bool | np.bool_) and bool(answer) for answer in answers)
+        return any(
+            answer is True or (getattr(answer, "dtype", None) == np.bool_ and bool(answer)) for answer in answers
+        )
 
     return bool(callbacks) and hosts.on_leader(call)

@@ -10,12 +10,13 @@ _WIDTH, _HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM = 340, 200, 52, 24, 12, 34
 _POINTS = 300
 
 
-def curves(lines: Sequence[Mapping[str, Any]]) -> str:
+def curves(lines: Sequence[Mapping[str, Any]], evaluated_since: int) -> str:
     """The training reward, or the loss if there is none, beside the held-out accuracy."""
     found = {
         key: [(line["step"], line[key]) for line in lines if line.get(key) is not None]
         for key in ("reward", "loss", "eval/accuracy")
     }
+    found["eval/accuracy"] = [point for point in found["eval/accuracy"] if point[0] >= evaluated_since]
     del found["loss" if found["reward"] else "reward"]
     return "".join(_panel(key, points) for key, points in found.items() if points)
 

@@ -18,7 +18,7 @@ class Result:
     """What `train` returns. `print` it for the closing summary. A notebook also shows its curves.
 
     Attributes:
-      workdir: the run directory, which also serves as a model name.
+      workdir: the run directory, which also serves as a model name. The result itself can stand for it.
       metrics: the lines of `metrics.jsonl`.
       examples: a few evaluation records, each before and after training.
       evaluated_since: the first step that was evaluated with the last step's settings.
@@ -29,8 +29,11 @@ class Result:
     examples: list[tuple[dict[str, Any], dict[str, Any]]] = dataclasses.field(repr=False)
     evaluated_since: int = dataclasses.field(default=0, repr=False)
 
+    def __fspath__(self) -> str:
+        return str(self.workdir)
+
     def _repr_html_(self) -> str:
-        return f"<div>{curves(self.metrics)}</div><pre>{html.escape(str(self))}</pre>"
+        return f"<div>{curves(self.metrics, self.evaluated_since)}</div><pre>{html.escape(str(self))}</pre>"
 
     def __str__(self) -> str:
         if not self.metrics:

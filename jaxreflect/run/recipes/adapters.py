@@ -53,8 +53,8 @@ def _from_peft(config: Any) -> Recipe:
 def _targets(modules: Any) -> tuple[str, ...]:
     if not modules:
         return "q_proj", "v_proj"  # PEFT's default for each architecture that we have.
-    given = modules if isinstance(modules, list | tuple | set) else str(modules).split(",")
-    names, known = {str(name).strip() for name in given}, get_args(Target)
+    given = modules if isinstance(modules, list | tuple | set) else str(modules).strip("()[]").split(",")
+    names, known = {str(name).strip(" '\"") for name in given}, get_args(Target)
     if names == {"all-linear"}:
         return known
     if others := names.difference(known):

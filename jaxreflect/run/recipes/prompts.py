@@ -1,6 +1,7 @@
 """A recipe's model and data, and how its rows become prompts."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,13 @@ from jaxreflect.run.recipes.notices import say_once
 from jaxreflect.run.recipes.rewards import names_open_r1
 from jaxreflect.tasks.data import Columns, sources, specs
 
+_FILES = re.compile(r"[*?]|\.(jsonl?|csv|tsv|parquet|arrow|xlsx?|ods|gz)$")
+
 
 def model_keys(recipe: Recipe) -> dict[str, Any]:
     name = recipe.model or recipe.model_name_or_path or ""
+    if recipe.model_name_or_path not in (None, "", name) and isinstance(name, str):
+        raise UserError("The recipe has both model and model_name_or_path, and they differ. Keep one of them.")
     if not isinstance(name, str | os.PathLike):
         raise UserError(
             f"model must be a hub id or a folder, not {type(name).__name__}. Save a model that you have changed with "
@@ -30,9 +35,15 @@ def model_keys(recipe: Recipe) -> dict[str, Any]:
 def _source(recipe: Recipe, split: str) -> str:
     """TRL's scripts give `dataset_name` to `load_dataset`. A file, or a source in our own words, stands for itself."""
     name = recipe.dataset_name or ""
-    if not name or ":" in name or Path(name).expanduser().is_file():
-        return name
-    return f"hf:{name}:{split}" + f":subset={recipe.dataset_config}" * bool(recipe.dataset_config)
+    if name and not (
+        ":" in name or name in sources.BUILT_IN or _FILES.search(name) or Path(name).expanduser().is_file()
+    ):
+        return f"hf:{name}:{split}" + f":subset={recipe.dataset_config}" * bool(recipe.dataset_config)
+    if name and recipe.dataset_train_split != "train":
+        raise UserError(f"dataset_train_split picks from a folder or a hub's data set, which {name} is not. Remove it.")
+    if name and recipe.dataset_config:
+        say_once(f"dataset_config is left out, since {name} has no subsets")
+    return name
 
 
 def training_data(recipe: Recipe) -> Any:

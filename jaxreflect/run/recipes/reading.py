@@ -50,7 +50,8 @@ def _from_file(path: str) -> Mapping[Any, Any]:
         content = Path(path).expanduser().read_bytes()  # From bytes, PyYAML finds the encoding and skips a BOM.
         fields, tree = yaml.safe_load(content), yaml.compose(content, yaml.SafeLoader)
     except OSError as error:
-        raise UserError(f"Cannot read the recipe {path}: {error.strerror}.") from None
+        advice = "" if is_recipe_file(path) else " To name a model, write model=..."
+        raise UserError(f"Cannot read the recipe {path}: {error.strerror}.{advice}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{path}{line}: this is not plain YAML: {error.problem}.") from None

@@ -129,7 +129,8 @@ def optimizer_keys(recipe: Recipe, batch: Batch) -> Keys:
         advice = "AdamW, sgd and adafactor work, and optimizer.name takes any optax transformation"
         raise no_counterpart({"optim": (recipe.optim, advice)})
     if recipe.weight_decay:
-        keys |= {"weight_decay": recipe.weight_decay, "decay_norms": False}
+        has_lora = recipe.use_peft or recipe.peft_config is not None  # It trains no norms.
+        keys |= {"weight_decay": recipe.weight_decay, "decay_norms": has_lora}
     keys |= _warmup(recipe, batch) | _decay(recipe)
     return {f"optimizer.{key}": value for key, value in keys.items()}
 
@@ -182,9 +183,10 @@ def checkpoint_keys(recipe: Recipe, batch: Batch) -> Keys:
         keys["keep"] = recipe.save_total_limit
     elif every:
         keys["keep_every"] = every
-    if recipe.load_best_model_at_end:
+    if recipe.load_best_model_at_end or recipe.save_strategy == "best":
         if recipe.metric_for_best_model not in ("reward", "eval_reward"):
-            raise no_counterpart({"load_best_model_at_end": (True, "it works with metric_for_best_model=eval_reward")})
+            name = "load_best_model_at_end" if recipe.load_best_model_at_end else "save_strategy"
+            raise no_counterpart({name: (getattr(recipe, name), "it works with metric_for_best_model=eval_reward")})
         keys["keep_best"] = "eval/reward"
     return {f"checkpoint.{key}": value for key, value in keys.items()}
 

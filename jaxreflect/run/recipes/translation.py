@@ -29,6 +29,8 @@ def translate(fields: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[s
     changes = {key.removeprefix(PREFIX): value for key, value in overrides.items() if key.startswith(PREFIX)}
     fields = {**fields, **reading.read_fields({name: reading.parse_value(name, changes[name]) for name in changes})}
     recipe = checked(fields)
+    if "num_train_epochs" in changes and recipe.max_steps > 0:
+        say_once("As in TRL, max_steps wins over num_train_epochs. To unset it, add --config.trl.max_steps=-1")
     batch = training.batch_of(recipe)
     keys = {
         "seed": recipe.seed,

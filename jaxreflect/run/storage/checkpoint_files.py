@@ -6,6 +6,7 @@ being written or deleted. A folder without a marker was once complete, so if it 
 
 import logging
 import time
+from collections.abc import Container
 
 from jaxreflect import files
 from jaxreflect.errors import UserError
@@ -57,9 +58,9 @@ class CheckpointFiles:
                 files.remove(self.path / name.removesuffix(_MARKER))
                 files.remove(self.path / name)
 
-    def prune(self, keep: int, keep_every: int, best: int | None = None) -> None:
+    def prune(self, keep: int, keep_every: int, spared: Container[int] = ()) -> None:
         for step in self.steps()[:-keep]:
-            if step != best and (not keep_every or step % keep_every):
+            if step not in spared and (not keep_every or step % keep_every):
                 self.start(step)
                 files.remove(self._marker(step))
 

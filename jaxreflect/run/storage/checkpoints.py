@@ -10,7 +10,7 @@ import json
 import logging
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from types import TracebackType
 from typing import Any
 
@@ -112,7 +112,7 @@ class Checkpoints:
         weights = {name: lora.trainable(params) for name, params in state.weights.items()}
         arrays = {"weights": weights, "optimizer": optimizer_state.to_stored(state.optimizer)}
         self._run.change(self._run.flush_here)
-        kept = self._best_with(step)
+        kept = {self._best_with(step), *History.of(self._run.stored() or {}).former_bests}
         self._run.change(lambda: self._files.start(step))
         with self._explained_save(step):
             self._saver.save(self._files.folder(step) / _ARRAYS, args=ocp.args.PyTreeSave(arrays))
@@ -135,7 +135,7 @@ class Checkpoints:
         lines = best.evaluations(self._run.metrics(), History.of(self._run.stored() or {}).evaluated_since)
         return best.best_step(lines, self._config.keep_best, [*self._run.read(self._files.steps), step])
 
-    def _finish(self, step: int, index: bytes, leader: bool, best_step: int | None) -> None:
+    def _finish(self, step: int, index: bytes, leader: bool, kept: Container[Any]) -> None:
         assert self._config is not None
         with self._explained_save(step):
             self._saver.wait_until_finished()  # For the shards of every host.
@@ -146,7 +146,7 @@ class Checkpoints:
             self._files.finish(step)
         with files.explained("tidy", self._files.path):
             self._files.record_use(used=True)
-            self._files.prune(self._config.keep, self._config.keep_every, best_step)
+            self._files.prune(self._config.keep, self._config.keep_every, kept)
 
     @contextlib.contextmanager
     def _explained_save(self, step: int) -> Iterator[None]:

@@ -32,7 +32,7 @@ T = TypeVar("T")
 FORMAT = 1
 _PACKAGES = ("jaxreflect", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
 # These may change on a resume: they set a run's length, its hardware and what it reports, not what it learns.
-_FREE_KEYS = (
+FREE_KEYS = (
     *("steps", "checkpoint.", "mesh.", "engine.", "grading.workers", "grading.timeout"),
     *("token_budget", "turn_budget", "env.timeout", "env.workers", "profile_step", "model.shape.", "wandb."),
     *("epochs", "rollout.max_prompt_tokens", "eval.", "data.eval", "rollout_log.", "history."),
@@ -73,7 +73,7 @@ def config_changes(
     changes = [
         f"{key} was {old!r} and is now {new!r}"
         for key, (old, new) in changed_keys(stored, config, defaults).items()
-        if key.startswith(also) or not key.startswith(_FREE_KEYS)
+        if key.startswith(also) or not key.startswith(FREE_KEYS)
     ]
     return [change for change in changes if change.startswith("method.name ")] or changes
 
@@ -139,7 +139,8 @@ class RunDirectory:
             if changes := config_changes(stored, config, defaults or {}):
                 raise UserError(
                     f"{self.path} holds a run with another config: {'; '.join(changes)}. "
-                    f"Use the same values to resume it, or fork it: train --from {self.path} --workdir NEW."
+                    "Use the same values to resume it, or leave out the config and give only overrides. "
+                    f"To change these keys, fork it: train --from {self.path} --workdir NEW."
                 )
         if hosts.count() > 1:
             self._check_shared()

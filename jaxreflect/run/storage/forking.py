@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from jaxreflect import files
 from jaxreflect.engine.optimizer import OptimizerConfig, keeps_state
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.terms import POLICY
@@ -53,7 +54,7 @@ def _is_recorded(recorded: Mapping[str, Any], name: str, path: str, label: str) 
     """The same command again must resume the fork, even if its origin has since gone on, or been deleted."""
 
     def is_origin(folder: str) -> bool:
-        return bool(folder) and str(RunDirectory(folder).path) == recorded["run"]
+        return bool(folder) and str(files.canonical(files.locate(folder))) == recorded["run"]
 
     return is_origin(name) or (is_origin(path) and label in ("best", str(recorded["step"])))
 

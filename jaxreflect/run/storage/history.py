@@ -1,7 +1,7 @@
 """What a run inherits from its earlier launches, or as a fork from its origin, beside the checkpoint."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxreflect.run.storage.directory import RunDirectory
@@ -17,6 +17,7 @@ class History:
       train_fingerprint: a hash of the training problems alone. The first release kept none.
       data_offset: added to the position in the data. A fork that changes the batch size or the data needs one.
       evaluated_since: the first step whose evaluation has today's settings, and so can be compared with later ones.
+      former_bests: the best checkpoints by earlier settings, which are never deleted.
     """
 
     folder: str | None = None
@@ -24,12 +25,13 @@ class History:
     train_fingerprint: str | None = None
     data_offset: int = 0
     evaluated_since: int = 0
+    former_bests: Sequence[int] = ()
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "History":
         if "history" in stored:
             return cls(**stored["history"])
-        return cls(held_out=0 if stored["data"]["eval"] else stored["eval"]["problems"])
+        return cls(held_out=0 if not stored or stored["data"]["eval"] else stored["eval"]["problems"])
 
 
 @dataclasses.dataclass(frozen=True)
