@@ -8,6 +8,7 @@ import itertools
 import json
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -91,7 +92,22 @@ def fingerprint(sets: Sequence[Sequence[Problem]]) -> str:
         for content in _contents(part):
             digest.update(content)
         digest.update(b"\n")
-    return _OF_ROWS * any(map(mixtures.is_large, sets)) + digest.hexdigest()
+    weights = [Fraction(str(w)) for each in sets if isinstance(each, Mixture) for w in each.weights or ()]
+    shares = (str(weight / sum(weights)) for weight in weights)  # They decide the order too.
+    return " ".join([_OF_ROWS * any(map(mixtures.is_large, sets)) + digest.hexdigest(), *shares])
+
+
+def without_weights(fingerprint: str) -> str:
+    return fingerprint.partition(" ")[0]
+
+
+def holds_out_rows(config: DataConfig) -> bool:
+    """Whether a source has no test split, so that an evaluation without `data.eval` takes some of its rows."""
+    return not all(_test_split(source, config) for source in specs.sources_in(config.train))
+
+
+def _test_split(source: specs.Source, config: DataConfig) -> str | None:
+    return data.test_split_of(source.source, source.columns_over(config.columns))
 
 
 def _spread(total: int, count: int) -> list[int]:
@@ -137,7 +153,7 @@ def load_sets(
             sets[specs.sources_in(spec)[0].name] = subset(read(spec, "test"), evaluation.problems)
         parts, is_mixture = list(parts_of(train)), isinstance(train, Mixture)
         for index, source in enumerate(() if config.eval else specs.sources_in(config.train)):
-            if test := data.test_split_of(source.source):
+            if test := _test_split(source, config):
                 spec = specs.Sources.of([dataclasses.replace(source, source=test)]) if is_mixture else test
                 sets[source.name if is_mixture else test] = subset(read(spec, "test"), evaluation.problems)
             elif may_hold_out:

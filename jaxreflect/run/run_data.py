@@ -6,11 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 
 from jaxreflect.errors import UserError
-from jaxreflect.run.problems import fingerprint, load_sets, subset
+from jaxreflect.run.problems import fingerprint, holds_out_rows, load_sets, subset, without_weights
 from jaxreflect.run.settings import Resolved, Settings
 from jaxreflect.run.storage.directory import changed_keys
 from jaxreflect.run.storage.history import Past
-from jaxreflect.tasks.data import test_split_of
 from jaxreflect.tasks.problem import Problem
 
 logger = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ class RunData:
     """The problems of a run. `held_out` and `offset` are as in its `History`.
 
     Attributes:
-      is_new: whether a fork has other training problems than its origin.
+      is_new: whether a fork has other training problems, or other weights for them, than its origin.
     """
 
     train: Sequence[Problem]
@@ -71,7 +70,10 @@ def open_data(config: Resolved, may_hold_out: bool, past: Past | None = None) ->
                 f"the new data in a fork: train --from {past.run.path} --workdir NEW."
             )
         return dataclasses.replace(data, offset=past.history.data_offset)
-    if not is_same and held_out and may_hold_out and not test_split_of(settings.data.train):
+    same_rows = is_same or without_weights(data.train_fingerprint) == without_weights(
+        past.history.train_fingerprint or ""
+    )
+    if not same_rows and held_out and may_hold_out and holds_out_rows(settings.data):
         logger.warning(
             "The rows are held out afresh, so the origin may have trained on some. To be sure, set data.eval"
         )

@@ -5,14 +5,18 @@ import contextlib
 import itertools
 import json
 import shutil
+import types
 
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 import jaxreflect
 from jaxreflect import UserError
 from jaxreflect.run import problems as sets
 from jaxreflect.run.grading import Verifiers
+from jaxreflect.run.run_data import open_data
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.storage.directory import RunDirectory
 from jaxreflect.tasks.data import large, mixtures
@@ -101,6 +105,39 @@ def test_odd_rows_of_a_large_set_are_found_before_the_run(tmp_path, small_is_lar
     write_jsonl(path, [*records[:1700], {"prompt": " ", "answer": "1"}, *records])
     with pytest.raises(UserError, match=r"line 1701: the prompt.*is empty"):
         load(path)
+
+
+def test_a_long_reply_in_a_large_set_of_arrow_chats_is_found(tmp_path, small_is_large):
+    records = list(map(chat, range(300)))
+    records[3]["messages"][-1]["content"] = "Long " * 99
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records[::-1]), tmp_path / "a.parquet")
+    train, _ = load(tmp_path / "a.parquet", problems=0)
+    assert "Long " * 99 in [problem.solution for problem in train.longest()]
+
+
+def test_a_fork_starts_other_data_anew_and_warns_only_if_other_rows_are_held_out(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rows").mkdir()  # It has nothing to do with the spec rows:HASH.
+    for split in ("train", "test"):
+        write_jsonl(tmp_path / f"rows/{split}.jsonl", rows(9, split))
+
+    def mixture(*weights):
+        return [{"source": rows(9, word), "weight": weight} for word, weight in zip("AB", weights, strict=True)]
+
+    begun = open_data(origin := resolve({"data": {"train": mixture(3, 1)}}), True)
+    history = types.SimpleNamespace(held_out=begun.held_out, train_fingerprint=begun.train_fingerprint, data_offset=0)
+    stored = origin.record() | {"data_fingerprint": begun.fingerprint}
+
+    def fork(train):
+        caplog.clear()
+        past = types.SimpleNamespace(stored=stored, history=history, fork_step=2)
+        data = open_data(resolve({"data": {"train": train}}), True, past)
+        assert (data.offset < 0) == data.is_new
+        return data.is_new, "held out afresh" in caplog.text
+
+    assert fork(mixture(0.3, 0.1)) == (False, False)
+    assert fork(mixture(1, 1)) == fork("rows") == fork(["rows", "digits"]) == (True, False)
+    assert fork(rows(9)) == fork(["digits", rows(9)]) == fork("rows/train.jsonl") == (True, True)
 
 
 @pytest.mark.parametrize("weights", [(3, 1), (0.7, 0.2, 0.1), (1, 1, 1), (1000, 0.5)])

@@ -17,6 +17,7 @@ from jaxreflect.run.data_config import DataConfig
 from jaxreflect.tasks import data
 from jaxreflect.tasks.data import Columns
 from jaxreflect.tasks.data import rows as given
+from jaxreflect.tasks.problem import Problem
 from tests.helpers import write_jsonl
 
 
@@ -108,6 +109,8 @@ def test_each_source_of_data_eval_is_a_set_of_its_own():
     [
         ([], "is an empty list"),
         ({"prompt": ["a"]}, "must be text, a list of dicts.*not dict"),
+        ({"prompt": ["a"], "answer": ["b"]}, r"Dataset.from_dict.*dataset.select"),
+        ([Problem("a", "1?")], "data.train takes rows, not Problem objects"),
         ([*sums(1), "2 + 1?"], "row 2: expected a dict"),
         ([{"prompt": "a", "tags": {1}}], "row 1 cannot be stored.*type set"),
         ([{"source": "a", "wieght": 2}], "Did you mean 'weight'"),
@@ -142,6 +145,9 @@ def test_a_folder_and_a_glob_give_their_shards_in_natural_order(tmp_path):
     [
         ("data/train-00000-of-00001.parquet", "data/test-00000-of-00001.parquet", "test"),
         ("gsm_train.jsonl", "gsm_dev.jsonl", "validation"),
+        ("trainset.jsonl", "testset.jsonl", "test"),
+        ("myTrainData.jsonl", "myTestData.jsonl", "test"),
+        ("train_test_split/train.jsonl", "train_test_split/test.jsonl", "test"),
         ("train/contest.jsonl", "test/contest.jsonl", "test"),
     ],
 )
@@ -161,12 +167,20 @@ def test_a_folder_has_the_splits_that_its_paths_name(tmp_path, train, test, spli
             "^set/b.parquet has other columns than set/a.parquet: it lacks 'answer' and adds 'label'. Give",
         ),
         ({"main/train.jsonl": sums(1), "socratic/train.jsonl": sums(1)}, "set", "subsets: 'main', 'socratic'"),
-        ({f"train_{kind}-0-of-1.jsonl": sums(1) for kind in ("gen", "sft")}, "set", r"as in set/train_sft-\*"),
+        ({f"train_{kind}-0-of-1.jsonl": sums(1) for kind in ("gen", "sft")}, "set", "as in set:train_sft"),
         ({"train.jsonl": sums(1), "train.parquet": sums(1)}, "set", "several formats"),
         ({"train-00000-of-00002.jsonl": sums(1)}, "set", "1 of the 2 shards"),
         ({"dev.jsonl": sums(1), "test.jsonl": sums(1)}, "set", "Name one, as in set:test"),
         ({"a.jsonl": sums(1), "b_test.jsonl": sums(1)}, "set", "b_test.jsonl is named for a split and a.jsonl is not"),
         ({"train.jsonl": sums(1)}, "set:tset", "Unknown split of set: 'tset'"),
+        ({"train.jsonl": sums(1)}, "set:train_foo", "Unknown split of set: 'train_foo'"),
+        ({"train.jsonl": sums(1)}, "set:train[:2]", "only hf: and tfds: take"),
+        ({"train.jsonl": sums(1), "train_socratic.jsonl": sums(1)}, "set", "several versions of a split"),
+        ({"unit_test_train.jsonl": sums(1), "unit_test_test.jsonl": sums(2)}, "set", "names several splits"),
+        ({"human_eval/train.jsonl": sums(1), "human_eval/test.jsonl": sums(2)}, "set", "names several splits"),
+        ({"mytrain.jsonl": sums(1), "mytest.jsonl": sums(2)}, "set", "may be splits"),
+        ({}, ["What is 1 + 1?"], 'give it as a row: {"prompt"'),
+        ({}, ["Add 1 and 1."], 'give it as a row: {"prompt"'),
         ({"a.jsonl": sums(1)}, "set:test", "Leave out :test"),
         ({"a.jsonl": sums(1)}, "set/a.jsonl:test", "not a workbook"),
         ({"a.jsonl": sums(1)}, "set/*.csv", "No file matches"),
@@ -176,6 +190,33 @@ def test_an_unclear_folder_is_refused(tmp_path, files, spec, message):
     write(tmp_path / "set", files)
     with pytest.raises(UserError, match=message):
         load_problems(spec)
+
+
+def test_a_split_is_chosen_by_its_exact_name(tmp_path):
+    names = ["train", "test", "train_sft-0-of-2", "train_sft-1-of-2", "test_sft-0-of-1", "dev_1", "dev_2"]
+    write(tmp_path / "set", {f"data/{name}.jsonl": sums(n) for n, name in enumerate(names)})
+    assert (answers("set:train"), answers(data.test_split_of("set:train"))) == ([0], [1])
+    assert (answers("set:train_sft"), answers(data.test_split_of("set:train_sft"))) == ([2, 3], [4])
+    assert answers("set:validation") == [5, 6] and data.test_split_of("set:test_sft") is None
+
+
+def test_only_the_last_save_to_a_folder_is_read(datasets):
+    old, new = (datasets.Dataset.from_list(rows) for rows in (sums(1, 2, 3), sums(4, 5)))
+    datasets.DatasetDict(train=old, test=old).save_to_disk("saved", num_shards={"train": 3, "test": 1})
+    datasets.DatasetDict(train=new).save_to_disk("saved")
+    assert answers("saved") == answers("saved/train") == [4, 5] and data.test_split_of("saved") is None
+    new.save_to_disk("saved")
+    with pytest.raises(UserError, match="both a Dataset and a DatasetDict"):
+        load_problems("saved")
+
+
+@pytest.mark.parametrize("kind", ["memory", "saved", "parquet", "hf"])
+def test_an_answer_that_is_a_class_label_is_warned_of(datasets, caplog, kind):
+    rows = datasets.Dataset.from_list([{"prompt": "a", "answer": kind}]).class_encode_column("answer")
+    rows.save_to_disk("saved")
+    rows.to_parquet("hub/train.parquet")
+    [problem] = load_problems({"memory": rows, "saved": "saved", "parquet": "hub", "hf": "hf:hub"}[kind])
+    assert problem.answer == "0" and caplog.text.count(f"such as 0 for {kind!r}") == 1
 
 
 def test_json_shards_may_differ_in_a_column_that_rows_leave_out(tmp_path):
@@ -230,10 +271,12 @@ def test_values_that_arrow_keeps_as_json_text_are_decoded():
     assert load_problems("set.arrow")[0].prompt == chat
 
 
-def write_workbook(path, sheets):
-    """The least that makes an .xlsx file. A sheet whose name begins with _ is hidden."""
+def write_workbook(path, sheets, merged=()):
+    """The least that makes an .xlsx file. A sheet whose name begins with _ is hidden, and bytes are a cell's XML."""
 
     def cell(value):
+        if isinstance(value, bytes):
+            return value.decode()
         if isinstance(value, datetime.date):
             return f's="1"><v>{(value - datetime.date(1899, 12, 30)).days}</v>'
         if isinstance(value, str):
@@ -248,7 +291,9 @@ def write_workbook(path, sheets):
                 for r, row in enumerate(rows, 1)
             )
             body = "".join(f'<row r="{r}">{row}</row>' for r, row in enumerate(cells, 1))
-            book.writestr(f"xl/worksheets/{index}.xml", f"<worksheet><sheetData>{body}</sheetData></worksheet>")
+            merges = "".join(f'<mergeCell ref="{cells}"/>' for cells in merged)
+            body = f"<sheetData>{body}</sheetData><mergeCells>{merges}</mergeCells>"
+            book.writestr(f"xl/worksheets/{index}.xml", f"<worksheet>{body}</worksheet>")
             state = "hidden" if name.startswith("_") else "visible"
             listed += f'<sheet name="{name}" sheetId="{index}" state="{state}" r:id="s{index}"/>'
             links += f'<Relationship Id="s{index}" Type="{_OFFICE}/worksheet" Target="worksheets/{index}.xml"/>'
@@ -273,6 +318,28 @@ def test_a_workbook_is_read_as_a_person_sees_it(caplog):
     assert (problems[1].id, problems[1].prompt) == ("book.xlsx:Sums, row 6", "One\ntwo?")
     assert "row 10: 'Answer' is a date" in caplog.text
     assert answers("book.xlsx:_Old") == [1]
+
+
+def test_a_cell_that_is_merged_over_rows_belongs_to_each():
+    table = [HEADER, [], ["1?", 2], ["One?"], ["2?", 3], [], ["3?", 4]]
+    write_workbook("book.xlsx", {"Sums": table}, merged=["A1:A2", "B1:B2", "B3:B4", "A5:A6", "B5:B6"])
+    assert answers("book.xlsx") == [1, 1, 2, 3]
+
+
+def test_a_formula_that_gives_no_value_is_warned_of(caplog):
+    table = [HEADER, ["1?", b"><f>1+1</f><v>2</v>"], ["2?", b't="str"><f>""</f><v></v>']]
+    write_workbook("book.xlsx", {"Sums": table})
+    assert [problem.answer for problem in load_problems("book.xlsx")] == ["2", None] and not caplog.text
+    write_workbook("book.xlsx", {"Sums": [*table, ["3?", b't="e"><v>#N/A</v>'], ["4?", b"><f>4+1</f><v/>"]]})
+    assert [problem.answer for problem in load_problems("book.xlsx")] == ["2", None, None, None]
+    assert "row 4: 'Answer' holds the error #N/A" in caplog.text and "saved result, as in cell B5" in caplog.text
+
+
+def test_a_sheet_without_prompts_is_no_split():
+    write_workbook("book.xlsx", {"Train": [HEADER, ["1?", 2]], "Evaluation rubric": [["Be fair"]], "Dev": []})
+    assert data.test_split_of("book.xlsx") is None
+    write_workbook("own.xlsx", {"Train": [["Ask"], ["1?"]], "Test": [["Ask"], ["2?"]], "Test notes": [["Be fair"]]})
+    assert data.test_split_of("own.xlsx", Columns(prompt="Ask")) == "own.xlsx:Test"
 
 
 def test_sheets_are_splits_or_have_to_be_named():

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxreflect.errors import UserError
+from jaxreflect.tasks.data.class_labels import warn_of_class_labels
 from jaxreflect.tasks.data.parquet import column_values
 from jaxreflect.tasks.data.records import Record
 
@@ -37,6 +38,8 @@ def table_records(tables: Iterable[Any], name: str) -> Iterator[Record]:
     count = 0
     for table in tables:
         names = table.schema.names
+        if not count:
+            warn_of_class_labels(table.schema)
         for start in range(0, len(table), BATCH_ROWS):
             for values in zip(*map(_values, table.slice(start, BATCH_ROWS).columns), strict=True):
                 count += 1

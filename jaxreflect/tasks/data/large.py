@@ -22,6 +22,7 @@ from jaxreflect.tasks.problem import Problem, loosely
 # A set is large from this many rows, or characters.
 ROWS, CHARACTERS = 100_000, 128 * MIB
 _SAMPLE, _KINDS, _LONGEST = 2048, 1024, 64
+_WITH_TEXT = (str, list, dict)
 _SYSTEM, _ASKING, _REPLYING = ("system",), ("user", "human", "tool"), ("assistant", "gpt")
 
 
@@ -76,7 +77,7 @@ class _Index:
       keys: a hash of each row's prompt column. Rows with equal prompts have equal keys.
       keys_suffice: whether the reverse holds too, as it does unless options, passages or tools join the prompt.
       lengths: the characters in each row's prompt column.
-      sizes: the characters in all of each row's columns of text.
+      sizes: the characters in all of each row's columns of text, lists and objects.
       sample: the places of rows from all over the set, and of the first of each kind.
     """
 
@@ -100,7 +101,7 @@ class _Index:
                     prompt = problem.prompt_key, problem.characters
                 keys.append(_hash(prompt[0]))
                 lengths.append(prompt[1])
-                sizes.append(len(record.json_text) or sum([len(value) for value in values if type(value) is str]))
+                sizes.append(len(record.json_text) or sum([len(str(v)) for v in values if type(v) in _WITH_TEXT]))
         self.keys, self.lengths, self.sizes = np.array(keys), np.array(lengths), np.array(sizes)
 
         spread = np.random.default_rng(0).choice(len(keys), min(_SAMPLE, len(keys)), replace=False)

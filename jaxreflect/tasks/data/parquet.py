@@ -5,6 +5,7 @@ from typing import IO, Any
 
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.data import limits
+from jaxreflect.tasks.data.class_labels import warn_of_class_labels
 from jaxreflect.tasks.data.records import Record, listing
 
 # Small, since one long value can stand for every row of a batch, and sizes are checked between batches.
@@ -31,6 +32,7 @@ def read_parquet(stream: IO[bytes], name: str, file_bytes: int) -> Iterator[Reco
         names = file.schema_arrow.names
         if len(set(names)) < len(names):
             raise UserError(f"{name}: a column name occurs twice in {listing(names)}. Rename one.")
+        warn_of_class_labels(file.schema_arrow)
         may_be_deep = any(column.path.count(".") >= limits.DEPTH for column in file.schema)
         for batch in file.iter_batches(batch_rows, use_threads=False):
             size += (batch_bytes := batch.nbytes)

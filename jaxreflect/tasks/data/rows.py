@@ -19,6 +19,7 @@ from typing import Any, Self
 
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.data import arrow, limits
+from jaxreflect.tasks.data.class_labels import warn_of_class_labels
 from jaxreflect.tasks.data.json_files import line_record
 from jaxreflect.tasks.data.records import Record
 
@@ -87,6 +88,7 @@ def from_dataset(dataset: Any, key: str) -> Rows:
 
     if dataset.format["type"] == "custom":  # The function of `with_transform` runs only as rows are taken.
         return from_dicts(dataset, key)
+    warn_of_class_labels(dataset.features.arrow_schema)
     # The library's notes in the schema can differ from one process to the next.
     tables = (table.replace_schema_metadata() for table in dataset.with_format("arrow").iter(arrow.BATCH_ROWS))
 

@@ -6,14 +6,15 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
+from typing import Any
 
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.tasks.data import bfcl, workbooks
 from jaxreflect.tasks.data.files import expanded
 from jaxreflect.tasks.data.records import Record, listing
-from jaxreflect.tasks.data.splits import default_split, held_out_split, split_in
+from jaxreflect.tasks.data.splits import SPLITS, default_split, held_out_split, split_in, splits_in, variant
 from jaxreflect.tasks.problem import fold
 
 logger = logging.getLogger(__name__)
@@ -36,21 +37,34 @@ def in_folder(folder: Path, name: str, split: str | None, wanted: str) -> list[s
                 "in the names of the files to train on, or give a glob."
             )
         logger.warning("%s has splits, so files that belong to none are left out, such as %s.", name, others[0])
-    if split is not None and split not in splits and split_in(split) not in splits:
-        if _UNNAMED in splits:
-            raise UserError(f"No file in {name} is named for a split. Leave out :{split}.")
-        raise unknown(f"split of {name}:", split, splits)
+    named = _by_name(splits)
     if split is None:
-        split = default_split(splits, wanted, name)
-    files = splits[split if split in splits else split_in(split) or split]
+        files = splits[default_split(splits, wanted, name)]
+    elif _UNNAMED in splits:
+        raise UserError(f"No file in {name} is named for a split. Leave out :{split}.")
+    elif not (files := named.get(split) or splits.get(SPLITS.get(split.lower(), split), [])):
+        raise unknown(f"split of {name}:", split, {*splits, *named})
+    names = sorted(set(map(_split_name, files)))
+    if len({re.sub(r"(?<![v0-9])[0-9]+", "0", each) for each in names}) > 1:  # Shards differ only in their number.
+        where = " (for a run, in data.eval)" if wanted == "test" else ""
+        raise UserError(
+            f"{name} holds several versions of a split: {listing(names)}. Name one{where}, as in {name}:{names[-1]}, "
+            "or give a glob for all of them."
+        )
     _require_one_set(files, name)
     if len(files) > 1:
         logger.info("Reading %d files of %s, from %s to %s", len(files), name, files[0], files[-1])
     return [str(PurePath(name, file)) for file in files]
 
 
-def held_out(folder: Path, name: str) -> str | None:
-    return held_out_split(_splits(folder, name))
+def held_out(folder: Path, name: str, trained: str | None) -> str | None:
+    """The split to evaluate on. For `train_sft`, that is `test_sft` if there is one."""
+    splits = _splits(folder, name)
+    if trained and variant(trained):
+        twins = {split_in(each) or each: each for each in _by_name(splits) if variant(each) == variant(trained)}
+        if held := held_out_split(twins):
+            return twins[held]
+    return held_out_split(splits)
 
 
 def matching(pattern: str) -> list[str]:
@@ -98,47 +112,83 @@ def _files(folder: Path) -> Iterator[PurePath]:
 
     for root, folders, names in os.walk(folder, onerror=fail, followlinks=True):
         folders[:] = [name for name in folders if not _NOT_DATA.fullmatch(name) and name != bfcl.ANSWERS]
+        if "state.json" in names and any(name.endswith(".arrow") for name in names):
+            # `save_to_disk` does not remove the shards of an earlier save.
+            saved = _index(Path(root, "state.json"), lambda state: [file["filename"] for file in state["_data_files"]])
+            if "dataset_dict.json" in names:
+                raise UserError(
+                    f"{root} holds both a Dataset and a DatasetDict. Save the one you mean to a new folder."
+                )
+            names[:] = set(names).intersection(saved)
         paths = (Path(root, name).relative_to(folder) for name in names if not _NOT_DATA.fullmatch(name))
         yield from (path for path in paths if _format(path) in _SUFFIXES)
 
 
 def _splits(folder: Path, name: str) -> dict[str, list[PurePath]]:
-    saved = _saved_splits(folder, name)
+    index = folder / "dataset_dict.json"  # The splits of `DatasetDict.save_to_disk` may have any name.
+    saved = _index(index, lambda listed: list(listed["splits"])) if index.is_file() else []
     splits: dict[str, list[PurePath]] = {}
     for file in sorted(_files(folder), key=_natural):
-        split = file.parts[0] if file.parts[0] in saved else next(filter(None, map(split_in, file.parts)), _UNNAMED)
-        splits.setdefault(split, []).append(file)
+        if not saved or file.parts[0] in saved:
+            splits.setdefault(file.parts[0] if saved else _split_of(file, name), []).append(file)
+    if set(splits) == {_UNNAMED}:
+        trains, tests = ({file for file in splits[_UNNAMED] if word in str(file).lower()} for word in ("train", "test"))
+        if trains - tests and tests - trains:
+            raise UserError(
+                f"In {name}, {min(trains - tests)} and {min(tests - trains)} may be splits. Set train and test apart "
+                "in their names, as in my_train, or give a glob to read them as one set."
+            )
     if not splits:
         raise UserError(f"{name} is a folder without data files. Their names must end in {', '.join(_SUFFIXES)}.")
     return splits
 
 
-def _saved_splits(folder: Path, name: str) -> list[str]:
-    """The splits that `DatasetDict.save_to_disk` wrote, which may have any name."""
-    index = folder / "dataset_dict.json"
+def _index(path: Path, read: Callable[[Any], list[str]]) -> list[str]:
+    """The names in one of the JSON files that `save_to_disk` writes."""
     try:
-        return list(json.loads(index.read_bytes())["splits"]) if index.is_file() else []
+        return read(json.loads(path.read_bytes()))
     except (OSError, ValueError, KeyError, TypeError):
-        raise UserError(f"{PurePath(name, index.name)} is damaged. Save the data set again.") from None
+        raise UserError(f"{path} is damaged. Save the data set again.") from None
+
+
+def _split_of(file: PurePath, name: str) -> str:
+    """A name with several splits, such as the folder `train_test_split`, counts only if there is no clearer one."""
+    splits = set(filter(None, map(split_in, file.parts))) or splits_in(str(file))
+    if len(splits) > 1:
+        raise UserError(
+            f"In {name}, the path {file} names several splits: {listing(sorted(splits))}. Rename it, or give each "
+            "split as a file or a glob, in data.train and data.eval."
+        )
+    return min(splits, default=_UNNAMED)
+
+
+def _split_name(file: PurePath) -> str:
+    """A file's split as its path spells it, such as `train_sft`."""
+    part = next(filter(split_in, file.parts), _UNNAMED)
+    if part != file.name:
+        return part
+    return numbered[1] if (numbered := _NUMBERED.fullmatch(part)) else PurePath(part.removesuffix(".gz")).stem
+
+
+def _by_name(splits: Mapping[str, list[PurePath]]) -> dict[str, list[PurePath]]:
+    named: dict[str, list[PurePath]] = {}
+    for split, files in splits.items():
+        for file in files:
+            named.setdefault(_split_name(file) or split, []).append(file)
+    return named
 
 
 def _subset(file: PurePath) -> PurePath:
-    """The part of a path that tells a split's versions apart, as in main/train.parquet and socratic/train.parquet."""
-    depth = next((depth for depth, part in enumerate(file.parts) if split_in(part)), None)
-    if depth is None:
-        return PurePath()
-    numbered = _NUMBERED.fullmatch(file.parts[depth])
-    return PurePath(*file.parts[:depth], f"{numbered[1]}-*" if numbered else "")
+    """The folders above a split, as in main/train.parquet and socratic/train.parquet."""
+    return PurePath(*file.parts[: next((depth for depth, part in enumerate(file.parts) if split_in(part)), 0)])
 
 
 def _require_one_set(files: Sequence[PurePath], name: str) -> None:
     """Refuses what would silently double the data, or leave a part of it out."""
     if len(subsets := sorted(set(map(_subset, files)))) > 1:
-        folders = sorted({subset.parent if subset.match("*[*]") else subset for subset in subsets})
-        choices = folders if len(folders) == len(subsets) else subsets
         raise UserError(
-            f"{name} holds several subsets: {listing(map(str, choices))}. Give one, as in "
-            f"{PurePath(name, choices[-1])}, or a glob for all of them."
+            f"{name} holds several subsets: {listing(map(str, subsets))}. Give one, as in "
+            f"{PurePath(name, subsets[-1])}, or a glob for all of them."
         )
     if len(formats := sorted(set(map(_format, files)))) > 1:
         raise UserError(

@@ -89,7 +89,7 @@ def load_responses(spec: str, columns: Columns = Columns(), response: str = "res
     return list(_some(lambda: layouts.responses(records, response), spec))
 
 
-def test_split_of(spec: str) -> str | None:
+def test_split_of(spec: str, columns: Columns = Columns()) -> str | None:  # noqa: B008
     """The spec of the held-out split that goes with `spec`, if its source has one."""
     kind, _, rest = spec.partition(":")
     if kind in BUILT_IN:
@@ -99,12 +99,15 @@ def test_split_of(spec: str) -> str | None:
     if kind in _LIBRARIES:
         return _LIBRARIES[kind].held_out(rest)
     name, part = _name_and_part(spec)
-    if not is_there(name):
+    if ROWS_NAME.fullmatch(spec) or not is_there(name):
         return None
     if (path := expanded(name)).is_dir():
-        held = shards.held_out(path, name)
+        held = shards.held_out(path, name, part)
+    elif path.suffix.lower() in workbooks.SUFFIXES:
+        layouts = WholeLayouts(spec, columns) if columns.whole else Layouts(spec, columns)
+        held = workbooks.held_out(path, name, layouts.key_columns(), whole=columns.whole)
     else:
-        held = workbooks.held_out(path, name) if path.suffix.lower() in workbooks.SUFFIXES else None
+        return None
     return f"{name}:{held}" if held and split_in(held) != split_in(part or "") else None
 
 
@@ -146,8 +149,15 @@ def _records(spec: str, split: str, key_columns: Collection[str], whole: bool) -
     if is_there(name) or not re.search(r"[*?[]", spec):
         return read(name, part)
     if not (names := shards.matching(spec)):
-        raise UserError(f"No file matches {spec!r}. Check the pattern and the working directory.")
+        if (sliced := re.fullmatch(r"(.+?)(:\w+)?\[[-\d%]*:[-\d%]*\]", spec)) and is_there(sliced[1]):
+            raise UserError(f"{spec} has a slice, which only hf: and tfds: take, as in hf:FOLDER:train[:500].")
+        raise UserError(f"No file matches {spec!r}. Check the pattern and the working directory.{_if_prompt(spec)}")
     return shards.joined(names, read)
+
+
+def _if_prompt(spec: str) -> str:
+    """A list of texts is a list of sources, though it may be meant as one of prompts."""
+    return ' If this is a prompt, give it as a row: {"prompt": ...}.' if " " in spec or spec.endswith("?") else ""
 
 
 def _name_and_part(spec: str) -> tuple[str, str | None]:
@@ -168,7 +178,7 @@ def existing_file(spec: str) -> Path:
         raise UserError(f"{spec} is a folder or a pipe. Give the path of one file.")
     raise UserError(
         f"{spec!r} is not a file, a folder, a built-in task (lab, levels, {', '.join(BUILT_IN)}), hf:NAME, gym:NAME "
-        "or tfds:NAME."
+        f"or tfds:NAME.{_if_prompt(spec)}"
     )
 
 

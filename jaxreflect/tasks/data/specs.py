@@ -13,7 +13,7 @@ from jaxreflect.options import build
 from jaxreflect.tasks.data import rows
 from jaxreflect.tasks.data.records import Columns
 from jaxreflect.tasks.data.whole import WholeLayouts
-from jaxreflect.tasks.problem import Origin, fold
+from jaxreflect.tasks.problem import Origin, Problem, fold
 from jaxreflect.tasks.verifiers import GradingConfig, describe_verifier
 
 _KEYS = ("source", "name", "weight", "verifier", "grading", "columns")
@@ -89,6 +89,11 @@ def as_spec(value: Any, columns: Columns, key: str = "the data") -> str:
         return rows.from_dataset(value, key)
     if isinstance(value, Mapping) and "source" in value:
         value = [value]
+    if any(isinstance(item, Problem) for item in (value if isinstance(value, list | tuple) else [value])):
+        raise UserError(
+            f"{key} takes rows, not Problem objects. Give the source that they were loaded from, or dicts such as "
+            "{'prompt': problem.prompt, 'answer': problem.answer}."
+        )
     if not isinstance(value, list | tuple):
         raise _not_data(value, key)
     if not value:
@@ -128,6 +133,8 @@ def _not_data(value: Any, key: str) -> UserError:
         "DataFrame": " Give frame.to_dict('records').",
         "IterableDataset": " A stream has no fixed order to resume in, so give list(stream.take(COUNT)).",
     }
+    if isinstance(value, dict) and value and all(isinstance(column, list) for column in value.values()):
+        fixes["dict"] = " For columns, give Dataset.from_dict(columns). For dataset[:N], give dataset.select(range(N))."
     kind = type(value).__name__
     return UserError(
         f"{key} must be text, a list of dicts, a Dataset or a list of sources, not {kind}.{fixes.get(kind, '')}"

@@ -5,16 +5,32 @@ from collections.abc import Collection
 
 from jaxreflect.errors import unknown
 
-_SPLITS = {
+SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("test", "testing"), "test"),
     **dict.fromkeys(("validation", "valid", "val", "dev", "eval", "evaluation"), "validation"),
 }
 
 
+def _words(name: str) -> list[str]:
+    """Those of `trainData` and `trainset` are `train` and one more."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return [part for word in words for part in re.split(r"(?<=\w)(set|data|split)", word, maxsplit=1) if part]
+
+
+def splits_in(name: str) -> set[str]:
+    return {SPLITS[word] for word in _words(name) if word in SPLITS}
+
+
 def split_in(name: str) -> str | None:
-    """The split that the name of a file, folder or sheet stands for, as `train-00000-of-00002.parquet` does."""
-    return next((_SPLITS[word] for word in re.findall(r"[^\W\d_]+", name.lower()) if word in _SPLITS), None)
+    """The one split that the name of a file, folder or sheet stands for, as `train-00000-of-00002.parquet` does."""
+    splits = splits_in(name)
+    return splits.pop() if len(splits) == 1 else None
+
+
+def variant(name: str) -> list[str]:
+    """What `train_sft` shares with `test_sft`."""
+    return [word for word in _words(name) if word not in SPLITS]
 
 
 def held_out_split(splits: Collection[str]) -> str | None:
