@@ -326,6 +326,16 @@ def test_a_cell_that_is_merged_over_rows_belongs_to_each():
     assert answers("book.xlsx") == [1, 1, 2, 3]
 
 
+def test_an_open_document_workbook_is_read():
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
+    rows = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in (HEADER, ["1?", 2]))
+    with zipfile.ZipFile("book.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="Sums">{rows}</table:table>')
+    assert answers("book.ods") == [1]
+
+
 def test_a_formula_that_gives_no_value_is_warned_of(caplog):
     table = [HEADER, ["1?", b"><f>1+1</f><v>2</v>"], ["2?", b't="str"><f>""</f><v></v>']]
     write_workbook("book.xlsx", {"Sums": table})

@@ -73,12 +73,12 @@ def _opened(path: Path, name: str) -> Iterator[Any]:
 def _whole_sheet(book: Any, name: str) -> tuple[list[list[Any]], Merged]:
     from python_calamine import MergedCellsNotSupported
 
-    sheet = book.get_sheet_by_name(name, load_merged_cells=True)
-    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     try:
-        return rows, sheet.merged_cell_ranges
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
     except MergedCellsNotSupported:  # OpenDocument
-        return rows, ()
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), ()
+    return sheet.to_python(skip_empty_area=False, preserve_errors=True), merged
 
 
 def _warn_of_formulas(path: Path, name: str) -> None:
