@@ -94,8 +94,16 @@ def test_a_rule_treats_each_layer_by_itself_and_spares_norms_and_biases(name, in
 def test_the_cosine_schedule_warms_up_holds_and_ends_at_its_floor():
     config = OptimizerConfig(1.0, warmup_steps=2, decay_start=3, decay_steps=3, final_fraction=0.2, schedule="cosine")
     assert [config.rate(step) for step in range(8)] == pytest.approx([0.5, 1, 1, 1, 0.8, 0.4, 0.2, 0.2])
-    with pytest.raises(UserError, match=r"cosine needs optimizer\.decay_steps"):
+    with pytest.raises(UserError, match=r"cosine needs a length.*decay_steps"):
         OptimizerConfig(schedule="cosine")
+
+
+def test_a_schedule_may_follow_the_runs_length():
+    fitted = OptimizerConfig(schedule="cosine", warmup_share=0.1, decay_to_end=True).for_steps(25)
+    assert fitted == OptimizerConfig(schedule="cosine", warmup_steps=3, decay_start=3, decay_steps=22)
+    for keys in ({"warmup_share": 0.1, "warmup_steps": 2}, {"decay_to_end": True, "decay_steps": 2}):
+        with pytest.raises(UserError, match="to 0"):
+            OptimizerConfig(**keys)
 
 
 def state_of(**keys):

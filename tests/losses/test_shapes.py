@@ -60,6 +60,7 @@ CALLS = [
     ("group_advantages", (SCORES,), {}),
     ("group_advantages", ([1, 0, 1],), {}),
     ("hint_contrast", (floats(T), floats(M, T)), {}),
+    ("hold_then_cosine", (3, 1, 4), {}),
     ("hold_then_decay", (3, 1, 4), {}),
     ("improvement_reward", (RIGHT, SCORES), {"bonus": 1.0}),
     ("linear_warmup", (np.arange(N), 4), {}),

@@ -128,6 +128,7 @@ def test_rows_that_were_trained_on_do_not_pass_for_held_out(tmp_path, capsys):
     assert "the origin may have trained on some" in capsys.readouterr().err
 
 
+@pytest.mark.contract
 def test_a_fork_starts_new_data_at_its_beginning_and_counts_its_epochs(origin, tmp_path):
     rows = [{"prompt": problem.prompt, "answer": problem.answer} for problem in Trainer(resolve(smoke())).problems[:8]]
     changes = {"data.train": write_jsonl(tmp_path / "new.jsonl", rows), "epochs": 1, "eval.problems": 0}

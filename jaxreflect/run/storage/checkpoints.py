@@ -43,6 +43,7 @@ _CPU_BACKGROUND_BYTES = 2**28
 def _silence_duplicate_errors() -> None:
     """Orbax logs a failure as well as raising it, and each write that ends afterwards prints another traceback."""
     logging.getLogger("absl").addFilter(lambda record: not (record.exc_info and "orbax" in record.pathname))
+    logging.getLogger("asyncio").addFilter(lambda record: not (record.exc_info and "/orbax/" in record.getMessage()))
     usual = sys.unraisablehook
     sys.unraisablehook = lambda failure: None if str(failure.exc_value) == "Event loop is closed" else usual(failure)
 
