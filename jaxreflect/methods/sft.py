@@ -7,8 +7,8 @@ result as a warm start, give its run directory as the next run's `model.name`.
 
 In a chat, each of the assistant's turns is a row of its own, in the context that the model would have had, with its
 reasoning and with its tool calls in the form that the model's template gives them. A turn with `"weight": 0` is left
-out. A chat need not end with the assistant. Of a prompt that is already rendered as a chat, only the reference is
-trained.
+out. A chat in `messages` or `conversations` need not end with the assistant. Of a prompt that is already rendered as a
+chat, only the reference is trained.
 """
 
 import dataclasses
@@ -42,9 +42,9 @@ class SFT(Method):
     )
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
+        if self.too_long == "refuse":  # Of a large set, only some problems were checked at the start.
+            return Collected([row for problem in problems for row in self._checked_rows(actor, problem)])
         rows = [row for problem in problems for row in self._rows(actor, problem)]
-        if self.too_long == "refuse":
-            return Collected(rows)
         fitting = [row for row in rows if _fits(actor, row)]
         return Collected(fitting, metrics={"skipped_turns": 1 - len(fitting) / len(rows)})
 
@@ -53,7 +53,14 @@ class SFT(Method):
         turns = list(earlier_turns(actor.tokenizer, problem)) if self.trained_turns == "all" else []
         if not problem.reference and isinstance(problem.columns.get("completion"), list):
             raise UserError(f"{problem.id}: its completion must end with an assistant's reply that is to be learnt.")
-        if problem.reference or not turns:  # A chat may end with a tool's result, or with the user's thanks.
+        # A whole chat may end with a tool's result, or with the user's thanks. A prompt awaits its reply.
+        is_over = problem.reading.is_whole_chat and not (problem.started or problem.columns.get("chosen"))
+        if turns and not (problem.reference or is_over):
+            raise UserError(
+                f"{problem.id}: no reply to its prompt was found. Name that column with data.columns.solution, or "
+                "give the whole chat in a column 'messages'."
+            )
+        if problem.reference or not turns:
             tokens = reference_tokens(actor.tokenizer, problem, reference_of(problem, "sft"))
             turns.append((actor.prompt(problem), tokens))
         return [Row(context, tokens, role="reference", notes={"problem": problem.id}) for context, tokens in turns]
@@ -68,7 +75,11 @@ class SFT(Method):
 
     def check(self, actor: Actor, problem: Problem) -> None:
         _warn_of_unread(problem)
-        for row in reversed(self._rows(actor, problem)):
+        self._checked_rows(actor, problem)
+
+    def _checked_rows(self, actor: Actor, problem: Problem) -> list[Row]:
+        rows = self._rows(actor, problem)
+        for row in reversed(rows):
             if self.too_long == "skip" and not _fits(actor, row):
                 continue
             if len(row.tokens) > actor.room(row.context):
@@ -79,10 +90,17 @@ class SFT(Method):
             actor.require_room(problem.id, row.context, len(row.tokens))
             if not _fits(actor, row):
                 actor.check_reply(problem, row.tokens, row.context)
+        return rows
 
 
 def _warn_of_unread(problem: Problem) -> None:
     """Other trainers read these, so a file may rely on them."""
+    if problem.reading.overruled:
+        column, chat = problem.reading.overruled
+        _warn_once(
+            f"sft trains the column {column!r} as the last reply, and not the last turn of {chat!r}. To train the "
+            f"chat, set data.columns.solution={chat}, or remove {column!r} if the chat does not end with the assistant"
+        )
     if problem.columns.get("chat_template_kwargs"):
         _warn_once("sft does not read the column chat_template_kwargs. Set model.template_options for all rows")
     chats = (chat for name in ("messages", "completion") if isinstance(chat := problem.columns.get(name), list))

@@ -71,6 +71,8 @@ def reference_tokens(tokenizer: Tokenizer, problem: Problem, text: str) -> Token
         if _rendered(tokenizer, problem):
             return tokenizer.target(context, {"role": "assistant", "content": tokenizer.without_ending(text)})
         tokenizer.warn_if_ended(text)
+        if problem.reading.as_written:
+            return tokenizer.reply(text)
         return tokenizer.target(context, _last_turn(problem, text))
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from jax.sharding import Mesh
@@ -21,8 +21,8 @@ from jaxreflect.rollout.models import Model
 from jaxreflect.run import models
 from jaxreflect.run.settings import ModelConfig, Settings
 from jaxreflect.tasks.data.mixtures import examples
-from jaxreflect.tasks.data.specs import OWN_GRADING, sources_in
-from jaxreflect.tasks.problem import Message, Problem, Response, Verdict, Verifier, start_grading
+from jaxreflect.tasks.data.specs import OWN_GRADING, Source, sources_in
+from jaxreflect.tasks.problem import Message, Origin, Problem, Response, Verdict, Verifier, start_grading
 from jaxreflect.tasks.verifiers import GradingConfig, describe_verifier, load_verifier, needs_local_judge
 from jaxreflect.tasks.verifiers.by_source import BySource, source_name
 from jaxreflect.tasks.verifiers.failures import OUT_OF_TOKENS, Failure
@@ -99,11 +99,11 @@ class _OnOneHost:
         self._verifier.close()
 
 
-def _warn_if_overruled(settings: Settings) -> None:
+def warn_if_overruled(settings: Settings, sources: Iterable[Source | Origin | None]) -> None:
     """Keys for the run's verifier do nothing if every source has its own."""
-    sources = [source for spec in (settings.data.train, *settings.data.eval) for source in sources_in(spec)]
     values = {"verifier": settings.verifier} | {f"grading.{key}": getattr(settings.grading, key) for key in OWN_GRADING}
-    if all(source.verifier for source in sources) and (idle := [key for key, value in values.items() if value]):
+    idle = [key for key, value in values.items() if value]
+    if idle and all(source and source.verifier for source in sources):
         logger.warning("%s has no effect, since every source has its own verifier. Set it in the source.", idle[0])
 
 
@@ -119,7 +119,8 @@ class Verifiers:
         self._settings, self._workspace = settings, workspace or Workspace()
         self._open: list[tuple[_Choice, Verifier]] = []
         self._judges: list[_LocalJudge] = []
-        _warn_if_overruled(settings)
+        specs = (settings.data.train, *settings.data.eval)
+        warn_if_overruled(settings, [source for spec in specs for source in sources_in(spec)])
 
     def spec(self, problems: Sequence[Problem], fallback: Sequence[Problem] = ()) -> Any:
         """The verifier of `problems`, or a list of those of their sources if they differ."""

@@ -13,6 +13,7 @@ from typing import Any
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError
+from jaxreflect.rollout import env_config
 from jaxreflect.run.config import with_overrides
 from jaxreflect.run.settings import Settings
 from jaxreflect.run.storage import given_rows
@@ -33,6 +34,8 @@ def stored_config(stored: Mapping[str, Any], overrides: Mapping[str, Any], run: 
     flat = flatten(values)
     objects = {key: _with_objects(key, flat[key]) for key in _MAY_BE_OBJECTS if flat.get(key) and key not in overrides}
     values = with_overrides(values, {**objects, **overrides})
+    if isinstance(options := values.get("env", {}).get("options"), Mapping):
+        env_config.require_objects(options, "train")
     return given_rows.restored(values, run, functools.partial(_with_objects, "verifier", given_as=_IN_A_SOURCE))
 
 

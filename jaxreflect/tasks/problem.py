@@ -151,6 +151,14 @@ class Origin:
         return self
 
 
+class Reading(NamedTuple):
+    """How a problem was read from its row, for the methods that imitate its reference."""
+
+    as_written: bool = False  # Under `data.columns.whole=False`, with which stored runs must keep their tokens.
+    is_whole_chat: bool = False  # The prompt is from a column such as `messages`, so it may have no reply to come.
+    overruled: tuple[str, str] | None = None  # The column that gave the reference, and that of a chat which did not.
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Problem:
     """A prompt, and privileged facts that reach verifiers and teachers but never an evaluation prompt.
@@ -170,6 +178,7 @@ class Problem:
       opening_of: the problem as it was before.
       started: the first words of the reply, which the model continues.
       origin: its source, if it comes from a list of sources.
+      reading: how it was read from its row.
     """
 
     id: str
@@ -186,6 +195,7 @@ class Problem:
     opening_of: "Problem | None" = None
     started: str = ""
     origin: Origin | None = None
+    reading: Reading = dataclasses.field(default=Reading(), compare=False, repr=False, kw_only=True)
 
     @property
     def aliased_columns(self) -> dict[str, Any]:

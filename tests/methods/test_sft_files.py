@@ -6,10 +6,10 @@ import pytest
 
 import jaxreflect
 from jaxreflect import UserError
-from jaxreflect.methods import Problem
+from jaxreflect.methods import Problem, sft
 from jaxreflect.methods.sft import SFT
 from jaxreflect.run.evaluation.accuracy import EvalSet
-from jaxreflect.tasks.data import load_problems
+from jaxreflect.tasks.data import Columns, load_problems
 from tests.helpers import scripted, smoke, write_jsonl
 from tests.templates import actor_with, tokenizer_with, turns
 
@@ -55,9 +55,11 @@ def actor():
     return actor_with(tokenizer_with())
 
 
-def trained(actor, tmp_path, row):
+def trained(actor, tmp_path, row, **columns):
     """Each trained turn's context and text."""
-    [problem] = load_problems(write_jsonl(tmp_path / "chats.jsonl", [row | {"tools": TOOLS}]))
+    [problem] = load_problems(
+        write_jsonl(tmp_path / "chats.jsonl", [row | {"tools": TOOLS}]), columns=Columns(**columns)
+    )
     SFT().check(actor, problem)
     rows = SFT().collect(actor, [problem], None).rows
     return [[actor.tokenizer.decode(ids, special=True) for ids in (row.context, row.tokens)] for row in rows]
@@ -81,12 +83,51 @@ def test_a_result_that_is_an_object_is_shown_as_json(actor, tmp_path):
     [
         ({"messages": ASKED}, "neither a solution"),
         ({"prompt": [*ASKED, *DONE, *ASKED[1:]], "completion": [CALL, *turns(tool="7")]}, "completion must end"),
+        ({"prompt": [*ASKED, *DONE, *ASKED[1:]], "chosen": DONE}, "no reply.*data.columns.solution"),
+        ({"messages": [*ASKED, *DONE, *ASKED[1:]], "chosen": DONE}, "no reply"),
+        ({"prompt": [*ASKED, *DONE, *ASKED[1:], *DONE]}, "no reply"),
+        ({"messages": [*ASKED, *DONE, *ASKED[1:], DONE[0] | {"prefix": True}]}, "no reply"),
         ({"messages": [*ASKED, *turns(assistant="a" * 3000)]}, r"line 1: the conversation is too long.*too_long=skip"),
     ],
 )
 def test_a_chat_that_cannot_be_trained_is_refused(actor, tmp_path, row, cause):
     with pytest.raises(UserError, match=cause):
         trained(actor, tmp_path, row)
+
+
+WRITTEN = '<tool_call>\n{"name": "add", "arguments": {"a": 3}}\n</tool_call>'
+
+
+@pytest.mark.parametrize("text", [WRITTEN, f"<think>Hm</think>\n\n{WRITTEN}"])
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": [*ASKED, CALL, *turns(tool="7")]},
+        {"messages": ASKED, "chosen": [CALL]},
+        {"messages": ASKED, "answer": [{"name": "add", "arguments": {"a": 3}}]},
+    ],
+)
+def test_rows_that_are_read_as_in_the_first_release_train_their_reference_as_written(actor, tmp_path, row, text):
+    assert trained(actor, tmp_path, row | {"solution": text}, whole=False)[-1][1] == text + "<|end|>"
+
+
+@pytest.mark.parametrize(
+    ("row", "columns", "reply", "winner"),
+    [
+        ({"problem": "3+4?", "messages": [*ASKED, *DONE], "solution": "So 7", "answer": "8"}, {}, "So 7", "solution"),
+        ({"problem": "3+4?", "messages": [*ASKED, *DONE], "solution": "So 7"}, {"solution": "messages"}, "7", None),
+        ({"messages": [*ASKED, *DONE], "solution": "So 7"}, {"solution": "messages"}, "7", None),
+        ({"messages": [*ASKED, *DONE, *turns(user="Sure?")], "answer": "8"}, {}, "8", "answer"),
+        ({"messages": [*ASKED, *DONE], "answer": "8"}, {}, "7", None),
+        ({"messages": [*ASKED, *DONE], "solution": "7"}, {}, "7", None),
+        ({"messages": ASKED, "answer": "8"}, {}, "8", None),
+    ],
+)
+def test_a_column_that_overrules_a_chat_is_named_once(actor, tmp_path, caplog, row, columns, reply, winner):
+    sft._warn_once.cache_clear()
+    assert [trained(actor, tmp_path, row, **columns)[-1][1] for _ in range(2)] == [reply + "<|end|>"] * 2
+    warnings = [message for message in caplog.messages if "data.columns.solution=messages" in message]
+    assert [f"the column {winner!r}" in message for message in warnings] == [True] * bool(winner)
 
 
 def test_what_other_trainers_read_is_reported(actor, tmp_path, caplog):
@@ -107,6 +148,8 @@ def test_turns_that_are_too_long_can_be_skipped(length, limits, kept):
     actor, method = scripted(**limits), SFT(too_long="skip")
     with pytest.raises(UserError, match="tokens"):
         SFT().check(actor, problem)
+    with pytest.raises(UserError, match="tokens"):  # Most rows of a large set are first seen here.
+        SFT().collect(actor, [problem], None)
     method.check(actor, problem)
     collected = method.collect(actor, [problem], None)
     assert [actor.tokenizer.decode(row.tokens) for row in collected.rows] == kept

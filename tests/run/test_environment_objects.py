@@ -1,6 +1,7 @@
 """Environments and tools that are given as objects, which no worker could import."""
 
 import contextlib
+import dataclasses
 import json
 import threading
 
@@ -13,7 +14,9 @@ from jaxreflect.rollout.env_config import EnvConfig, stored_objects
 from jaxreflect.rollout.world import World
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.storage.code_fingerprint import code_fingerprints
-from jaxreflect.run.storage.directory import config_changes
+from jaxreflect.run.storage.directory import RunDirectory, config_changes
+from jaxreflect.run.storage.logs import plain
+from jaxreflect.run.stored_config import stored_config
 from jaxreflect.tasks.environments.doors import Doors
 from jaxreflect.tasks.problem import Problem
 from tests.helpers import smoke
@@ -93,6 +96,22 @@ def test_a_config_does_not_copy_the_object_behind_a_tool():
     index = cell()["Digits"]()
     config = jaxreflect.load_config("smoke", {"env.name": "tools", "env.options.functions": [index.step]})
     assert config.env.options.functions[0].__self__ is index
+
+
+@pytest.mark.parametrize("given", [{1, 2}, cell()["double"], "a".count, [cell()["Digits"]()], cell()["Tally"](1)])
+def test_an_object_in_an_option_has_to_be_given_again(tmp_path, given):
+    config, run = resolve({"env": {"name": "doors", "options": {"n": given}}}), RunDirectory(tmp_path)
+    record = json.loads(json.dumps(config.record()))
+    with pytest.raises(UserError, match=r"given in Python.*overrides=\{'env.options.n'"):
+        stored_config(record, {}, run)
+    again = resolve(stored_config(record, {"env.options.n": given}, run))
+    assert again.settings.env.as_dict()["options"] == {"n": given}
+    assert not config_changes(record, again.record(), again.defaults())
+    assert code_fingerprints(again) != code_fingerprints(resolve({"env": {"name": "doors", "options": {"n": {3}}}}))
+    record["env"]["options"]["n"] = plain(
+        vars(given) if dataclasses.is_dataclass(given) else given
+    )  # The first release.
+    assert not config_changes(record, again.record(), again.defaults())
 
 
 def test_a_wrong_object_is_refused():

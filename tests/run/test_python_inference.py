@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import types
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import jaxreflect
 from jaxreflect import UserError
 from jaxreflect.cli import main
 from jaxreflect.engine.replies import Completion
+from jaxreflect.rollout.env_config import EnvConfig
 from jaxreflect.rollout.models import Model
 from jaxreflect.run import models
 from jaxreflect.run.inference import inheriting
@@ -76,6 +78,20 @@ def test_sampling_is_fresh_on_each_call_unless_it_has_a_seed():
     assert first != second and seeded == again and len(set(seeded)) > 1
 
 
+@pytest.mark.parametrize(
+    ("options", "temperature"), [({}, 0), ({"top_p": 0.9}, 1), ({"top_k": 5}, 1), ({"top_k": 5, "temperature": 0}, 0)]
+)
+def test_top_k_and_top_p_ask_for_sampling(model, monkeypatch, options, temperature):
+    def spy(self, weights, contexts, count, sampling, *others):
+        seen.append(sampling.temperature)
+        return [[Completion(context[:1], *np.zeros((2, 1)), stopped=True)] for context in contexts]
+
+    seen = []
+    monkeypatch.setattr(Model, "sample", spy)
+    model.generate("Hi", **options)
+    assert model.evaluate(PROBLEMS, **options)["temperature"] == temperature and seen == [temperature] * 2
+
+
 def test_a_loaded_model_needs_neither_its_files_nor_another_compile(smoke_run, tmp_path, monkeypatch):
     shutil.copytree(smoke_run.workdir, tmp_path / "run")
     model = jaxreflect.load_model(tmp_path / "run", overrides=ONE_DEVICE)
@@ -112,13 +128,14 @@ def test_an_evaluation_is_that_of_the_command(smoke_run, model, tmp_path, capsys
     assert main(command) == 0 and capsys.readouterr().out == f"{result}\n"
 
 
-def test_rows_in_memory_and_several_sources_are_evaluated(model):
+def test_rows_in_memory_and_several_sources_are_evaluated(model, capsys):
     replies = model.generate(PROMPTS)
     rows = [{"ask": prompt, "answer": reply} for prompt, reply in zip(PROMPTS, replies, strict=True)]
     keys = {"data.columns.prompt": "ask"}
     assert [reply["ask"] for reply in model.evaluate(rows, overrides=keys).replies] == PROMPTS
     sources = [{"source": rows[:9], "verifier": "exact"}, {"source": rows[9:], "verifier": "unscored"}]
-    result = model.evaluate(sources, overrides=keys)
+    result = model.evaluate(sources, verifier="math", overrides=keys)
+    assert "verifier has no effect, since every source has its own" in capsys.readouterr().err
     assert [reply["verifier"] for reply in result.replies] == ["exact"] * 9 + ["unscored"] * 7
     assert result["unscored"] == 7 / 16 and result["accuracy"] == 9 / 16
 
@@ -136,6 +153,20 @@ def test_one_of_a_runs_sources_keeps_its_columns_and_its_built_in_verifier(smoke
         (None, None),
         (None, None),
     ]
+
+
+def test_what_a_run_cannot_pass_on_is_named(smoke_run, caplog):
+    model = LazyModel(str(smoke_run.workdir))
+    inheriting.for_data(model, "a.csv", {}, as_flag)
+    model.stored["verifier"] = "__main__.reward"
+    inheriting.for_data(model, "a.csv", {"verifier": "math"}, as_flag)
+    assert "was graded by" not in caplog.text
+    inheriting.for_data(model, "a.csv", {}, as_flag)
+    assert "was graded by __main__.reward" in caplog.text and "--verifier" in caplog.text
+    model.stored["env"] = EnvConfig("doors", {"n": {1}}).record()
+    with pytest.raises(UserError, match=r"env.options.n was given in Python.*evaluate"):
+        inheriting.for_data(model, "a.csv", {}, as_flag)
+    assert inheriting.for_data(model, "a.csv", {"env.options.n": {1}}, as_flag).env.options == {"n": {1}}
 
 
 def test_a_python_function_grades_an_evaluation(model):
@@ -159,6 +190,8 @@ def test_a_python_function_grades_an_evaluation(model):
         ("Hi", {"samples": 0}, "at least 1"),
         ("Hi", {"temperature": -1}, "temperature must be at least 0"),
         ("Hi", {"tools": [len]}, "function schemas"),
+        ("Hi", {"tools": len}, "function schemas"),
+        (types.SimpleNamespace(columns=["prompt"]), {}, "is a table"),
         ("Hi", {"revise": True}, "grpo answers only once. Give `revise` one of"),
         ("Hi", {"overrides": {"eval.temperature": 1}}, "Did you mean 'rollout.temperature'"),
         ("Hi", {"overrides": {"mesh.fsdp": 2}}, "Give it to load_model"),
@@ -178,3 +211,5 @@ def test_messages_name_arguments_and_not_flags(model):
         model.evaluate("digits", overrides={"rollout.temperature": 1})
     with pytest.raises(UserError, match="not a dict"):
         jaxreflect.generate({}, "Hi")
+    with pytest.raises(UserError, match="is loaded already"):
+        jaxreflect.load_model(model)

@@ -16,7 +16,7 @@ from jaxreflect.rollout.samples import Group
 from jaxreflect.run.environments import open_world
 from jaxreflect.run.evaluation import accuracy, revising
 from jaxreflect.run.evaluation.result import Evaluation
-from jaxreflect.run.grading import Verifiers
+from jaxreflect.run.grading import Verifiers, warn_if_overruled
 from jaxreflect.run.inference import abilities, inheriting
 from jaxreflect.run.inference.lazy_model import LazyModel
 from jaxreflect.run.inference.spelling import Spelling
@@ -59,6 +59,7 @@ def evaluation(
     world = open_world(settings, method, [problems])
     problems = subset(problems, config.problems) if "eval.problems" in overrides else list(problems)
     problems = with_system(problems, settings.data.system)
+    warn_if_overruled(settings, (problem.origin for problem in problems))
     with (
         contextlib.closing(Verifiers(settings)) as verifiers,
         contextlib.closing(world) if world else contextlib.nullcontext(),

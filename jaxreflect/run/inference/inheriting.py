@@ -1,6 +1,7 @@
 """What a run directory passes on when it is the model. Its own code runs only if the caller names that again."""
 
 import copy
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from jaxreflect.run.inference.spelling import Spelling
 from jaxreflect.run.settings import Settings
 from jaxreflect.tasks.data import specs
 from jaxreflect.tasks.graders import GRADERS
+
+logger = logging.getLogger(__name__)
 
 _REPLY_KEYS = ("max_new_tokens", "cut_off", "cut_off_score", "stop")
 _EPISODE_KEYS = ("max_turns", "turn_tokens", "history")
@@ -39,7 +42,24 @@ def for_data(model: LazyModel, spec: str, overrides: Mapping[str, Any], spell: S
             verifier = source.get("verifier", stored["verifier"])
             values["data"]["columns"] = stored["data"].get("columns", {}) | source.get("columns", {})
             values["verifier"] = verifier if verifier in GRADERS else None
-    return _settings(model, values, overrides)
+        if not overrides.get("verifier"):
+            _warn_of_own_verifier(stored, [source] if source else _sources(stored["data"]["train"]), spec, spell)
+    settings = _settings(model, values, overrides)
+    env_config.require_objects(settings.env.options, "evaluate")
+    return settings
+
+
+def _warn_of_own_verifier(stored: Mapping[str, Any], trained: list[dict[str, Any]], spec: str, spell: Spelling) -> None:
+    """Another verifier gives another accuracy than the run's own evaluations."""
+    used = (source.get("verifier", stored["verifier"]) for source in trained)
+    own = next((verifier for verifier in used if verifier and verifier not in GRADERS), None)
+    if own and not all(source.verifier for source in specs.sources_in(spec)):
+        logger.warning(
+            "The run was graded by %s, but this evaluation takes the verifier that suits the data. To use the run's, "
+            "give it again as %s.",
+            own,
+            spell("verifier"),
+        )
 
 
 def _prompting(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -94,7 +94,7 @@ def generate(
       prompts: a text, a conversation as a list of messages, or a `Problem`; or a list of these, for one batch.
       samples: gives a list of this many replies in place of each one.
       max_new_tokens: the longest reply. Default: that of the run, or 256.
-      temperature: 0 is greedy. Default: 0 for one sample, else 1.
+      temperature: 0 is greedy. Default: 1 with several samples, `top_k` or `top_p`, else 0.
       top_k: sample among the k likeliest tokens.
       top_p: sample among the likeliest tokens that hold this probability.
       seed: makes the call repeatable. Without it, each call that samples draws new replies.
@@ -109,7 +109,7 @@ def generate(
         raise UserError(f"`samples` must be a whole number of at least 1, not {samples!r}.")
     arguments = {"seed": seed, **_decoding("rollout", temperature, top_k, top_p)}
     given = keys.merged("generate", keys.GENERATING, overrides, arguments | _prompting(max_new_tokens, system, stop))
-    if given.setdefault("rollout.temperature", 1.0 if count > 1 else 0.0):
+    if given.setdefault("rollout.temperature", 1.0 if count > 1 or _narrows("rollout", given) else 0.0):
         given["seed"] = given["seed"] if "seed" in given else next(_SEEDS)
     problems, is_single = read_prompts(prompts, tools)
     with console.messages(), hosts.together():
@@ -150,7 +150,7 @@ def evaluate(
       problems: take this many, always the same ones. Default: all.
       samples: replies to each problem. Default: 1.
       max_new_tokens: the longest reply. Default: that of the run, or 256.
-      temperature: 0 is greedy. Default: 0 for one sample, else 1.
+      temperature: 0 is greedy. Default: 1 with several samples, `top_k` or `top_p`, else 0.
       top_k: sample among the k likeliest tokens.
       top_p: sample among the likeliest tokens that hold this probability.
       seed: the random seed. Default: 0, so that a measurement repeats.
@@ -164,6 +164,8 @@ def evaluate(
     arguments = {"verifier": verifier, "env.name": env, "seed": seed, **_decoding("eval", temperature, top_k, top_p)}
     arguments |= {"eval.problems": problems, "eval.samples": samples, "eval.attempts": attempts}
     given = keys.merged("evaluate", keys.EVALUATING, overrides, arguments | _prompting(max_new_tokens, system, stop))
+    if _narrows("eval", given):
+        given.setdefault("eval.temperature", 1.0)
     with console.messages(), hosts.together():
         opened, given = _open(model, given)
         return evaluating.evaluation(opened, data, given, as_argument, _choice(revise), _choice(best_of_n))
@@ -176,6 +178,11 @@ def _prompting(max_new_tokens: int | None, system: str | None, stop: str | Seque
 
 def _decoding(section: str, temperature: float | None, top_k: int | None, top_p: float | None) -> dict[str, Any]:
     return {f"{section}.temperature": temperature, f"{section}.top_k": top_k, f"{section}.top_p": top_p}
+
+
+def _narrows(section: str, given: Mapping[str, Any]) -> bool:
+    """These keys ask for sampling, since they do nothing to greedy decoding."""
+    return f"{section}.top_k" in given or f"{section}.top_p" in given
 
 
 def _choice(method: bool | str | type[Method]) -> abilities.Choice:
@@ -193,6 +200,8 @@ def _open(model: Any, overrides: dict[str, Any]) -> tuple[LazyModel, dict[str, A
 
 
 def _name_of(model: Any) -> str:
+    if isinstance(model, LoadedModel):
+        raise UserError(f"{model!r} is loaded already. Call its generate or evaluate, or give load_model its name.")
     name = model.workdir if isinstance(model, Result) else model
     if not isinstance(name, str | os.PathLike):
         raise UserError(

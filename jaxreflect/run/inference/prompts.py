@@ -14,6 +14,8 @@ Prompt = str | Sequence[Message] | Problem
 
 def read_prompts(prompts: Any, tools: Sequence[Mapping[str, Any]] = ()) -> tuple[list[Problem], bool]:
     """The problems, and whether `prompts` was a single prompt and not a list of them."""
+    if hasattr(prompts, "columns") and not isinstance(prompts, Problem):  # Iterating over a table gives its columns.
+        raise UserError("`prompts` is a table. Give its column of prompts, as in frame['prompt'].")
     is_single = isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable)
     items = [prompts] if is_single else list(prompts)
     if items and all(isinstance(item, Mapping) for item in items):  # The messages of one conversation.
@@ -21,7 +23,7 @@ def read_prompts(prompts: Any, tools: Sequence[Mapping[str, Any]] = ()) -> tuple
     problems = [_problem("prompts" if is_single else f"prompts[{i}]", item) for i, item in enumerate(items)]
     if not tools:
         return problems, is_single
-    if (schemas := chats.tools_of(list(tools))) is None:
+    if not isinstance(tools, Iterable) or (schemas := chats.tools_of(list(tools))) is None:
         raise UserError("`tools` must be a list of function schemas, each a dict with a name.")
     return [dataclasses.replace(problem, tools=schemas) for problem in problems], is_single
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jaxreflect.tasks.data import cells, chats
 from jaxreflect.tasks.data.records import Record
-from jaxreflect.tasks.problem import Message
+from jaxreflect.tasks.problem import Message, strings_in
 
 CONVERSATIONS = ("messages", "conversations", "conversation")
 
@@ -57,6 +57,15 @@ def is_conversation(record: Record, column: str) -> bool:
         and item.keys() & {"content", "value", "text", "tool_calls"}
         for item in items
     )
+
+
+def chat_without(record: Record, reference: str) -> str | None:
+    """The column of a conversation in which the assistant speaks, but does not say `reference`."""
+    for column in (name for name in CONVERSATIONS if name in record.names):
+        texts = {text.strip() for text in strings_in(cells.parsed(record, record.get(column)))}
+        if reference.strip() not in texts and any(_SHAREGPT_ROLES.get(text, text) == "assistant" for text in texts):
+            return record.names[column][0]
+    return None
 
 
 def _begins_with_json(text: str) -> bool:

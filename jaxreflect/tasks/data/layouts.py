@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from jaxreflect.tasks.data import benchmarks, cells, chats, code_tasks, contests
+from jaxreflect.tasks.data import benchmarks, cells, chats, code_tasks, contests, conversations
 from jaxreflect.tasks.data.bfcl import Bfcl, EachFile
 from jaxreflect.tasks.data.left_out import warn_of_left_out
 from jaxreflect.tasks.data.records import ANSWERS, PROMPTS, Columns, Record, listing, no_prompt
 from jaxreflect.tasks.graders import GRADERS
 from jaxreflect.tasks.graders.final_answer import solution_answer
-from jaxreflect.tasks.problem import Message, Problem, Response, fold
+from jaxreflect.tasks.problem import Message, Problem, Reading, Response, fold
 
 # Completes the problem that the usual columns give, with what a published set keeps in its own.
 Layout = Callable[[Record, Problem, Columns], Problem]
@@ -123,6 +123,7 @@ class Layouts:
         column = record.choose(self._columns.answer, ANSWERS, "answer")
         answer = None if column is None or nested_turns else self._answer(record, column)
         raw = None if column is None else _raw_answer(record, column)
+        reading = self._reading(record, solution, answer, column)
         marked = solution and solution_answer(solution)
         is_call = isinstance(raw[0] if isinstance(raw, list) and raw else raw, dict)
         # GSM8K keeps the whole solution under "answer".
@@ -133,8 +134,28 @@ class Layouts:
         tools = chats.tools_in(record) if "tools" in record.names else None
         verifier = "math" if marked else None
         return Problem(
-            record.where, prompt, answer, solution, record.fields, tools=tools or (), verifier=verifier, raw_answer=raw
+            record.where,
+            prompt,
+            answer,
+            solution,
+            record.fields,
+            tools=tools or (),
+            verifier=verifier,
+            raw_answer=raw,
+            reading=reading,
         )
+
+    def _reading(self, record: Record, solution: str | None, answer: str | None, answer_column: str | None) -> Reading:
+        as_written = not self._columns.whole
+        if record.names.keys().isdisjoint(conversations.CONVERSATIONS):
+            return Reading(as_written)
+        is_whole_chat = fold(self.prompt_column(record) or "") in conversations.CONVERSATIONS
+        # A solution column that the user has named is meant to win.
+        has_solution = not self._columns.solution and "solution" in record.names and record.get("solution")
+        column, reference = ("solution" if has_solution else None, solution) if solution else (answer_column, answer)
+        if column and reference and (chat := conversations.chat_without(record, reference)):
+            return Reading(as_written, is_whole_chat, (column, chat))
+        return Reading(as_written, is_whole_chat)
 
     def _prompt(self, record: Record, nested_turns: bool) -> tuple[str | Sequence[Message], str | None]:
         """The prompt, which is empty if there is none, and the reply with which a whole conversation ends."""
