@@ -96,10 +96,10 @@ class SFT(Method):
 def _warn_of_unread(problem: Problem) -> None:
     """Other trainers read these, so a file may rely on them."""
     if problem.reading.overruled:
-        column, chat = problem.reading.overruled
+        column, chat_column = problem.reading.overruled
         _warn_once(
-            f"sft trains the column {column!r} as the last reply, and not the last turn of {chat!r}. To train the "
-            f"chat, set data.columns.solution={chat}, or remove {column!r} if the chat does not end with the assistant"
+            f"sft trains the column {column!r} as the last reply, and not the last turn of {chat_column!r}. To train "
+            f"the chat, set data.columns.solution={chat_column}, or remove {column!r} if the chat has no last reply"
         )
     if problem.columns.get("chat_template_kwargs"):
         _warn_once("sft does not read the column chat_template_kwargs. Set model.template_options for all rows")

@@ -42,7 +42,7 @@ class EnvConfig:
     def objects(self) -> dict[str, list[Any]]:
         """What was given as objects, by its key. Those among the other options count with the environment."""
         given = {"env.name": [self.name], "env.options.functions": _tools(self.options)}
-        found = {key: list(filter(callable, values)) for key, values in given.items()}
+        found: dict[str, list[Any]] = {key: list(filter(callable, values)) for key, values in given.items()}
         tools = set(map(id, found["env.options.functions"]))
         if others := [item for item in _objects_in(self.options) if id(item) not in tools]:
             found["env.name"].append(others)  # As one list, so that their libraries do not count as the user's code.
