@@ -14,6 +14,7 @@ if not os.environ.get("REAL_MODELS"):
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_DATASETS_OFFLINE"] = "1"  # Tests read hf: data from local folders.
 if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers, and the commands that tests start, inherit it.
     _CACHE = tempfile.TemporaryDirectory(prefix="jaxreflect-tests-")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name

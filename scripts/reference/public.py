@@ -44,7 +44,7 @@ MEMBERS = {
 # A user is handed these, and does not make them.
 RECEIVED = {"Actor", "Comparison", "Episode", "Group", "Report", "Result", "Rollout", "Sample", "TokenValues", "Turn"}
 INTERNAL_ARGUMENTS = {
-    "Problem": {"target", "verifier", "raw_answer", "opening", "opening_of"},
+    "Problem": {"target", "verifier", "raw_answer", "opening", "opening_of", "reading"},
     "load_verifier": {"ask"},
 }
 INTERNAL_ARGUMENTS |= {"load_problems": {"columns"}, "GradingConfig": {"judge", "sandbox"}}
