@@ -103,7 +103,7 @@ def test_a_reply_is_graded_and_leaves_its_slot_at_the_token_that_completes_a_sto
     assert counts.slot_iterations < plain.slot_iterations
 
 
-@pytest.mark.slow
+@pytest.mark.contract
 @pytest.mark.parametrize(("mesh", "wave", "shortest"), [((1, 1, 1), 1, 0), ((2, 2, 2), 2, 0), ((1, 1, 1), 4, 6)])
 def test_slots_and_the_mesh_change_nothing_and_an_early_stop_does_not_count(mesh, wave, shortest):
     whole, _ = attempts(tiny_model(wave=4), min_new_tokens=shortest)
@@ -181,7 +181,7 @@ def ends_at_its_first_stop(text):
     return not set(text[:-1]) & set(COMMON)
 
 
-@pytest.mark.slow
+@pytest.mark.contract
 def test_a_run_with_lag_resumes_bit_for_bit_and_keeps_its_stops_for_inference(tmp_path):
     sizes = {"rollout__prompts": 2, "rollout__group_size": 4, "rollout__max_new_tokens": 60, "engine__wave": 4}
     keys = {"rollout__stop": COMMON, "rollout__lag": 2, "eval__temperature": 1, **sizes}
@@ -224,7 +224,7 @@ class Echo(Environment):
 """
 
 
-@pytest.mark.slow
+@pytest.mark.contract
 def test_a_turn_ends_at_its_stop_and_the_template_closes_it_outside_the_loss(tmp_path):
     (tmp_path / "echo.py").write_text(ECHO)
     keys = {"rollout__max_turns": 3, "rollout__turn_tokens": 24, "rollout__max_new_tokens": 128, "eval__problems": 0}
@@ -245,7 +245,7 @@ def test_a_turn_ends_at_its_stop_and_the_template_closes_it_outside_the_loss(tmp
     assert ended > 20
 
 
-@pytest.mark.slow
+@pytest.mark.contract
 def test_a_retry_ends_at_a_stop_and_a_reflection_does_not():
     actor = Actor(tiny_model(wave=4), load_verifier("exact"), Rollout(max_new_tokens=60, stop=tuple(COMMON)))
     first = actor.attempt([Problem("p", "?", "7")], 4)[0].samples
