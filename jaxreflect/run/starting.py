@@ -42,15 +42,14 @@ def begin(
     step, logged = (origin.fork_step or 0, origin.run) if origin else (saved or 0, run)
     resuming.check_metrics(logged, trainer.settings, step)
     schedule, steps = schedule_at(trainer, logged, step), trainer.settings.steps
-    length = "epochs" if trainer.settings.epochs else "steps"
-    if origin and schedule.is_over(step):
-        limit = str(schedule.ended_by(step)).replace("steps", length)
+    limit = schedule.ended_by(step)
+    limit = "epochs" if limit == "steps" and trainer.settings.epochs else limit
+    if origin and limit:
         raise UserError(f"The fork would begin at step {step}, where this config ends. Raise `{limit}`.")
     if saved is not None and saved >= steps and not saved == steps == stored.get("steps"):
         fix = f"These epochs make {steps} steps, so raise them" if trainer.settings.epochs else "Set steps above that"
         raise UserError(f"The run in {run.path} is at step {saved}. {fix}.")
-    if saved is not None and schedule.is_over(saved) and not lacks_evaluation(schedule, run, saved):
-        limit = str(schedule.ended_by(saved)).replace("steps", length)
+    if saved is not None and limit and not lacks_evaluation(schedule, run, saved):
         logger.info("This run has finished. Raise `%s` to extend it", limit)
         return False
     if stored and saved is None:

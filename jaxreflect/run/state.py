@@ -25,13 +25,17 @@ class TrainState:
     carried: Carried = dataclasses.field(default_factory=list)  # The partial rollouts of `rollout.lag`.
 
 
+def in_use(snapshots: Mapping[str, Snapshot], step: int) -> dict[str, Snapshot]:
+    """The snapshots that the step after `step` still needs."""
+    return {name: rule for name, rule in snapshots.items() if rule.until is None or step < rule.until}
+
+
 def with_snapshots(state: TrainState, snapshots: Mapping[str, Snapshot], programs: Programs) -> TrainState:
     """Takes, keeps or frees each snapshot, as its rule says for the coming step."""
     weights = {POLICY: state.weights[POLICY]}
-    for name, rule in snapshots.items():
-        if rule.until is None or state.step < rule.until:
-            due = state.step == 0 or (rule.every and state.step % rule.every == 0)
-            weights[name] = programs.copy(weights[POLICY]) if due else state.weights[name]
+    for name, rule in in_use(snapshots, state.step).items():
+        due = state.step == 0 or (rule.every and state.step % rule.every == 0)
+        weights[name] = programs.copy(weights[POLICY]) if due else state.weights[name]
     return dataclasses.replace(state, weights=weights)
 
 

@@ -37,8 +37,10 @@ def for_data(model: LazyModel, spec: str, overrides: Mapping[str, Any], spell: S
             values["rollout"] |= {key: stored["rollout"][key] for key in _EPISODE_KEYS}
             values["env"] = _environment(env, overrides, spell)
         # Columns and verifier belong to the run's data, so other data does not get them.
-        own = (source for listed in (stored["data"]["train"], *stored["data"]["eval"]) for source in _sources(listed))
-        if source := next((source for source in own if Path(source["source"]).resolve() == Path(spec).resolve()), None):
+        sources = (entry for listed in (stored["data"]["train"], *stored["data"]["eval"]) for entry in _sources(listed))
+        if source := next(
+            (entry for entry in sources if Path(entry["source"]).resolve() == Path(spec).resolve()), None
+        ):
             verifier = source.get("verifier", stored["verifier"])
             values["data"]["columns"] = stored["data"].get("columns", {}) | source.get("columns", {})
             values["verifier"] = verifier if verifier in GRADERS else None
@@ -52,12 +54,12 @@ def for_data(model: LazyModel, spec: str, overrides: Mapping[str, Any], spell: S
 def _warn_of_own_verifier(stored: Mapping[str, Any], trained: list[dict[str, Any]], spec: str, spell: Spelling) -> None:
     """Another verifier gives another accuracy than the run's own evaluations."""
     used = (source.get("verifier", stored["verifier"]) for source in trained)
-    own = next((verifier for verifier in used if verifier and verifier not in GRADERS), None)
-    if own and not all(source.verifier for source in specs.sources_in(spec)):
+    custom = next((verifier for verifier in used if verifier and verifier not in GRADERS), None)
+    if custom and not all(source.verifier for source in specs.sources_in(spec)):
         logger.warning(
             "The run was graded by %s, but this evaluation takes the verifier that suits the data. To use the run's, "
             "give it again as %s.",
-            own,
+            custom,
             spell("verifier"),
         )
 

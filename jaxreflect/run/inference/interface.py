@@ -202,11 +202,11 @@ def _open(model: Any, overrides: dict[str, Any]) -> tuple[LazyModel, dict[str, A
 def _name_of(model: Any) -> str:
     if isinstance(model, LoadedModel):
         raise UserError(f"{model!r} is loaded already. Call its generate or evaluate, or give load_model its name.")
-    name = model.workdir if isinstance(model, Result) else model
-    if not isinstance(name, str | os.PathLike):
+    if not isinstance(model, str | os.PathLike):
         raise UserError(
             f"A model is a hub id, a folder, RUN@STEP or the result of train, not a {type(model).__name__}. "
             "Save another library's model as a Hugging Face folder first."
         )
-    is_namesake = not isinstance(name, str) and os.fspath(name) in BUILT_IN  # A path always means the folder.
-    return f"./{name}" if is_namesake else os.fspath(name)
+    name = os.fspath(model)
+    is_namesake = not isinstance(model, str) and name in BUILT_IN  # A path always means the folder.
+    return f"./{name}" if is_namesake else name

@@ -15,7 +15,6 @@ _ALL = 10**9  # TRL evaluates on the whole set.
 
 # Setting the first key drops the recipe's value of the second, which would otherwise win or conflict.
 _REPLACES = {
-    "steps": "epochs",
     "optimizer.warmup_steps": "optimizer.warmup_share",
     "optimizer.warmup_share": "optimizer.warmup_steps",
     "optimizer.decay_steps": "optimizer.decay_to_end",

@@ -11,10 +11,9 @@ from jaxreflect.engine.optimizer import OptimizerConfig, keeps_state
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
-from jaxreflect.methods.base import Snapshot
 from jaxreflect.options import build
 from jaxreflect.run.settings import Resolved
-from jaxreflect.run.state import TrainState
+from jaxreflect.run.state import TrainState, in_use
 from jaxreflect.run.storage.addresses import find_run
 from jaxreflect.run.storage.directory import RunDirectory, changed_keys
 from jaxreflect.run.storage.history import Past
@@ -93,12 +92,7 @@ def adapted(state: TrainState, config: Resolved, origin: Past, has_new_data: boo
     if state.carried and (has_new_data or any(key.startswith(_SAMPLING_KEYS) for key in changed)):
         state = dataclasses.replace(state, carried=[])
     weights = dict(state.weights)
-    for name in _lacking(state, config.method.snapshots()):
+    for name in (name for name in in_use(config.method.snapshots(), state.step) if name not in state.weights):
         logger.warning("The origin kept no %s weights, so they are those of step %d", name, state.step)
         weights[name] = programs.copy(weights[POLICY])
     return dataclasses.replace(state, weights=weights)
-
-
-def _lacking(state: TrainState, snapshots: Mapping[str, Snapshot]) -> list[str]:
-    needed = (name for name, rule in snapshots.items() if rule.until is None or state.step < rule.until)
-    return [name for name in needed if name not in state.weights]
