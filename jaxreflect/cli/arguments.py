@@ -79,6 +79,12 @@ def make_parser() -> argparse.ArgumentParser:
     sweep.add_argument("--methods", metavar="A,B", help="the first is the baseline; default: the config's")
     sweep.add_argument("--vary", action="append", default=[], metavar="KEY=A,B", help="may be given several times")
     sweep.add_argument("--seeds", help="a count, or a list such as 7,8; default: 3")
+    text = "every arm tries each value on validation data, and runs with its best; may be given several times"
+    sweep.add_argument("--tune", action="append", default=[], metavar="KEY=A,B", help=text)
+    sweep.add_argument("--tune-on", metavar="DATA", help="the validation data; default: the task's validation split")
+    text = "what scores a trial, for all arms or for one; default: eval/accuracy"
+    sweep.add_argument("--tune-metric", action="append", default=[], metavar="[ARM=]METRIC", help=text)
+    sweep.add_argument("--tune-seeds", metavar="SEEDS", help="a count, from seed 1000 on, or a list; default: 1")
     sweep.add_argument("--workdir", help="the sweep's folder, which several machines may share")
     sweep.add_argument("--workers", type=int, default=1, help="runs side by side, each on its share of the CPU's cores")
     sweep.add_argument(
@@ -91,7 +97,11 @@ def make_parser() -> argparse.ArgumentParser:
         "--out", metavar="FILE", help="default: report.html in the first DIR, or NAME.html for NAME.json"
     )
     report.add_argument("--metric", help="default: eval/accuracy")
-    report.add_argument("--at", default="end", help="end, mean, or a budget: step=N, tokens=N, seconds=N, or tokens")
+    report.add_argument(
+        "--at",
+        default="end",
+        help="end, mean, or a budget: step=N, tokens=N, problems=N, seconds=N, tokens or problems",
+    )
     report.add_argument("--baseline", metavar="ARM", help="default: the first")
     report.add_argument(
         "--table", choices=["markdown", "latex", "csv"], default="markdown", help="default: %(default)s"

@@ -2,10 +2,12 @@
 
 import dataclasses
 import io
+import re
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxreflect.errors import UserError
 
@@ -40,24 +42,46 @@ def _design(arguments: Namespace) -> "Sweep":
         design = load_sweep(arguments.file)
         design = dataclasses.replace(design, shared={**design.shared, **arguments.overrides})
     elif arguments.config:
-        values = {}
-        for key, equals, listed in (own.partition("=") for own in arguments.vary):
-            if not equals or key in ("method", "method.name"):
-                raise UserError(f"Cannot vary {key}. Use --vary KEY=VALUE,VALUE, or --methods for methods.")
-            values[key] = [own.strip() for own in listed.split(",")]
+        values = _listed("vary", arguments.vary)
         methods = arguments.methods.split(",") if arguments.methods else [load_config(arguments.config).method.name]
         design = Sweep(arguments.config, grid([own.strip() for own in methods], values), shared=arguments.overrides)
     else:
         raise UserError("Give --config, or a Python file that defines get_sweep.")
-    if arguments.seeds is None:
-        return design
+    changes: dict[str, Any] = {
+        "seeds": _seeds("--seeds", arguments.seeds),
+        "tune": {**design.tune, **_listed("tune", arguments.tune)},
+        "tune_on": arguments.tune_on,
+        "tune_metric": _tune_metrics(design, arguments.tune_metric),
+        "tune_seeds": _seeds("--tune-seeds", arguments.tune_seeds),
+    }
+    return dataclasses.replace(design, **{field: value for field, value in changes.items() if value is not None})
+
+
+def _listed(flag: str, given: Sequence[str]) -> dict[str, list[str]]:
+    values = {}
+    for key, equals, listed in (word.partition("=") for word in given):
+        if not equals or key in ("method", "method.name"):
+            raise UserError(f"Cannot {flag} {key}. Use --{flag} KEY=VALUE,VALUE, or --methods for methods.")
+        values[key] = [value.strip() for value in listed.split(",")]
+    return values
+
+
+def _seeds(flag: str, given: str | None) -> int | list[int] | None:
+    if given is None:
+        return None
     try:
-        seeds = (
-            [int(own) for own in arguments.seeds.split(",") if own] if "," in arguments.seeds else int(arguments.seeds)
-        )
+        return [int(seed) for seed in given.split(",") if seed] if "," in given else int(given)
     except ValueError:
-        raise UserError(f"--seeds takes a count, or a list such as 7,8. It got {arguments.seeds!r}.") from None
-    return dataclasses.replace(design, seeds=seeds)
+        raise UserError(f"{flag} takes a count, or a list such as 7,8. It got {given!r}.") from None
+
+
+def _tune_metrics(design: "Sweep", given: Sequence[str]) -> dict[str, str] | None:
+    """Each is METRIC for all arms, or ARM=METRIC. An arm's name may itself hold an equals sign."""
+    if not given:
+        return None
+    named = {found[1] or "": found[2] for word in given if (found := re.fullmatch(r"(?:(.*)=)?(.*)", word, re.DOTALL))}
+    shared = named.pop("", None)
+    return {arm: shared or design.metric_of(arm) for arm in design.arms} | named
 
 
 def _plan(design: "Sweep", target: str) -> None:

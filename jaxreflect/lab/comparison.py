@@ -2,27 +2,25 @@
 
 import dataclasses
 import html
-import math
-import re
 import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from jaxreflect.errors import UserError, unknown
-from jaxreflect.lab import tables
-from jaxreflect.lab.estimates import Estimate, estimate, paired
+from jaxreflect.errors import unknown
+from jaxreflect.lab import attempts, tables, tuning_notes
+from jaxreflect.lab.budgets import EqualBudgets
+from jaxreflect.lab.estimates import Estimate, estimate
 from jaxreflect.lab.loading import Folder, load_arms
+from jaxreflect.lab.readings import BUDGETS, Reading, choose_metric, heading, is_share, place, read, shown, values
 from jaxreflect.lab.records import AXES, Arm, Record
 from jaxreflect.lab.tables import Table
 from jaxreflect.run.evaluation.revising import ALONE, TOLD
-from jaxreflect.tasks.data import test_split_of
 
 _RATES = ("wrong_to_wrong", "wrong_to_right", "right_to_wrong", "right_to_right")
 _TWO_ATTEMPTS = ("first_accuracy", "second_accuracy", *_RATES)
 _MODES = {TOLD: "Told the verdict", ALONE: "Without the verifier"}
-_SHARES = re.compile(r"(accuracy|pass@\d+|majority|(?<!_)cut_off|flat_groups|_to_(wrong|right))$")
+_WARNING = "Warning: "
+_FIRST_AXES = ("step", "tokens", "seconds")  # In the CSV, whose later columns must not move these.
 
 
 class Summary(NamedTuple):
@@ -45,28 +43,32 @@ class Comparison:
     at: str
     baseline: str
     rows: Sequence[Summary] = dataclasses.field(repr=False)
+    equal: EqualBudgets = dataclasses.field(repr=False)
+    within: Sequence[attempts.Within] = dataclasses.field(repr=False)
 
     def tables(self) -> list[Table]:
-        header = ["Arm", "Seeds", "At the start", _heading(self.at), "Difference", "Verdict"]
-        header += ["Steps", "Sampled tokens", "Seconds"]
+        header = ["Arm", "Seeds", "At the start", heading(self.at), "Difference", "Verdict"]
+        header += ["Steps", "Sampled tokens", "Problems", "Seconds"]
         found = [Table(header, [self._cells(row) for row in self.rows])]
+        found += [*self.equal.tables(), *attempts.tables(self.within, self.at)]
         for mode, title in _MODES.items():
             header = [title, "First attempt", "Second attempt", *(key.replace("_", " ").capitalize() for key in _RATES)]
             cells = [
-                [row.arm.name, *(_shown(row.two_attempts.get(f"{mode}/{key}"), True) for key in _TWO_ATTEMPTS)]
+                [row.arm.name, *(shown(row.two_attempts.get(f"{mode}/{key}"), True) for key in _TWO_ATTEMPTS)]
                 for row in self.rows
                 if f"{mode}/second_accuracy" in row.two_attempts
             ]
             found += [Table(header, cells)] * bool(cells)
-        return found
+        return found + tuning_notes.tables(self.equal.arms)
 
     def _cells(self, row: Summary) -> list[str]:
         share, done, missing = is_share(self.metric), len(row.arm.records), len(row.arm.missing)
-        values = [_shown(row.start, share), _shown(row.result, share), _shown(row.difference, share, sign="+")]
+        values = [shown(row.start, share), shown(row.result, share), shown(row.difference, share, sign="+")]
         totals = [f"{row.totals[axis]:,.0f}" if done else "" for axis in AXES]
         return [row.arm.name, f"{done} of {done + missing}" if missing else str(done), *values, row.verdict, *totals]
 
     def notes(self) -> Iterator[str]:
+        yield from (_WARNING + warning for warning in self.warnings())
         unit = ", in percent" * is_share(self.metric)
         yield (
             f"The metric is {self.metric}{unit}. A ± spans the 95% t interval over seeds, and leaves out the choice of "
@@ -74,6 +76,7 @@ class Comparison:
         )
         hardware = sorted({record.hardware for row in self.rows for record in row.arm.records} - {""})
         yield "Seconds leave out compilation and evaluation." + f" Hardware: {'; '.join(hardware)}." * bool(hardware)
+        yield from (*self.equal.notes(), *attempts.notes(self.within), *tuning_notes.notes(self.equal.arms))
         for row in self.rows:
             for seed, error in row.arm.missing.items():
                 yield f"{row.arm.name}, seed {seed}, " + (f"failed: {error}" if error else "has not finished.")
@@ -81,6 +84,12 @@ class Comparison:
                 yield from (f"{row.arm.name}, seed {record.seed}, {fact}." for fact in _standing(record))
             if lacking := len(row.arm.records) - (row.result.seeds if row.result else 0):
                 yield f"{row.arm.name} has no such value for {lacking} of its seeds."
+
+    def warnings(self) -> Iterator[str]:
+        """What could make a verdict misleading."""
+        yield from self.equal.warnings()
+        yield from attempts.warnings(self.within, self.metric)
+        yield from tuning_notes.warnings(self.equal.arms, self.metric, {row.arm.name: row.result for row in self.rows})
 
     def markdown(self) -> str:
         """The tables and their notes as Markdown."""
@@ -93,23 +102,48 @@ class Comparison:
     def csv(self) -> str:
         """Unrounded, with shares between 0 and 1."""
         twice = list(dict.fromkeys(key for row in self.rows for key in row.two_attempts))
-        names = [f"{name}{part}" for name in ("start", "result", "difference", *twice) for part in ("", "_margin")]
-        lines: list[list[Any]] = [["arm", "seeds", "metric", "at", "baseline", "verdict", *AXES, *names]]
-        for row in self.rows:
-            estimates = [row.start, row.result, row.difference, *map(row.two_attempts.get, twice)]
-            line = [row.arm.name, len(row.arm.records), self.metric, self.at, self.baseline, row.verdict]
-            line += [
-                *map(row.totals.get, AXES),
-                *(number for value in estimates for number in (value or [None] * 2)[:2]),
-            ]
-            lines.append(line)
-        return tables.as_csv(lines)
+
+        def fields(row: Summary) -> dict[str, Any]:
+            name = row.arm.name
+            line: dict[str, Any] = {"arm": name, "seeds": len(row.arm.records), "metric": self.metric, "at": self.at}
+            line |= {"baseline": self.baseline, "verdict": row.verdict}
+            line |= {axis: row.totals.get(axis) for axis in _FIRST_AXES}
+            estimates = {"start": row.start, "result": row.result, "difference": row.difference}
+            line |= _columns(estimates | {key: row.two_attempts.get(key) for key in twice})
+            line |= {"problems": row.totals.get("problems"), "tuned": row.arm.tuning and row.arm.tuning.chosen}
+            line |= _equal_columns("", self.equal, name)
+            for within in self.within:
+                line |= _reading_columns(f"within@{within.count}/", within.readings[name])
+                line |= _equal_columns(f"within@{within.count}/", within.equal, name)
+            return line
+
+        lines = [*map(fields, self.rows)]
+        return tables.as_csv([[*lines[0]], *([*line.values()] for line in lines)])
 
     def _repr_html_(self) -> str:
-        notes = (f"<p class='note'>{html.escape(note)}</p>" for note in self.notes())
+        kinds = ((note, "note warning" if note.startswith(_WARNING) else "note") for note in self.notes())
+        notes = (f"<p class='{kind}'>{html.escape(note)}</p>" for note, kind in kinds)
         return "".join([*(f"<div class='wide'>{table.html()}</div>" for table in self.tables()), *notes])
 
     __str__ = markdown
+
+
+def _columns(estimates: dict[str, Estimate | None]) -> dict[str, Any]:
+    pairs = ((name, (found or [None] * 2)[:2]) for name, found in estimates.items())
+    return {key: number for name, pair in pairs for key, number in zip((name, f"{name}_margin"), pair, strict=True)}
+
+
+def _reading_columns(prefix: str, reading: Reading) -> dict[str, Any]:
+    estimates = {f"{prefix}result": reading.result, f"{prefix}difference": reading.difference}
+    return _columns(estimates) | {f"{prefix}verdict": reading.verdict}
+
+
+def _equal_columns(prefix: str, equal: EqualBudgets, arm: str) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for axis, at in equal.places.items():
+        name = f"{prefix}equal_{axis}"
+        columns |= {name: int(at.partition("=")[2])} | _reading_columns(f"{name}/", equal.readings[arm][axis])
+    return columns
 
 
 def _standing(record: Record) -> Iterator[str]:
@@ -119,112 +153,43 @@ def _standing(record: Record) -> Iterator[str]:
         yield f"is a fork of {origin} at step {config['origin.step']}, and its curve begins with that run's"
     if since := config.get("history.evaluated_since"):
         yield f"is evaluated in another way from step {since} on"
-    if step < config["steps"] and not (config.get("token_budget") or config.get("turn_budget")):
+    targets = {axis: target for axis in BUDGETS if (target := config.get(f"until.{axis}"))}
+    for axis, target in targets.items():
+        if 0 < record.total(axis) < target:
+            yield f"has reached only {record.total(axis):.0f} of the {target} {axis} in until.{axis}"
+    if step < config["steps"] and not (config.get("token_budget") or config.get("turn_budget") or targets):
         yield f"has taken {step} of its {config['steps']} steps"
-
-
-def is_share(metric: str) -> bool:
-    return bool(_SHARES.search(metric))
-
-
-def _heading(at: str) -> str:
-    axis, _, amount = at.partition("=")
-    return {"end": "At the end", "mean": "Mean of the curve", "step": f"At step {amount}"}.get(
-        axis, f"At {amount} {axis}"
-    )
-
-
-def _shown(value: Estimate | None, share: bool, sign: str = "") -> str:
-    if value is None:
-        return ""
-    scale, digits = (100, ".1f") if share else (1, ".4g")
-    return f"{value.mean * scale:{sign}{digits}}" + (
-        "" if value.margin is None else f" ± {value.margin * scale:{digits}}"
-    )
-
-
-def choose_metric(arms: Sequence[Arm], metric: str | None) -> str:
-    known = dict.fromkeys(key for arm in arms for record in arm.records for key in record.metrics)
-    if metric is None:
-        return next((key for key in ("eval/accuracy", "reward", "loss") if key in known), "eval/accuracy")
-    if metric not in known:
-        raise unknown("metric", metric, known)
-    return metric
-
-
-def _value(record: Record, metric: str, at: str) -> float | None:
-    if not (curve := record.curve(metric)):
-        return None
-    values = [point["value"] for point in curve]
-    if at in ("start", "end") or (at == "mean" and len(curve) == 1):
-        return values[0 if at == "start" else -1]
-    axis, _, amount = at.partition("=")
-    places = [point["step" if at == "mean" else axis] for point in curve]
-    if at == "mean":
-        return float(np.trapezoid(values, places) / (places[-1] - places[0]))
-    return float(np.interp(float(amount), places, values)) if places[0] <= float(amount) <= places[-1] else None
-
-
-def _place(arms: Sequence[Arm], metric: str, at: str) -> str:
-    """`at`, checked, and with a bare axis replaced by the most that every run has reached."""
-    if at in AXES:
-        ends = [curve[-1][at] for arm in arms for record in arm.records if (curve := record.curve(metric))]
-        return f"{at}={math.floor(min(filter(None, ends), default=0))}"
-    if at not in ("end", "mean") and not re.fullmatch(rf"({'|'.join(AXES)})=\d+(\.\d+)?(e\d+)?", at):
-        raise UserError(f"Cannot compare at {at!r}. Give end, mean, or step, tokens or seconds, as in tokens=50000.")
-    return at
-
-
-def _problems(arm: Arm) -> tuple[list[str], int]:
-    """Which the arm was evaluated on."""
-    config = arm.records[0].config
-    train = config["data.train"]  # A report must not download a hub's data set only to learn its splits.
-    tested = train if train.startswith("hf:") else test_split_of(train) or train
-    return config["data.eval"] or [tested], config["eval.problems"]
-
-
-def _changed_at(arm: Arm) -> int:
-    """The step from which a resume or a fork changed what the evaluation measures, or 0."""
-    return max(record.config.get("history.evaluated_since", 0) for record in arm.records)
 
 
 def compare_arms(arms: Sequence[Arm], metric: str | None, at: str, baseline: str | None) -> Comparison:
     metric, names = choose_metric(arms, metric), [arm.name for arm in arms]
-    at, baseline = _place(arms, metric, at), names[0] if baseline is None else baseline
+    at, baseline = place(arms, metric, at), names[0] if baseline is None else baseline
     if baseline not in names:
         raise unknown("baseline", baseline, names)
 
     base = arms[names.index(baseline)]
 
-    def values(arm: Arm, key: str, place: str) -> dict[int, float]:
-        return {record.seed: value for record in arm.records if (value := _value(record, key, place)) is not None}
-
     def summary(arm: Arm) -> Summary:
-        start, result = values(arm, metric, "start"), values(arm, metric, at)
-        difference = None if arm is base else paired(result, values(base, metric, at))
-        verdict = difference.verdict if difference else "baseline" * (arm is base)
-        if difference and metric.startswith("eval/") and _problems(arm) != _problems(base):
-            verdict = "other evaluation problems"
-        elif difference and metric.startswith("eval/") and _changed_at(arm) != _changed_at(base):
-            verdict = "another evaluation"
         totals = {axis: statistics.fmean(record.total(axis) for record in arm.records) for axis in AXES if arm.records}
         keys = (f"{mode}/{key}" for mode in _MODES for key in _TWO_ATTEMPTS)
         twice = {key: rate for key in keys if (rate := estimate([*values(arm, f"eval/{key}", at).values()]))}
-        return Summary(
-            arm, estimate([*start.values()]), estimate([*result.values()]), difference, verdict, totals, twice
-        )
+        start = estimate([*values(arm, metric, "start").values()])
+        return Summary(arm, start, *read(arm, base, metric, at), totals, twice)
 
-    return Comparison(metric, at, baseline, [summary(arm) for arm in arms])
+    rows, equal = [summary(arm) for arm in arms], EqualBudgets.of(arms, base, metric)
+    return Comparison(metric, at, baseline, rows, equal, attempts.within_each(arms, base, at, equal.places))
 
 
 def compare(*folders: Folder, metric: str | None = None, at: str = "end", baseline: str | None = None) -> Comparison:
-    """Compares the arms of sweeps, or single runs.
+    """Compares the arms of sweeps, or single runs, at `at` and also at equal sampled tokens and at equal problems.
 
     Args:
       folders: folders or result files of sweeps, and run directories.
       metric: a key of `metrics.jsonl`. Default: `eval/accuracy`, or `reward` if nothing was evaluated.
-      at: `end`; `mean`, the mean of the curve over steps; or a budget such as `step=40`, `tokens=50000` or
-        `seconds=30`, between whose neighbours the curve is interpolated. `tokens` alone is the most that all reached.
+        `eval/within@K` is the success within K attempts, with whatever retries an arm has.
+      at: `end`; `mean`, the mean of the curve over steps; or a budget such as `step=40`, `tokens=50000`,
+        `problems=640` or `seconds=30`, between whose neighbours the curve is interpolated. `tokens` or `problems` alone
+        is the target in `until` that all runs share, or else the most that all reached.
       baseline: the arm from which differences are taken. Default: the first.
     """
     return compare_arms(load_arms(folders), metric, at, baseline)

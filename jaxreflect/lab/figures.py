@@ -6,20 +6,30 @@ from typing import Any
 import numpy as np
 
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.lab.comparison import choose_metric, is_share
 from jaxreflect.lab.estimates import mean_curve
 from jaxreflect.lab.loading import Folder, load_arms, with_origins
+from jaxreflect.lab.readings import choose_metric, is_share
 from jaxreflect.lab.records import AXES
 
-AXIS_NAMES = {"step": "Steps", "tokens": "Sampled tokens", "seconds": "Seconds of training"}
+AXIS_NAMES = {
+    "step": "Steps",
+    "tokens": "Sampled tokens",
+    "problems": "Problems seen",
+    "seconds": "Seconds of training",
+}
 # Paul Tol's muted scheme and two more, which colour-blind readers can tell apart.
 COLOURS = ("#332288", "#cc6677", "#117733", "#e69f00", "#56b4e9", "#882255", "#44aa99", "#999933", "#aa4499", "#777777")
 
 
-def figure(*folders: Folder, metric: str | None = None, axes: Sequence[str] = AXES, arms: Sequence[str] = ()) -> Any:
+def figure(
+    *folders: Folder,
+    metric: str | None = None,
+    axes: Sequence[str] = ("step", "tokens", "seconds"),
+    arms: Sequence[str] = (),
+) -> Any:
     """A matplotlib Figure of each arm's mean, its seeds and their 95% interval, with a panel for each of `axes`.
 
-    `arms` picks some by name. `folders` and `metric` are as for `compare`.
+    `axes` may also hold `problems`, and `arms` picks some by name. `folders` and `metric` are as for `compare`.
     """
     try:
         from matplotlib.figure import Figure

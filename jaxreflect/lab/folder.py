@@ -1,4 +1,4 @@
-"""A sweep's folder: `runs/ARM/seed-N/`, the small files in `results/`, and the errors in `failed/`."""
+"""A sweep's folder: `runs/ARM/seed-N/`, the small files in `results/`, the errors in `failed/`, and `tuning/`."""
 
 import contextlib
 import json
@@ -10,7 +10,7 @@ from typing import Any
 from jaxreflect import files
 from jaxreflect.errors import UserError
 from jaxreflect.lab.design import Job, Sweep
-from jaxreflect.lab.records import FORMAT, Record, read_json, read_record
+from jaxreflect.lab.records import FORMAT, Record, Tuning, read_json, read_record
 from jaxreflect.run.settings import Resolved, Settings
 from jaxreflect.run.storage.code_fingerprint import code_fingerprints
 from jaxreflect.run.storage.resuming import changed_code
@@ -33,7 +33,7 @@ class SweepFolder:
         """The `seeds` and `steps` that were asked for, by arm, with the baseline first. Empty if this is no sweep."""
         return (read_json(self._results / _INDEX) or {}).get("arms", {})
 
-    def register(self, sweep: Sweep) -> None:
+    def register(self, sweep: Sweep, tunings: Mapping[str, Tuning] | None = None) -> None:
         """Arms and seeds of earlier commands stay, so that a sweep can grow, or be run in parts."""
         if files.is_file(self.path) or "config.json" in files.names(self.path):
             raise UserError(f"{self.path} is a file or a single run. Choose another workdir for the sweep.")
@@ -42,6 +42,8 @@ class SweepFolder:
         for arm in sweep.arms:
             seeds = {job.seed for job in sweep.jobs}.union(earlier.get(arm, {}).get("seeds", ()))
             arms[arm] = {"seeds": sorted(seeds), **_length(sweep.resolve(Job(arm, 0)).settings)}
+            if tunings and arm in tunings:
+                arms[arm]["tuning"] = tunings[arm]._asdict()
         Sweep(sweep.config, {arm: {} for arm in arms})  # Refuses names that would share a folder.
         if list(arms.items()) != list(earlier.items()):
             self._write_json(self._results / _INDEX, {"arms": arms})

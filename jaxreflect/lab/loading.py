@@ -9,7 +9,7 @@ from jaxreflect import files
 from jaxreflect.errors import UserError
 from jaxreflect.lab.design import Job
 from jaxreflect.lab.folder import SweepFolder
-from jaxreflect.lab.records import Arm, Record, summarise
+from jaxreflect.lab.records import Arm, Record, Tuning, summarise
 from jaxreflect.lab.result_file import read_arms, write_arms
 from jaxreflect.run.storage.directory import RunDirectory
 
@@ -72,12 +72,17 @@ def save_results(folder: Folder, file: str | os.PathLike[str]) -> None:
 
 def _of_sweep(folder: SweepFolder, prefix: str) -> Iterator[Arm]:
     for name, asked in folder.arms().items():
-        found = {job: folder.result(job) for job in (Job(name, seed) for seed in asked["seeds"])}
+        tuning = Tuning(**asked["tuning"]) if "tuning" in asked else None
+        if tuning and tuning.chosen is None:
+            yield Arm(prefix + name, [], dict.fromkeys(asked["seeds"], tuning.error), tuning)
+            continue
+        jobs = (Job(name, seed, (tuning and tuning.chosen) or "") for seed in asked["seeds"])
+        found = {job: folder.result(job) for job in jobs}
         # A result from before `steps` was raised cannot be compared with the others.
         unit = "epochs" if "epochs" in asked else "steps"
         done = {job: run for job, run in found.items() if run and (run.config.get(unit) or 0) >= asked[unit]}
         records = [dataclasses.replace(record, run=folder.run(job)) for job, record in done.items()]
-        yield Arm(prefix + name, records, {job.seed: folder.failure(job) for job in found if job not in done})
+        yield Arm(prefix + name, records, {job.seed: folder.failure(job) for job in found if job not in done}, tuning)
 
 
 def _grouped(runs: Sequence[Record]) -> Iterator[Arm]:
@@ -101,8 +106,8 @@ def _grouped(runs: Sequence[Record]) -> Iterator[Arm]:
 def dataframe(*folders: Folder) -> Any:
     """A pandas DataFrame with a row for each `arm`, `seed` and `step`.
 
-    Its other columns are the sampled `tokens` and the `seconds` so far, the metrics, and the config keys in which the
-    arms differ. A sweep's training metrics are means since the row before.
+    Its other columns are the sampled `tokens`, the `problems` and the `seconds` so far, the metrics, and the config
+    keys in which the arms differ. A sweep's training metrics are means since the row before.
     """
     try:
         import pandas

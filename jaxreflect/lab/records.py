@@ -4,20 +4,24 @@ import dataclasses
 import itertools
 import json
 import math
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxreflect import files
 from jaxreflect.errors import UserError
 from jaxreflect.run.monitoring.diagnostics import Diagnostics
+from jaxreflect.run.monitoring.metrics import logged_problems
 from jaxreflect.run.storage.directory import RunDirectory, config_changes, flatten
 from jaxreflect.run.storage.history import History
 
 FORMAT = 1
-AXES = ("step", "tokens", "seconds")  # Each counts from the start of the run.
+AXES = ("step", "tokens", "problems", "seconds")  # Each counts from the start of the run.
 # A resume may change these, but they change what a result says.
-_MEASURED_BY = ("engine.dtype", "eval.", "data.eval", "token_budget", "turn_budget")
+_MEASURED_BY = ("engine.dtype", "eval.", "data.eval", "token_budget", "turn_budget", "until.")
 
 Line = Mapping[str, Any]
 Columns = dict[str, list[Any]]
@@ -58,8 +62,18 @@ class Record:
     def total(self, axis: str) -> float:
         return (self.training.get(axis) or [0])[-1]
 
+    def logged_as(self, metric: str) -> str:
+        """The metric's key in this run. Success within k attempts has another name with each kind of retry."""
+        if not (found := re.fullmatch(r"(eval/(?:.+/)?)within@(\d+)", metric)):
+            return metric
+        prefix, k = found.groups()
+        same = {"1": f"{prefix}accuracy", "2": f"{prefix}told/second_accuracy"}
+        keys = [metric, f"{prefix}told/within@{k}", same.get(k, metric), f"{prefix}pass@{k}"]
+        return next((key for key in keys if key in self.evaluations), metric)
+
     def curve(self, metric: str) -> list[dict[str, float]]:
         """The `AXES` and the `value` wherever the metric has one."""
+        metric = self.logged_as(metric)
         columns = self.evaluations if metric in self.evaluations else self.training
         found = ((index, value) for index, value in enumerate(columns.get(metric, ())) if value is not None)
         return [{"value": value, **{axis: columns[axis][index] for axis in AXES}} for index, value in found]
@@ -71,10 +85,31 @@ class Record:
         return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
 
+class Tuning(NamedTuple):
+    """An arm's trials on validation data.
+
+    Attributes:
+      metric: what scores a trial at its end. A leading minus asks for the lowest.
+      candidates: the values of the tuned keys, by a name such as `optimizer.learning_rate=0.0004`.
+      scores: by candidate, one for each of the `seeds`, or None for a trial that has not finished.
+      chosen: the best candidate, once all trials have finished.
+      error: why a trial failed.
+    """
+
+    metric: str
+    data: Sequence[str]
+    seeds: Sequence[int]
+    candidates: Mapping[str, Mapping[str, Any]]
+    scores: Mapping[str, Sequence[float | None]]
+    chosen: str | None
+    error: str | None = None
+
+
 class Arm(NamedTuple):
     name: str
     records: Sequence[Record]  # One for each seed.
     missing: Mapping[int, str | None]  # By seed, the error of a run without a result, or None if it has not ended.
+    tuning: Tuning | None = None
 
 
 def read_json(file: files.Location) -> dict[str, Any] | None:
@@ -93,9 +128,31 @@ def read_json(file: files.Location) -> dict[str, Any] | None:
 
 def read_record(file: files.Location) -> Record | None:
     try:
-        return None if (fields := read_json(file)) is None else Record(**fields)
+        return None if (fields := read_json(file)) is None else with_problems(Record(**fields))
     except TypeError:
         raise UserError(f"{file} is not the result of a run. Move it away.") from None
+
+
+def with_problems(record: Record) -> Record:
+    """Adds that axis to a record that was stored without it. Each entry of its training metrics spans some steps."""
+    training = record.training
+    if "problems" in training or "problems" in record.evaluations:
+        return record
+    steps, prompts = [0, *training.get("step", ())], record.config["rollout.prompts"]
+
+    def per_step(index: int) -> float:
+        line = {key: column[index] for key, column in training.items() if column[index] is not None}
+        # Only some steps of an entry may have been fine-tuning. How many is lost, so it is taken to be half.
+        if "tuning/kept" in line and line.get("tokens/sampled"):
+            return logged_problems({key: line[key] for key in line if key != "tuning/kept"}, prompts) / 2
+        return logged_problems(line, prompts)
+
+    totals = np.cumsum([0, *(np.diff(steps) * [*map(per_step, range(len(steps) - 1))])])
+
+    def counted(columns: Columns) -> Columns:
+        return columns and columns | {"problems": [round(total) for total in np.interp(columns["step"], steps, totals)]}
+
+    return dataclasses.replace(record, training=counted(training), evaluations=counted(record.evaluations))
 
 
 def summarise(run: RunDirectory, arm: str, points: int) -> Record:
@@ -103,7 +160,7 @@ def summarise(run: RunDirectory, arm: str, points: int) -> Record:
     config = flatten({key: value for key, value in (run.stored() or {}).items() if key != "history"})
     if since := History.of(run.stored() or {}).evaluated_since:
         config["history.evaluated_since"] = since
-    lines = _with_axes(run.metrics())
+    lines = _with_axes(run.metrics(), config["rollout.prompts"])
     if not lines:
         raise UserError(f"The run in {run.path} has logged nothing yet.")
     diagnostics = Diagnostics(config)
@@ -115,15 +172,15 @@ def summarise(run: RunDirectory, arm: str, points: int) -> Record:
     return Record(arm, config["seed"], config, training, evaluations, warnings, run=run.path)
 
 
-def _with_axes(lines: Sequence[Line]) -> list[Line]:
+def _with_axes(lines: Sequence[Line], prompts: int) -> list[Line]:
     """Seconds leave out compilation, of which a sweep's first run would bear all: such a step counts as a usual one."""
     times = [(line.get("time/step", 0), line.get("time/compile", 0) > 0) for line in lines]
     usual = statistics.median([seconds for seconds, compiled in times if seconds and not compiled] or [math.inf])
     seconds = itertools.accumulate(min(time, usual) if compiled else time for time, compiled in times)
     tokens = itertools.accumulate(line.get("tokens/sampled", 0) for line in lines)
-    return [
-        {**line, "tokens": count, "seconds": time} for line, count, time in zip(lines, tokens, seconds, strict=True)
-    ]
+    problems = itertools.accumulate(logged_problems(line, prompts) for line in lines)
+    totals = zip(tokens, problems, seconds, strict=True)
+    return [{**line, **dict(zip(AXES[1:], total, strict=True))} for line, total in zip(lines, totals, strict=True)]
 
 
 def _only(line: Line, evaluation: bool) -> Line:

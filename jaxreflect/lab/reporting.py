@@ -13,11 +13,12 @@ from typing import Any
 
 from jaxreflect import files
 from jaxreflect.errors import UserError
-from jaxreflect.lab.comparison import Comparison, compare_arms, is_share
+from jaxreflect.lab.comparison import Comparison, compare_arms
 from jaxreflect.lab.episodes import embedded, load_episodes
 from jaxreflect.lab.estimates import mean_curve
 from jaxreflect.lab.figures import AXIS_NAMES, COLOURS
 from jaxreflect.lab.loading import Folder, differing_keys, load_arms, with_origins
+from jaxreflect.lab.readings import is_share
 from jaxreflect.lab.records import Arm, short
 from jaxreflect.lab.tables import Table
 from jaxreflect.run.storage.directory import RunDirectory
@@ -70,7 +71,7 @@ def report(*folders: Folder, metric: str | None = None, at: str = "end", baselin
         style=style,
         data=embedded(data),
         comparison=comparison._repr_html_(),
-        warnings=_list(list(_warnings(arms))),
+        warnings=_list([*comparison.warnings(), *_warnings(arms)]),
         config=_config(arms).html(),
         omissions=_list([*thinned, *omissions]),
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxreflect import files
 from jaxreflect.errors import UserError
-from jaxreflect.lab.records import FORMAT, Arm, Record, read_json
+from jaxreflect.lab.records import FORMAT, Arm, Record, Tuning, read_json, with_problems
 
 SUFFIX = ".json"
 
@@ -45,12 +45,19 @@ def _encode(arm: Arm) -> str:
         return "\n " + _compact(fields | {"config": changed})
 
     runs = ",".join(map(line, arm.records))
-    return f'{_compact(arm.name)}:{{"missing":{_compact(arm.missing)},"config":{_compact(shared)},"runs":[{runs}\n]}}'
+    fields = {"missing": arm.missing, **({"tuning": arm.tuning._asdict()} if arm.tuning else {}), "config": shared}
+    return f'{_compact(arm.name)}:{_compact(fields).removesuffix("}")},"runs":[{runs}\n]}}'
 
 
 def _decode(
-    name: str, missing: Mapping[str, str | None], config: Mapping[str, Any], runs: Sequence[dict[str, Any]]
+    name: str,
+    missing: Mapping[str, str | None],
+    config: Mapping[str, Any],
+    runs: Sequence[dict[str, Any]],
+    tuning: Mapping[str, Any] | None = None,
 ) -> Arm:
     whole: list[dict[str, Any]] = [run | {"config": {**config, **run["config"]}} for run in runs]
-    records = [Record(name, **fields) for fields in whole]
-    return Arm(name, records, {int(seed): error for seed, error in missing.items()})
+    records = [with_problems(Record(name, **fields)) for fields in whole]
+    return Arm(
+        name, records, {int(seed): error for seed, error in missing.items()}, Tuning(**tuning) if tuning else None
+    )

@@ -7,7 +7,7 @@ import logging
 import os
 import time
 import traceback
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import jax
 import psutil
@@ -19,6 +19,7 @@ from jaxreflect.lab.comparison import Comparison, compare
 from jaxreflect.lab.design import Job, Sweep
 from jaxreflect.lab.folder import SweepFolder
 from jaxreflect.lab.records import summarise
+from jaxreflect.lab.tuning import Trials
 from jaxreflect.run import launching
 from jaxreflect.run.checks.idle_options import refuse_idle_options
 from jaxreflect.run.monitoring import console
@@ -35,6 +36,7 @@ _POINTS = 40
 def sweep(design: Sweep, workdir: str | os.PathLike[str], workers: int = 0) -> Comparison:
     """Trains each arm with each seed, and compares the arms. The same call again does only what is left.
 
+    If the design tunes any keys, its trials come first, as a sweep of their own in the subfolder `tuning`.
     A run that fails is noted and the others go on. Several machines may make this call on a folder that they share.
 
     Args:
@@ -46,22 +48,50 @@ def sweep(design: Sweep, workdir: str | os.PathLike[str], workers: int = 0) -> C
     if workers < 0:
         raise UserError("The number of workers cannot be negative.")
     with console.messages():
-        folder, began = SweepFolder(workdir), time.time()
-        left = [job for job in design.jobs if not folder.is_finished(job, design.resolve(job))]
-        if not any(RunDirectory(folder.run(job)).stored() or job not in left for job in design.jobs):
-            refuse_idle_options([design.resolve(Job(arm, design.jobs[0].seed)) for arm in design.arms])
-        folder.register(design)
-        logger.info("%d of %d runs are left to do", len(left), len(design.jobs))
-        work = _Work(design, folder, began, workers)
-        if left and workers:
-            processes.supervise(work, work.crashed, workers)
-        elif left:
-            work(lambda job: None, ())
-        folder.register(design)  # Again: a machine that started at the same moment may have written over it.
-        errors = [error for job in design.jobs if (error := folder.failure(job, began))]
-        if len(errors) == len(design.jobs):
-            raise UserError(f"Every run failed. The first: {errors[0]}")
+        folder = SweepFolder(workdir)
+        if design.tune:
+            _tune_and_run(design, folder, workers)
+        else:
+            _run(_Work(design, design.jobs, folder, time.time(), workers), lambda: folder.register(design))
         return compare(folder.path)
+
+
+def _tune_and_run(design: Sweep, folder: SweepFolder, workers: int) -> None:
+    """The choice follows from the trials' results alone, so every machine and every resume makes the same."""
+    trials = Trials.of(design, folder)
+    tuning = trials.sweep
+
+    def register() -> None:
+        folder.register(design, trials.outcomes())
+
+    def register_trials() -> None:
+        register()
+        trials.folder.register(tuning)
+
+    logger.info("Tuning on %s", ", ".join(dict.fromkeys(name for sets in trials.validation.values() for name in sets)))
+    _run(_Work(tuning, tuning.jobs, trials.folder, time.time(), workers, trials.check_metric), register_trials)
+    chosen = {arm: "" for arm in design.arms} | {arm: outcome.chosen for arm, outcome in trials.outcomes().items()}
+    for arm in trials.validation:
+        logger.info("%s %s", arm, f"runs with {chosen[arm]}" if chosen[arm] else "waits for its trials")
+    jobs = [job._replace(tuned=tuned) for job in design.jobs if (tuned := chosen[job.arm]) is not None]
+    _run(_Work(design, jobs, folder, time.time(), workers), register)
+
+
+def _run(work: "_Work", register: Callable[[], None]) -> None:
+    design, jobs, folder = work.design, work.jobs, work.folder
+    left = [job for job in jobs if not folder.is_finished(job, design.resolve(job))]
+    if not any(RunDirectory(folder.run(job)).stored() or job not in left for job in jobs):
+        refuse_idle_options([design.resolve(job) for job in jobs if job.seed == jobs[0].seed])
+    register()
+    logger.info("%d of %d runs are left to do", len(left), len(jobs))
+    if left and work.workers:
+        processes.supervise(work, work.crashed, work.workers)
+    elif left:
+        work(lambda job: None, ())
+    register()  # Again: a machine that started at the same moment may have written over it.
+    errors = [error for job in jobs if (error := folder.failure(job, work.began))]
+    if errors and len(errors) == len(jobs):
+        raise UserError(f"Every run failed. The first: {errors[0]}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,9 +99,11 @@ class _Work:
     """One process's way through the jobs. It keeps its compiled programs from one to the next."""
 
     design: Sweep
+    jobs: Sequence[Job]
     folder: SweepFolder
     began: float
     workers: int
+    check_result: Callable[[Job], None] | None = None  # Its UserError ends the whole sweep.
 
     def __call__(self, announce: Callable[[Job | None], None], crashed: Collection[Job]) -> None:
         with console.messages(), hosts.together():
@@ -81,12 +113,14 @@ class _Work:
                 for name in ("jaxreflect.run", "jaxreflect.model"):  # Their lines would be mixed up.
                     logging.getLogger(name).setLevel(logging.ERROR)
             for action in (self._check, self._train):
-                for job in self.design.jobs:
+                for job in self.jobs:
                     if job not in crashed and hosts.on_leader(functools.partial(self._is_due, job)):
                         announce(job)
                         with self._surviving(job):
                             action(job)
                         announce(None)
+                        if self.check_result:
+                            self.check_result(job)
 
     @property
     def _chatter(self) -> int:
@@ -98,7 +132,7 @@ class _Work:
 
     def _check(self, job: Job) -> None:
         """Shows a mistake in the last arm's data or model before the first arm has trained."""
-        if job.seed == self.design.jobs[0].seed and RunDirectory(self.folder.run(job)).stored() is None:
+        if job.seed == self.jobs[0].seed and RunDirectory(self.folder.run(job)).stored() is None:
             config = self.design.resolve(job)
             determinism.configure(config.settings.engine.deterministic)  # The first trainer starts the backend.
             Trainer(config).close()

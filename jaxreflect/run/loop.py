@@ -105,6 +105,8 @@ def run_steps(
                     if trainer.eval_sets and "time/eval" not in line:
                         add_evaluation()
                     break
+            if (limit := schedule.ended_by(state.step)) and (unreached := schedule.unreached()):
+                logger.warning("The run has ended short of %s. Raise `%s`", " and ".join(unreached), limit)
             save()
             hosts.pause()  # A signal during the last save must not be swallowed.
             return None

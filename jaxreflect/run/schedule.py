@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from jaxreflect.run.monitoring.metrics import logged_problems
 from jaxreflect.run.settings import Settings
 
 _BUDGETS = {"token_budget": "tokens/sampled", "turn_budget": "env/turns"}  # The metric that each budget sums.
@@ -15,16 +16,34 @@ class Schedule:
     settings: Settings
     has_eval_sets: bool
     spent: dict[str, float] = dataclasses.field(default_factory=lambda: dict.fromkeys(_BUDGETS, 0))
+    problems: int = 0
+    has_just_reached: bool = False  # Whether the last step that was added reached one of the targets in `until`.
 
     def add(self, metrics: Mapping[str, Any]) -> None:
         """Counts a step against the budgets."""
+        before = self.unreached()
         for key, metric in _BUDGETS.items():
             self.spent[key] += metrics.get(metric, 0)
+        self.problems += logged_problems(metrics, self.settings.rollout.prompts)
+        self.has_just_reached = self.unreached() != before
+
+    def _targets(self) -> dict[str, tuple[int, float]]:
+        """Each key of `until` that is set, with its value and the count so far."""
+        until, tokens = self.settings.until, self.spent["token_budget"]
+        targets = {"until.tokens": (until.tokens, tokens), "until.problems": (until.problems, self.problems)}
+        if until.problems and not tokens:  # A method that samples nothing would wait for its tokens for ever.
+            del targets["until.tokens"]
+        return {key: (target, count) for key, (target, count) in targets.items() if target}
+
+    def unreached(self) -> list[str]:
+        """The keys of `until` that the run has yet to reach."""
+        return [key for key, (target, count) in self._targets().items() if count < target]
 
     def ended_by(self, step: int) -> str | None:
         """The config key whose limit ends the run at this step, or None."""
         counts = {"steps": step, **self.spent}
-        return next((key for key, count in counts.items() if count >= (getattr(self.settings, key) or math.inf)), None)
+        limits = [key for key, count in counts.items() if count >= (getattr(self.settings, key) or math.inf)]
+        return next(iter(limits if self.unreached() else [*limits, *self._targets()]), None)
 
     def is_over(self, step: int) -> bool:
         return self.ended_by(step) is not None
@@ -33,10 +52,13 @@ class Schedule:
         """An estimate of the remaining steps, if the budgets continue to be spent at the rate so far."""
         budgets = ((getattr(self.settings, key), spent) for key, spent in self.spent.items())
         ends = [step * budget / spent for budget, spent in budgets if budget and spent]
-        return max(min([self.settings.steps, *ends]) - step, 0)
+        last_target = max((step * goal / count for goal, count in self._targets().values() if count), default=math.inf)
+        return max(min([self.settings.steps, last_target, *ends]) - step, 0)
 
     def evaluates(self, step: int) -> bool:
-        return self.has_eval_sets and (step == 0 or self._is_due(step, self.settings.eval.every))
+        """`step` is the last one that was added."""
+        is_due = step == 0 or self.has_just_reached or self._is_due(step, self.settings.eval.every)
+        return self.has_eval_sets and is_due
 
     def saves(self, step: int) -> bool:
         return self._is_due(step, self.settings.checkpoint.every)

@@ -46,7 +46,11 @@ class EvalConfig(Decoding):
         1, "Completions for each problem, as for pass@k. They differ only at a temperature above 0.", low=1
     )
     temperature: float = dataclasses.field(default=0.0, kw_only=True)
-    attempts: int = option(2, "For a method that retries, the maximum number of attempts at a problem.", low=2)
+    attempts: int = option(
+        2,
+        "The maximum number of attempts at a problem, for a method that retries and for any in an environment.",
+        low=2,
+    )
     retry_prompt: str | None = option(
         None,
         "For a method that answers once, a retry baseline: each wrong answer is followed by this prompt and a second "
@@ -56,6 +60,17 @@ class EvalConfig(Decoding):
     def __post_init__(self) -> None:
         super().__post_init__()
         hints.check_fields("eval.retry_prompt", self.retry_prompt or "", optional=["problem", "verdict", "feedback"])
+
+
+@dataclasses.dataclass(frozen=True)
+class UntilConfig:
+    tokens: int | None = option(
+        None,
+        "Evaluates in the step in which the total of sampled tokens reaches this number. The run ends before `steps` "
+        "once it has reached every `until` key that is set.",
+        low=1,
+    )
+    problems: int | None = option(None, "The same for the total of training problems seen, counting repeats.", low=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,6 +160,7 @@ class Settings:
     eval: EvalConfig = dataclasses.field(default_factory=EvalConfig)
     rollout_log: RolloutLogConfig = dataclasses.field(default_factory=RolloutLogConfig)
     wandb: WandbConfig = dataclasses.field(default_factory=WandbConfig)
+    until: UntilConfig = dataclasses.field(default_factory=UntilConfig)
 
 
 @dataclasses.dataclass(frozen=True)

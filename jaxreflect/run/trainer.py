@@ -92,6 +92,7 @@ class Trainer:
             for name, other in self._other_sources.items()
         }
         self._check_problems()
+        self._check_length()
         self._fit_sizes(dataclasses.replace(config, method=method))
         completions = settings.rollout.prompts * settings.rollout.group_size
         for warning in inefficiencies(self.model.programs.mesh, self.source.arch, completions):
@@ -130,6 +131,15 @@ class Trainer:
                 self.method.check(actor, problem)
         for eval_set in self.eval_sets.values():
             eval_set.check(actor, reviser(self.method, self.settings.eval))
+
+    def _check_length(self) -> None:
+        settings = self.settings
+        needed = -(-(settings.until.problems or 0) // settings.rollout.prompts)
+        if needed > settings.steps and not self.method.picks_problems:
+            raise UserError(
+                f"until.problems={settings.until.problems} takes {needed} steps of {settings.rollout.prompts} "
+                f"problems, and steps is {settings.steps}. Raise steps, which is only an upper limit here."
+            )
 
     def round_steps(self) -> int:
         """The length of the method's first round, which is 1 if it does not train in rounds."""

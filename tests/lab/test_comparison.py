@@ -56,11 +56,11 @@ def test_at_equal_tokens_the_dearer_arm_has_taken_half_its_steps(folder):
 
 
 def test_seconds_leave_out_compilation_and_evaluation(folder):
-    assert lab.compare(folder).rows[1].totals == {"step": 4, "tokens": 800, "seconds": 8}
+    assert lab.compare(folder).rows[1].totals == {"step": 4, "tokens": 800, "problems": 16, "seconds": 8}
 
 
 def test_two_attempt_methods_get_their_four_rates(folder):
-    [cells] = lab.compare(folder).tables()[1].rows
+    [cells] = lab.compare(folder).tables()[2].rows
     assert [cell.partition(" ±")[0] for cell in cells] == ["better", "52.5", "60.0", "30.0", "20.0", "10.0", "40.0"]
 
 

@@ -84,7 +84,7 @@ function chart(metric, axis) {
 }
 
 function drawCurves() {
-  const usual = [byId("metric").value, data.metric, "eval/told/second_accuracy", "eval/alone/second_accuracy", "reward", "entropy", "length", "flat_groups", "grad_norm", "loss"];
+  const usual = [byId("metric").value, data.metric, "eval/within@2", "eval/told/second_accuracy", "eval/alone/second_accuracy", "reward", "entropy", "length", "flat_groups", "grad_norm", "loss"];
   const shown = unique(usual).filter((metric) => Object.hasOwn(data.curves, metric)).slice(0, 6);
   byId("charts").replaceChildren(...shown.map((metric) => chart(metric, byId("axis").value)));
 }

@@ -159,11 +159,17 @@ def evaluate(
     for name, groups in results.items():
         replies = [member for group in groups for member in group.members]
         measures[name], second = measure(groups) | best_of_n(method, actor, groups), []
+        retrying = sets[name].actor(actor, config)
         if retry_method:
             mode = revising.TOLD if retry_method.uses_verdicts else revising.ALONE
-            revision = revising.revise(retry_method, sets[name].actor(actor, config), replies, mode, config.attempts)
+            revision = revising.revise(retry_method, retrying, replies, mode, config.attempts)
             measures[name] |= {f"{mode}/{key}": value for key, value in revision.measure().items()}
             second = revision.second
+        if actor.world:
+            rounds = (
+                revision.rounds if retry_method else revising.independent_retries(retrying, replies, config.attempts)
+            )
+            measures[name] |= revising.success_within(rounds)
         records += [_record(name, *pair) for pair in itertools.zip_longest(replies, second)]
     first, *others = measures.values()
     if not others:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxreflect.engine.packing import chunks
 from jaxreflect.methods.base import Method
+from jaxreflect.methods.parts.retries import unless_right
 from jaxreflect.methods.parts.retry_metrics import correction_rates
 from jaxreflect.rollout import grouping
 from jaxreflect.rollout.actor import Actor
@@ -20,6 +22,7 @@ from jaxreflect.tasks.verifiers import load_verifier
 ALONE, TOLD = "alone", "told"
 
 _MOST_SAMPLES = 64  # The most samples that a baseline draws for one problem.
+_RETRIES_AT_ONCE = 256
 
 
 class Revision(NamedTuple):
@@ -27,6 +30,7 @@ class Revision(NamedTuple):
     second: list[Graded]
     tokens: int  # The tokens sampled for these and for any later attempts.
     later: dict[str, float]  # The accuracy after each number of attempts.
+    rounds: Sequence[Sequence[Graded]] = ()  # What each first attempt has become after each number of attempts.
 
     def measure(self) -> dict[str, float]:
         return correction_rates(self.first, self.second) | {"tokens": self.tokens / len(self.first)} | self.later
@@ -57,7 +61,32 @@ def revise(method: Method, actor: Actor, attempts: Sequence[Graded], mode: str, 
     # With verdicts a method stops at its first success. Without them, its last answer counts.
     name = "within" if mode == TOLD else "after"
     later = {f"{name}@{k}": float(np.mean([end.verdict.correct for end in ends])) for k, ends in enumerate(rounds, 1)}
-    return Revision(first, rounds[1], spent + sum(len(sample.tokens) for sample in actor.drawn[begun:]), later)
+    return Revision(first, rounds[1], spent + sum(len(sample.tokens) for sample in actor.drawn[begun:]), later, rounds)
+
+
+def independent_retries(actor: Actor, attempts: Sequence[Graded], count: int) -> list[Sequence[Graded]]:
+    """The rounds of `count` attempts in all, in which each failure is followed by a fresh attempt with no memory."""
+    actor, rounds = _sampling(actor), [attempts]
+
+    def again(failures: list[Graded]) -> list[Graded]:
+        parts = chunks([failure.problem for failure in failures], _RETRIES_AT_ONCE)
+        return [retry for problems in parts for retry in grouping.members(actor.attempt(problems, 1))]
+
+    for _ in range(count - 1):
+        rounds.append(unless_right(rounds[-1], again))
+    return rounds
+
+
+def success_within(rounds: Sequence[Sequence[Graded]]) -> dict[str, float]:
+    """For each `k`, the share of problems on which one of the first `k` attempts was right."""
+    solved = np.logical_or.accumulate([[attempt.verdict.correct for attempt in attempts] for attempts in rounds])
+    return {f"within@{k}": float(flags.mean()) for k, flags in enumerate(solved, 1)}
+
+
+def _sampling(actor: Actor) -> Actor:
+    """Greedy samples would all be the same."""
+    rollout = dataclasses.replace(actor.rollout, temperature=actor.rollout.temperature or 1.0)
+    return dataclasses.replace(actor, rollout=rollout)
 
 
 def in_each_mode(method: Method, actor: Actor, groups: Sequence[Group], count: int = 2) -> dict[str, Revision]:
@@ -72,9 +101,7 @@ def beside_votes(
     measures = {mode: revision.measure() for mode, revision in revisions.items()}
     if not measures:
         return {}
-    rollout = dataclasses.replace(actor.rollout, temperature=actor.rollout.temperature or 1.0)
-    actor = dataclasses.replace(actor, rollout=rollout)  # Greedy samples would all be the same.
-    found = dict(measures)
+    actor, found = _sampling(actor), dict(measures)
     if not actor.world:  # Episodes cannot vote.
         voters = _sample_voters(actor, problems, max(values["tokens"] for values in measures.values()))
         found = {mode: values | vote(voters, values["tokens"]) for mode, values in measures.items()}
