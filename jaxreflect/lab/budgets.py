@@ -53,8 +53,8 @@ class EqualBudgets(NamedTuple):
         if not self.tables():
             return
         yield (
-            "An equal budget is the runs' shared until.tokens or until.problems, or else the most that every run reached. "
-            "A problem counts each time that it is drawn, and replaying stored answers adds none."
+            "An equal budget is the runs' shared until.tokens or until.problems, or else the most that every run "
+            "reached. A problem counts each time that it is drawn, and replaying stored answers adds none."
         )
         for arm in self.arms:
             if "tokens" in self.places and arm.records and not any(record.total("tokens") for record in arm.records):

@@ -100,6 +100,8 @@ class Sweep:
         for key, values in self.tune.items():
             if isinstance(values, str) or not isinstance(values, Collection) or len({*map(_plain_text, values)}) < 2:
                 raise UserError(f"To tune {key}, give it a list of at least two different values.")
+            if not all(isinstance(value, str | numbers.Real | list | tuple | None) for value in values):
+                raise UserError(f"The values of {key} name their runs, so give them as numbers, text or lists.")
             if key in ("method", "method.name") or key.startswith(("data.eval", "eval.problems")):
                 raise UserError(f"{key} cannot be tuned, since it decides what is compared. Give it to the arms.")
             for setter in (setter for setter, overrides in setters.items() if key in overrides):

@@ -25,6 +25,7 @@ class Trials:
     design: Sweep
     folder: SweepFolder
     validation: Mapping[str, tuple[str, ...]]
+    _scores: dict[Job, float] = dataclasses.field(default_factory=dict)  # Of the trials that are known to be finished.
 
     @classmethod
     def of(cls, design: Sweep, folder: SweepFolder) -> "Trials":
@@ -66,11 +67,12 @@ class Trials:
         candidates, metric, errors = self.design.candidates(arm), self.design.metric_of(arm), list[str]()
 
         def score(trial: Job) -> float | None:
-            if self.folder.is_finished(trial, sweep.resolve(trial)) and (record := self.folder.result(trial)):
-                return self._score(arm, record)
-            if error := self.folder.failure(trial):
-                errors.append(f"Its trial {trial}, failed: {error}")
-            return None
+            record = None if trial in self._scores else self.folder.result(trial)
+            if record and self.folder.is_finished(trial, sweep.resolve(trial)):
+                self._scores[trial] = self._score(arm, record)
+            if trial not in self._scores and (error := self.folder.failure(trial)):
+                errors.append(f"The trial {trial}: {error}")
+            return self._scores.get(trial)
 
         seeds = self.design.trial_seeds
         scores = {name: [score(Job(Job(arm, 0, name).name, seed)) for seed in seeds] for name in candidates}

@@ -21,11 +21,11 @@ class Schedule:
 
     def add(self, metrics: Mapping[str, Any]) -> None:
         """Counts a step against the budgets."""
-        before = self.unreached()
+        before = self._reached()
         for key, metric in _BUDGETS.items():
             self.spent[key] += metrics.get(metric, 0)
         self.problems += logged_problems(metrics, self.settings.rollout.prompts)
-        self.has_just_reached = self.unreached() != before
+        self.has_just_reached = self._reached() != before
 
     def _targets(self) -> dict[str, tuple[int, float]]:
         """Each key of `until` that is set, with its value and the count so far."""
@@ -35,9 +35,12 @@ class Schedule:
             del targets["until.tokens"]
         return {key: (target, count) for key, (target, count) in targets.items() if target}
 
+    def _reached(self) -> list[str]:
+        return [key for key, (target, count) in self._targets().items() if count >= target]
+
     def unreached(self) -> list[str]:
         """The keys of `until` that the run has yet to reach."""
-        return [key for key, (target, count) in self._targets().items() if count < target]
+        return [key for key in self._targets() if key not in self._reached()]
 
     def ended_by(self, step: int) -> str | None:
         """The config key whose limit ends the run at this step, or None."""
