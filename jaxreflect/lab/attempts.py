@@ -18,7 +18,7 @@ _UNMEASURED = "not measured"
 class Within(NamedTuple):
     """One number of attempts."""
 
-    count: int
+    k: int
     readings: Mapping[str, Reading]  # By arm, where the comparison is read.
     equal: EqualBudgets
 
@@ -66,7 +66,7 @@ def tables(found: Sequence[Within], at: str) -> list[Table]:
 
     def row(arm: Arm, within: Within) -> list[str]:
         readings = [within.readings[arm.name], *map(within.equal.readings[arm.name].get, axes)]
-        return [arm.name, retries_of(arm.records[0]), str(within.count), *(c for r in readings for c in cells(r))]
+        return [arm.name, retries_of(arm.records[0]), str(within.k), *(c for r in readings for c in cells(r))]
 
     rows = [row(arm, within) for within in found for arm in arms if within.readings[arm.name].result]
     header = [cell for title in titles for cell in (title, "Difference")]
@@ -76,8 +76,8 @@ def tables(found: Sequence[Within], at: str) -> list[Table]:
 def warnings(found: Sequence[Within], metric: str) -> Iterator[str]:
     """Leaves out those that the comparison gives for its own metric."""
     for within in found:
-        if within.equal.metric != metric and (within.count, metric) != (1, "eval/accuracy"):
-            yield from within.equal.warnings(f" within {within.count} attempt{'s' * (within.count > 1)}")
+        if within.equal.metric != metric and (within.k, metric) != (1, "eval/accuracy"):
+            yield from within.equal.warnings(f" within {within.k} attempt{'s' * (within.k > 1)}")
 
 
 def notes(found: Sequence[Within]) -> Iterator[str]:

@@ -113,8 +113,8 @@ class Comparison:
             line |= {"problems": row.totals.get("problems"), "tuned": row.arm.tuning and row.arm.tuning.chosen}
             line |= _equal_columns("", self.equal, name)
             for within in self.within:
-                line |= _reading_columns(f"within@{within.count}/", within.readings[name])
-                line |= _equal_columns(f"within@{within.count}/", within.equal, name)
+                line |= _reading_columns(f"within@{within.k}/", within.readings[name])
+                line |= _equal_columns(f"within@{within.k}/", within.equal, name)
             return line
 
         lines = [*map(fields, self.rows)]

@@ -99,7 +99,7 @@ def value(record: Record, metric: str, at: str) -> float | None:
     if not (points := neighbours(record, metric, at)):
         return None
     axis, _, amount = at.partition("=")
-    return float(np.interp(float(amount), *([point[key] for point in points] for key in (axis, "value"))))
+    return float(np.interp(float(amount), [point[axis] for point in points], [point["value"] for point in points]))
 
 
 def values(arm: Arm, metric: str, at: str) -> dict[int, float]:
@@ -131,7 +131,7 @@ def _is_far(record: Record, metric: str, at: str) -> bool:
     if len(points := neighbours(record, metric, at)) < 2:
         return False
     (axis, _, amount), steps = at.partition("="), [point["step"] for point in points]
-    step = np.interp(float(amount), [point[axis] for point in points], steps)
+    step = float(np.interp(float(amount), [point[axis] for point in points], steps))
     return min(step - steps[0], steps[1] - step) > max(_NEAR * record.total("step"), 1)
 
 

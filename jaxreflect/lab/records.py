@@ -14,7 +14,7 @@ import numpy as np
 from jaxreflect import files
 from jaxreflect.errors import UserError
 from jaxreflect.run.monitoring.diagnostics import Diagnostics
-from jaxreflect.run.monitoring.metrics import logged_problems
+from jaxreflect.run.problem_counts import logged_problems
 from jaxreflect.run.storage.directory import RunDirectory, config_changes, flatten
 from jaxreflect.run.storage.history import History
 

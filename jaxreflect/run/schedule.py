@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from jaxreflect.run.monitoring.metrics import logged_problems
+from jaxreflect.run.problem_counts import logged_problems
 from jaxreflect.run.settings import Settings
 
 _BUDGETS = {"token_budget": "tokens/sampled", "turn_budget": "env/turns"}  # The metric that each budget sums.

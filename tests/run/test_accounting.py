@@ -4,7 +4,7 @@ import pytest
 
 import jaxreflect
 from jaxreflect import UserError
-from jaxreflect.run.monitoring.metrics import logged_problems
+from jaxreflect.run.problem_counts import logged_problems
 from jaxreflect.run.schedule import Schedule
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.trainer import Trainer

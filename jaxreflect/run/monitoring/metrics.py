@@ -9,12 +9,10 @@ from jaxreflect.engine.chips import chip_of
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.rows import Row, flat_share
 from jaxreflect.engine.scheduler import Counts
-from jaxreflect.methods.parts.phases import TUNING
 from jaxreflect.methods.parts.replay import REPLAY
 from jaxreflect.model.tokenizer import Tokenizer
 from jaxreflect.rollout.actor import Actor
-
-PROBLEMS = "problems/seen"
+from jaxreflect.run.problem_counts import PROBLEMS, problems_seen
 
 
 def _mean(values: Sequence[Any]) -> float | None:
@@ -26,25 +24,6 @@ def _each_reward(attempts: Sequence[Row]) -> dict[str, float | None]:
     notes = [row.notes for row in attempts if row.notes.get("turn", 1) == 1]
     names = sorted({name for note in notes for name in note if name.startswith("reward/")})
     return {name: _mean([note[name] for note in notes if name in note]) for name in names}
-
-
-def _problems_seen(rows: Sequence[Row], actor: Actor) -> int:
-    """The step's batch and any that were drawn beyond it, or 0 if the step only trained on stored answers."""
-    fresh = [row for row in rows if not row.replayed and row.role != TUNING]
-    named = {row.notes["problem"] for row in fresh if row.role == "attempt" and "problem" in row.notes}
-    # A problem whose rows were dropped, or that was drawn twice, was seen all the same.
-    return max(len(named), _drawn(actor.noted, actor.rollout.prompts)) if actor.drawn or fresh else 0
-
-
-def _drawn(metrics: Mapping[str, Any], prompts: int) -> int:
-    return round(prompts * (1 + (metrics.get("refill/batches") or 0)))
-
-
-def logged_problems(line: Mapping[str, Any], prompts: int) -> int:
-    """A logged step's problems. Runs from before they were logged show their refills and their fine-tuning steps."""
-    if line.get(PROBLEMS) is not None:
-        return round(line[PROBLEMS])
-    return 0 if line.get("step") == 0 or "tuning/kept" in line else _drawn(line, prompts)
 
 
 def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None]:
@@ -67,7 +46,7 @@ def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None
         "unscored": sum(verdict.score is None for verdict in actor.verdicts),
         "verifier_errors": sum(verdict.error is not None for verdict in actor.verdicts),
         "tokens/sampled": sum(len(sample.tokens) for sample in actor.drawn),
-        PROBLEMS: _problems_seen(rows, actor),
+        PROBLEMS: problems_seen(rows, actor),
         "rows/collected": len(rows),
     }
 
