@@ -12,6 +12,7 @@ from jaxreflect.engine.scheduler import Counts
 from jaxreflect.methods.parts.replay import REPLAY
 from jaxreflect.model.tokenizer import Tokenizer
 from jaxreflect.rollout.actor import Actor
+from jaxreflect.run.problem_counts import PROBLEMS, problems_seen
 
 
 def _mean(values: Sequence[Any]) -> float | None:
@@ -45,6 +46,7 @@ def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None
         "unscored": sum(verdict.score is None for verdict in actor.verdicts),
         "verifier_errors": sum(verdict.error is not None for verdict in actor.verdicts),
         "tokens/sampled": sum(len(sample.tokens) for sample in actor.drawn),
+        PROBLEMS: problems_seen(rows, actor),
         "rows/collected": len(rows),
     }
 
