@@ -69,7 +69,7 @@ test-contract: $(DEV) ## Train, resume and shard every method, and check recorde
 test-slow: $(DEV) ## Check readers and verifiers on whole public data sets, which are in DATA
 	REAL_MODELS=1 $(BIN)/pytest -m slow -s
 
-test-parity: $(DEV) $(PEERS)/.installed ## Compare real models with transformers, and losses with TRL
+test-parity: $(DEV) $(PEERS)/.installed ## Compare real models with transformers, and losses and learning with TRL
 	REAL_MODELS=1 PEER_PYTHON=$(PEERS)/bin/python $(BIN)/pytest -m parity -s
 
 test-tpu: $(DEV) $(VENV)/.installed-tpu ## Compile with the TPU compiler, which needs no TPU

@@ -38,7 +38,7 @@ def call(command: Command, *, prints_tables: bool = False) -> None:
 
 
 def run_script(script: Script, words: Sequence[str]) -> NoReturn:
-    if "--help" not in words:
+    if not {"--help", "--show"} & set(words):
         catalog.check_data(script)
         for environment in script.environments:
             if not (environment / "bin/python").exists():

@@ -125,6 +125,12 @@ EXPERIMENTS: dict[str, Script | Sweeps] = {
     "lab-models": Script("Remakes the shipped models lab and lab-teacher", ["lab_model/make.py"]),
     "lab-agent": Script("Remakes the shipped model lab-agent", ["lab_model/make_agent.py"], extras=["games"]),
     "lab-check": Script("Measures how the lab model uses hints, feedback and labels", ["lab_model/check.py"]),
+    "trl-learning": Script(
+        "TRL's GRPOTrainer beside ours on the lab, with five seeds",
+        ["trl_learning/compare.py", *_TRL],
+        extras=["lab"],
+        environments=[PEERS],
+    ),
     "benchmark": Script(
         "Times a GRPO step beside TRL and Tunix, on a CPU",
         ["benchmarks/compare.py", *_TRL, "--tunix", TUNIX / "bin/python", "--gsm8k", _GSM8K],

@@ -22,6 +22,7 @@ MEMBERS = {
     "Actor": "step problems rollout prompt sample verify grade attempt play reply ask score said other rng note count "
     "once timed",
     "Comparison": "markdown latex csv",
+    "Difference": "metric at mean margin seeds verdict value baseline_value",
     "Environment": "rules seats constants uses_verifier reset step instructions tools study random_action snapshot "
     "restore",
     "Episode": "turns end rewards",
@@ -43,6 +44,7 @@ MEMBERS = {
 }
 # A user is handed these, and does not make them.
 RECEIVED = {"Actor", "Comparison", "Episode", "Group", "Report", "Result", "Rollout", "Sample", "TokenValues", "Turn"}
+RECEIVED |= {"Difference"}
 INTERNAL_ARGUMENTS = {
     "Problem": {"target", "verifier", "raw_answer", "opening", "opening_of", "reading"},
     "load_verifier": {"ask"},

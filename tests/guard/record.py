@@ -85,7 +85,8 @@ def describe_state(state):
 
 
 def _untimed(metrics):
-    return plain({key: value for key, value in metrics.items() if not key.startswith("time/")})
+    """tests/run/test_accounting.py checks every method's count of problems."""
+    return plain({key: value for key, value in metrics.items() if not key.startswith(("time/", "problems/seen"))})
 
 
 def _declared(method, rollout):

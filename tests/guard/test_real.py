@@ -58,6 +58,7 @@ def test_three_steps_give_the_recorded_metrics(name, tmp_path):
         pytest.skip("recorded already")
     keys = {"steps": 3, "eval.problems": 0} | KEYS.get(name, {})
     metrics = by_metric(untimed(jaxreflect.train(config(name, **keys), tmp_path)))
+    del metrics["problems/seen"]  # tests/run/test_accounting.py checks it for every method.
     if os.environ.get("WRITE_METRICS"):
         stored["metrics"][name] = {key: shortened(values) for key, values in metrics.items()}
         stored["digests"][name] = digest(metrics)

@@ -35,7 +35,7 @@ _PACKAGES = ("jaxreflect", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint",
 FREE_KEYS = (
     *("steps", "checkpoint.", "mesh.", "engine.", "grading.workers", "grading.timeout"),
     *("token_budget", "turn_budget", "env.timeout", "env.workers", "profile_step", "model.shape.", "wandb."),
-    *("epochs", "rollout.max_prompt_tokens", "eval.", "data.eval", "rollout_log.", "history."),
+    *("epochs", "until.", "rollout.max_prompt_tokens", "eval.", "data.eval", "rollout_log.", "history."),
     *(f"grading.judge.{key}" for key in ("url", "key_variable", "timeout", "retries")),
 )
 # A run that was stored without one of these keys had this value, and keeps it.

@@ -67,7 +67,8 @@ def check_metrics(run: RunDirectory, settings: Settings, step: int) -> None:
     if not (missing := [earlier for earlier in range(1, step + 1) if earlier not in logged]):
         return
     damage = f"{run.path / 'metrics.jsonl'} lacks {len(missing)} of the run's {step} steps, from step {missing[0]} on"
-    if budgets := [key for key in ("token_budget", "turn_budget") if getattr(settings, key)]:
+    budgets = [key for key in ("token_budget", "turn_budget") if getattr(settings, key)]
+    if budgets := budgets + [f"until.{key}" for key, target in vars(settings.until).items() if target]:
         raise UserError(
             f"{damage}, so it is not known how much of {budgets[0]} is spent. Put back a good copy, or unset that key."
         )
