@@ -20,6 +20,7 @@ from jaxreflect.tasks.data.splits import split_in
 from jaxreflect.tasks.data.whole import WholeLayouts
 from jaxreflect.tasks.lab import problems as lab
 from jaxreflect.tasks.problem import Problem, Response
+from jaxreflect.tasks.puzzles import problems as puzzles
 
 T = TypeVar("T")
 
@@ -29,7 +30,7 @@ BUILT_IN = {
     "countdown": gym.countdown,
     "lookups": levels.lookups,
 }
-WITH_OPTIONS = {"gym": gym, "lab": lab, "levels": levels}
+WITH_OPTIONS = {"gym": gym, "lab": lab, "levels": levels, "puzzles": puzzles}
 _LIBRARIES = {"hf": hub, "tfds": tfds}
 
 

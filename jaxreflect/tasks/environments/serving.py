@@ -15,7 +15,7 @@ import numpy.random  # NumPy would load it lazily, and so once in each worker.
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.tasks.environments import arena, doors, kuhn, search, tools
+from jaxreflect.tasks.environments import arena, doors, keys, kuhn, search, tools
 from jaxreflect.tasks.environments.interface import Environment, Step
 from jaxreflect.tasks.problem import Position, Problem
 from jaxreflect.tasks.verifiers import functions
@@ -31,6 +31,7 @@ BUILT_IN: dict[str, type[Environment]] = {
     "search_qa": search.SearchQA,
     "tools": tools.Tools,
     "doors": doors.Doors,
+    "keys": keys.Keys,
 }
 _MOST_MOVES = 10_000  # Of the other seats in a row.
 

@@ -3,15 +3,12 @@
 import re
 
 from jaxreflect.errors import UserError
-from jaxreflect.tasks.graders.marks import in_tags
-from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
+from jaxreflect.tasks.graders.steps import after_steps, ends_in_open_answer, final_answer, last_attempt
 from jaxreflect.tasks.lab import language, prompts
 from jaxreflect.tasks.lab.problems import true_steps
 from jaxreflect.tasks.problem import Chain, Mark, Problem, Verdict
 
-_LINE = re.compile(r"[^\n]*\S[^\n]*\n?")
-_REMARK = re.compile(r"<(?!answer>)(\w+)>(?:(?!<answer>).)*?(?:</\1>|\Z)", re.DOTALL)
 _QUESTION = re.compile(r"\b(\d)\b\D*?((?: (?:" + "|".join(language.WORDS) + r")\b)+)")
 
 
@@ -20,10 +17,7 @@ def check(problem: Problem, sandbox: SandboxConfig) -> None:
 
 
 def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
-    steps, lines = true_steps(_chain(problem)), _last_attempt(text)
-    marked = in_tags(after_thinking(text))
-    answers = {mark.inside.strip() for mark in marked}
-    answer = min(answers) if len(answers) == 1 and not any(mark.is_altered for mark in marked) else None
+    steps, lines, answer = true_steps(_chain(problem)), last_attempt(text), final_answer(text)
     for index, step in enumerate(steps):
         line = lines[index] if index < len(lines) else None
         if line is None or re.sub(r"^\s*wait\s", "", line[0]).split() != str(step).split():
@@ -31,8 +25,7 @@ def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
             return Verdict(0.0, language.correction(steps, index), answer, marks=marks)
     if len(lines) > len(steps):
         return Verdict(0.0, prompts.WRONG, answer, marks=[Mark(*lines[len(steps)].span(), language.ANY_KIND)])
-    is_open = "<answer>" in text.rpartition("</answer>")[2]
-    if answer != str(steps[-1].result) or _numbers_after_steps(text) != {answer} or is_open:
+    if answer != str(steps[-1].result) or _numbers_after_steps(text) != {answer} or ends_in_open_answer(text):
         return Verdict(0.0, prompts.WRONG, answer, marks=[Mark(lines[-1].end(), len(text), language.ANY_KIND)])
     key = language.key_step(steps)
     return Verdict(1.0, prompts.RIGHT, answer, marks=[Mark(*lines[key].span(), steps[key].operation.kind)])
@@ -40,18 +33,7 @@ def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
 
 def _numbers_after_steps(text: str) -> set[str]:
     """Any but the answer is a second answer, unless it stands in a remark's tags or counts a step."""
-    ending = text.rpartition("<think>")[2].partition("</think>")[2]
-    return set(re.findall(r"(?<!Step )\d+", _REMARK.sub(" ", ending)))
-
-
-def _last_attempt(text: str) -> list[re.Match[str]]:
-    """Its lines. One that begins with "wait" takes the place of the one before."""
-    before, opening, _ = text.rpartition("<think>")
-    start = len(before + opening)
-    lines: list[re.Match[str]] = []
-    for line in _LINE.finditer(text, start, start + len(text[start:].partition("</think>")[0])):
-        lines[len(lines) - (line[0].split()[0] == "wait") :] = [line]
-    return lines
+    return set(re.findall(r"(?<!Step )\d+", after_steps(text)))
 
 
 def _chain(problem: Problem) -> Chain:

@@ -1,0 +1,44 @@
+"""The environment of `puzzles`: rooms with three doors, of which those with the level's hidden keys open."""
+
+import random
+
+from jaxreflect.errors import UserError
+from jaxreflect.tasks.environments.interface import Environment, Step
+from jaxreflect.tasks.lab import prompts
+from jaxreflect.tasks.problem import Problem
+from jaxreflect.tasks.puzzles.rules import WORDS
+
+
+class Keys(Environment):
+    """Each level draws its own words, and which of them are keys. Only the way out of the last room is rewarded.
+
+    A word that has opened a door opens it in every room of that level, and one that has failed always fails.
+    """
+
+    rules = "Open a door."
+
+    def __init__(self, rooms: int = 4, keys: int = 2, decoys: int = 4) -> None:
+        if rooms < 1 or keys < 1 or not 2 <= decoys <= len(WORDS) - keys:
+            raise UserError(f"It needs a room, a key and two decoys at the least, and has {len(WORDS)} words in all.")
+        self.rooms, self.key_count, self.decoy_count = rooms, keys, decoys
+
+    def reset(self, seed: int, problem: Problem) -> Step:
+        rng = random.Random(seed)
+        words = rng.sample(WORDS, self.key_count + self.decoy_count)
+        self.keys, decoys = words[: self.key_count], words[self.key_count :]
+        self.ahead = [rng.sample([rng.choice(self.keys), *rng.sample(decoys, 2)], 3) for _ in range(self.rooms)]
+        return self._view("")
+
+    def step(self, action: str) -> Step:
+        named = [word for word in action.replace(".", " ").split() if word in WORDS]
+        is_door = len(named) == 1 and named[0] in self.ahead[0]
+        if not is_door or named[0] not in self.keys:
+            return self._view(f"{prompts.WRONG} ", valid=is_door)
+        self.ahead.pop(0)
+        return self._view(f"{prompts.RIGHT} ") if self.ahead else Step(prompts.RIGHT, 1.0, done=True, won=True)
+
+    def random_action(self) -> str:
+        return f"Use {random.choice(self.ahead[0])}"
+
+    def _view(self, outcome: str, valid: bool = True) -> Step:
+        return Step(f"{outcome}At {' '.join(self.ahead[0])}", valid=valid, anchor=f"{len(self.ahead)} rooms ahead")
