@@ -19,9 +19,33 @@ T = TypeVar("T")
 _WORDS = {"true": True, "1": True, "false": False, "0": False}
 
 
-def option(default: T, doc: str, *, low: float | None = None, high: float | None = None) -> T:
-    """A dataclass field with its documentation and its inclusive bounds."""
+def option(default: T, doc: str, *, low: float | None = None, high: float | None = None, formerly: Any = ...) -> T:
+    """A dataclass field with its documentation and its inclusive bounds.
+
+    `formerly` is for a default that has been corrected: the earlier default, or for a new option the value that gives
+    the earlier behaviour. A run that was stored with that value, or without the option, keeps it.
+    """
     metadata = {"doc": doc, "low": low, "high": high}
+    return _field(default, metadata | ({} if formerly is ... else {"formerly": formerly}))
+
+
+def corrected(default: T, *, formerly: T) -> T:
+    """A subclass's default for an inherited option, with `formerly` as in `option`."""
+    return _field(default, {"formerly": formerly})
+
+
+def former_defaults(cls: type, prefix: str = "") -> dict[str, Any]:
+    """The value of `formerly` for each key of a group that has one, by dotted key."""
+    found: dict[str, Any] = {}
+    for field in dataclasses.fields(cls):
+        if isinstance(field.default_factory, type) and dataclasses.is_dataclass(field.default_factory):
+            found |= former_defaults(field.default_factory, f"{prefix}{field.name}.")
+        elif "formerly" in (metadata := _metadata(cls, field.name)):
+            found[prefix + field.name] = metadata["formerly"]
+    return found
+
+
+def _field(default: T, metadata: Mapping[str, Any]) -> T:
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)  # type: ignore[return-value]
     return dataclasses.field(default=default, metadata=metadata)
@@ -59,9 +83,12 @@ def _build_section(cls: Any, value: Any, key: str) -> Any:
 
 
 def _metadata(cls: type, name: str) -> Mapping[str, Any]:
-    """A subclass that only changes a default keeps the documentation and bounds of its base."""
-    fields = (getattr(base, "__dataclass_fields__", {}).get(name) for base in cls.__mro__)
-    return next((field.metadata for field in fields if field and field.metadata), {})
+    """A subclass that only changes a default keeps the documentation, bounds and former default of its base."""
+    found: dict[str, Any] = {}
+    for base in cls.__mro__:
+        if (field := getattr(base, "__dataclass_fields__", {}).get(name)) and "doc" not in found:
+            found = {**field.metadata, **found}
+    return found
 
 
 def _verbatim(text: str | None) -> list[str]:

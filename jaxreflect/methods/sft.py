@@ -35,7 +35,9 @@ class SFT(Method):
     """Imitates each problem's reference solution, or its answer where it has none."""
 
     aggregation: Aggregation = option("token_mean", "token_mean, sequence_mean, sequence_sum or fixed_length.")
-    trained_turns: Literal["all", "last"] = option("all", "In a chat: all of the assistant's turns, or only the last.")
+    trained_turns: Literal["all", "last"] = option(
+        "all", "In a chat: all of the assistant's turns, or only the last.", formerly="last"
+    )
     too_long: Literal["refuse", "skip"] = option(
         "refuse",
         "For a turn beyond the model's window or rollout.max_prompt_tokens: refuse the data, or skip the turn.",

@@ -30,11 +30,22 @@ class _MethodSection(ConfigDict):
     def __setitem__(self, key: str, value: Any) -> None:
         if key != "name" or self.get("name", value) == value:
             super().__setitem__(key, value)
+            self.assigned().add(key)
             return
         options = resolve({"method": _switch(self.to_dict(), value)}).as_dict()["method"]
         for old in list(self.keys()):
             del self[old]
         self.update(options)
+        self.assigned().clear()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # It makes a copy by setting every key.
+        vars(self)["_assigned"] = set(state.get("_assigned", ()))
+
+    def assigned(self) -> set[str]:
+        """The options that have been set since the config was made."""
+        names: set[str] = vars(self).setdefault("_assigned", set())
+        return names
 
 
 class _Config(ConfigDict):
@@ -52,7 +63,14 @@ def _config_dict(config: Any) -> ConfigDict:
     result = _Config(values | {"epochs": None}, type_safe=False)
     result.epochs = values["epochs"]
     result.method = _MethodSection(values["method"], type_safe=False)
+    result.method.assigned().clear()
     return result
+
+
+def assigned_keys(config: Any) -> set[str]:
+    """The method's keys that the caller has set, on a ConfigDict of ours or through `load_config`."""
+    section = config.get("method") if isinstance(config, ConfigDict) else None
+    return {f"method.{name}" for name in section.assigned()} if isinstance(section, _MethodSection) else set()
 
 
 def default_config(method: str | type[Method] = DEFAULT_METHOD) -> ConfigDict:
@@ -81,7 +99,9 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
         overrides = {key: value for key, value in overrides.items() if not key.startswith(PREFIX)}
     else:
         values = _run_file(_locate(name), method)
-    return _config_dict(with_overrides(values, overrides))
+    config = _config_dict(with_overrides(values, overrides))
+    config.method.assigned().update(key.removeprefix("method.") for key in overrides if key.startswith("method."))
+    return config
 
 
 def from_trl(*recipes: Any, **fields: Any) -> ConfigDict:

@@ -1,12 +1,13 @@
 """`train`: finds the config and the past of a launch, checks them, and hands them to the loop."""
 
 import contextlib
+import dataclasses
 import importlib.metadata
 import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import jax
@@ -17,13 +18,13 @@ from jaxreflect.model.source import open_model
 from jaxreflect.run import models, starting
 from jaxreflect.run.checks import method_checks
 from jaxreflect.run.checks.idle_options import refuse_idle_options, warn_of_idle_options
-from jaxreflect.run.config import load_config, with_overrides
+from jaxreflect.run.config import assigned_keys, load_config, with_overrides
 from jaxreflect.run.loop import run_steps
 from jaxreflect.run.monitoring import console
 from jaxreflect.run.monitoring.callbacks import Callback, checked
 from jaxreflect.run.monitoring.summary import Result, read_result
 from jaxreflect.run.settings import Resolved, resolve
-from jaxreflect.run.storage import code_fingerprint, forking, resuming
+from jaxreflect.run.storage import code_fingerprint, forking, former_defaults, resuming
 from jaxreflect.run.storage.checkpoints import Checkpoints
 from jaxreflect.run.storage.directory import RunDirectory, flatten
 from jaxreflect.run.storage.history import Past
@@ -70,7 +71,8 @@ def train(
         if origin is not None and isinstance(config, Mapping):
             config, overrides = None, flatten(config) | overrides
         with _resolved(config, overrides, run, fork if origin else None) as resolved:
-            return train_resolved(resolved, run, refuses_idle=True, fork=fork, callbacks=callbacks)
+            asked = {*overrides, *assigned_keys(config)}
+            return train_resolved(resolved, run, refuses_idle=True, fork=fork, callbacks=callbacks, asked=asked)
 
 
 @contextlib.contextmanager
@@ -93,14 +95,18 @@ def train_resolved(
     refuses_idle: bool = False,
     fork: Past | None = None,
     callbacks: Sequence[Callback] = (),
+    asked: Collection[str] = (),
 ) -> Result:
-    """`train`, once the hosts have joined. A sweep checks for options without effect itself, over all its arms."""
+    """`train`, once the hosts have joined. A sweep checks for options without effect itself, over all its arms.
+
+    The keys in `asked` were set for this launch, so they do not give way to a stored run's former defaults.
+    """
     determinism.configure(resolved.settings.engine.deterministic)
     _require_same_command(resolved, run, fork, bool(callbacks))
-    run.check_usable(resolved.record(), resolved.defaults())
+    resolved = _as_begun(resolved, run, fork, asked)
     if past := Past(run, run.stored() or {}) if run.has_checkpoint() else fork:
         past.run.check_model()
-        resolved = resuming.as_begun(resolved, past.stored)
+        past = dataclasses.replace(past, stored=former_defaults.completed(past.stored, resolved))
         if past.fork_step:
             forking.check_changes(resolved, past)
     elif refuses_idle:
@@ -111,6 +117,21 @@ def train_resolved(
             for key in resuming.changed_code(code, flatten(past.stored)):
                 logger.info("The code of %s is not that of the origin", key)
         return _launch(resolved, code, run, past, callbacks)
+
+
+def _as_begun(resolved: Resolved, run: RunDirectory, fork: Past | None, asked: Collection[str]) -> Resolved:
+    """The config with the former defaults that this run, or a new fork's origin, began with. It must fit `run`."""
+    stored = run.stored() or {}
+    if fork and "origin" not in stored:
+        stored = dict(fork.stored)
+    elif stored and not (fork or run.has_begun()):
+        stored = {}
+    kept = former_defaults.kept(resolved, stored, asked)
+    resolved = former_defaults.as_begun(resolved, stored, asked)
+    run.check_usable(resolved.record(), former_defaults.defaults(resolved))
+    if kept:
+        logger.info("This run began with %s, and keeps that", ", ".join(f"{k}={v!r}" for k, v in kept.items()))
+    return resolved
 
 
 def _launch(

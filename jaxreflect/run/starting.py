@@ -13,7 +13,7 @@ from jaxreflect.model import lora
 from jaxreflect.run import best, models
 from jaxreflect.run.schedule import Schedule
 from jaxreflect.run.state import TrainState
-from jaxreflect.run.storage import forking, given_rows, resuming
+from jaxreflect.run.storage import forking, former_defaults, given_rows, resuming
 from jaxreflect.run.storage.checkpoints import Checkpoints
 from jaxreflect.run.storage.directory import FREE_KEYS, RunDirectory, changed_keys, flatten
 from jaxreflect.run.storage.history import History, Past
@@ -34,7 +34,7 @@ def begin(
     """Records the launch in the run directory. Returns False if the run has already finished."""
     config, saved, stored = trainer.config, checkpoints.latest, run.stored() or {}
     # Checked again, since another run may have held the lock meanwhile.
-    run.check_usable(config.record(), config.defaults())
+    run.check_usable(config.record(), former_defaults.defaults(config))
     origin = past if past and past.fork_step else None
     if (saved is not None) != (past is not None and origin is None):
         raise UserError(f"Another process has just changed the run in {run.path}. Run the command again.")

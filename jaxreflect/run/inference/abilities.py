@@ -5,7 +5,8 @@ from typing import Any
 
 from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Method
-from jaxreflect.methods.registry import METHODS, method_name
+from jaxreflect.methods.registry import METHODS, find_method, method_name
+from jaxreflect.options import former_defaults
 from jaxreflect.run.config import with_overrides
 from jaxreflect.run.inference.lazy_model import LazyModel
 from jaxreflect.run.inference.spelling import Spelling
@@ -38,7 +39,7 @@ def method_for(
     if choice == TRAINED and (choice := stored.get("name", "")) not in METHODS:  # A user's method must be asked for.
         raise UserError(f"Give {spell(option)} a method: {able}, or your own file.py:ClassName.")
     name = method_name(choice)
-    options = {**(stored if stored.get("name") == name else {}), "name": choice}
+    options = {**(former_defaults(find_method(choice)) | stored if stored.get("name") == name else {}), "name": choice}
     method = resolve(with_overrides({"method": options}, method_keys)).method
     if not getattr(method, ability):
         raise UserError(f"{name} {lack}. Give {spell(option)} one of {able}.")

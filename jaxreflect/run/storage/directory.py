@@ -38,8 +38,6 @@ FREE_KEYS = (
     *("epochs", "rollout.max_prompt_tokens", "eval.", "data.eval", "rollout_log.", "history."),
     *(f"grading.judge.{key}" for key in ("url", "key_variable", "timeout", "retries")),
 )
-# A run that was stored without one of these keys had this value, and keeps it.
-FORMER_DEFAULTS = {"data.columns.whole": False, "method.trained_turns": "last"}
 _RUN_FILES = {"config.json", "checkpoints", "model", "metrics.jsonl", "rollouts", "tensorboard"}
 _FREE_FORM = re.compile(r"(template_options|env\.options|reward_kwargs)\.")  # Sections whose keys a user names.
 _SHARING_SECONDS = 10  # How long a network drive may take to show a new file.
@@ -59,9 +57,6 @@ def changed_keys(
     # A key that has been added since the run began counts as having had its default.
     usual, new = flatten(plain(defaults)), flatten(plain(config))
     old = usual | flatten(stored)
-    for key in (key for key, former in FORMER_DEFAULTS.items() if flatten(stored).get(key, former) == former):
-        if key in usual and new.get(key) in (usual[key], FORMER_DEFAULTS[key]):
-            old[key] = new[key]
     old_options = {key: None for key in old if _FREE_FORM.search(key) and not key.startswith("code.")}
     return {key: (old.get(key), value) for key, value in (old_options | new).items() if old.get(key) != value}
 
@@ -116,6 +111,9 @@ class RunDirectory:
     def has_checkpoint(self) -> bool:
         return bool(self.read(self.checkpoint_files.steps))
 
+    def has_begun(self) -> bool:
+        return self.has_checkpoint() or any(line["step"] for line in self.metrics())
+
     def check_model(self) -> None:
         """Refuses a copy of the model's files that has changed. The first release kept no checksums of them."""
         if "code" in (self.stored() or {}) and (damage := self.read(lambda: manifests.damage(self.model))):
@@ -131,7 +129,7 @@ class RunDirectory:
             is_file = self.read(lambda: files.is_file(self.path))
             if is_file or _RUN_FILES & set(names):
                 raise UserError(f"{self.path} holds files that are not a jaxreflect run. Choose another workdir.")
-        elif self.has_checkpoint() or any(line["step"] for line in self.metrics()):
+        elif self.has_begun():
             if not self.read(lambda: self.checkpoint_files.steps() or self.checkpoint_files.is_new()):
                 raise UserError(
                     f"The run in {self.path} has lost its checkpoints, so it cannot go on. Choose another workdir."

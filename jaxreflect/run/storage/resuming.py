@@ -6,25 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxreflect.errors import UserError
-from jaxreflect.run.config import with_overrides
-from jaxreflect.run.settings import Resolved, Settings, resolve
-from jaxreflect.run.storage.directory import FORMER_DEFAULTS, RunDirectory, flatten
+from jaxreflect.run.settings import Resolved, Settings
+from jaxreflect.run.storage.directory import RunDirectory, flatten
 from jaxreflect.tasks.problem import Problem
 
 logger = logging.getLogger(__name__)
-
-
-def as_begun(config: Resolved, stored: Mapping[str, Any]) -> Resolved:
-    """`config`, keeping the old default of each key whose default has changed since the stored run began."""
-    given, defaults, begun = flatten(config.record()), flatten(config.defaults()), flatten(stored)
-    kept = {
-        key: former
-        for key, former in FORMER_DEFAULTS.items()
-        if key in given and given[key] == defaults[key] != former == begun.get(key, former)
-    }
-    for key, former in kept.items():
-        logger.info("This run began with %s=%s, and keeps that", key, former)
-    return resolve(with_overrides(config.as_dict(), kept)) if kept else config
 
 
 def changed_code(code: Mapping[str, str], begun: Mapping[str, Any]) -> list[str]:

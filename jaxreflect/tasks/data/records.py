@@ -26,7 +26,9 @@ class Columns:
     answer: str | None = option(None, "The column of final answers. A dotted name reaches into nested fields.")
     solution: str | None = option(None, "The column of full reference replies, if it is not solution.")
     whole: bool = option(
-        True, "Read a row's options, passage, system message and reply too. False takes only the three columns above."
+        True,
+        "Read a row's options, passage, system message and reply too. False takes only the three columns above.",
+        formerly=False,
     )
 
 
