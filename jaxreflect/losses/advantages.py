@@ -57,6 +57,25 @@ def group_advantages(
     return xp.where(mixed, centred / divisor, 0)
 
 
+def whitened_advantages(
+    rewards: Real[Numeric, "N"], lengths: Real[Numeric, "N"], *, scale: bool = True, eps: float = 1e-4
+) -> Float[Numeric, "N"]:
+    """`(R - mean) / (std + eps)` over all of a batch's tokens, each of which holds its response's reward.
+
+    A response thus counts once for each of its `lengths` tokens, and `std` is the population's. A reward of NaN stays
+    out and gets 0, and so do all if they are equal.
+    """
+    xp = namespace(rewards, lengths)
+    rewards, lengths = xp.asarray(rewards, dtype=float), xp.asarray(lengths)
+    chex.assert_equal_shape([rewards, lengths])
+    scored = xp.isfinite(rewards)
+    shares = scored * lengths / xp.maximum((scored * lengths).sum(), 1)
+    centred = xp.where(scored, rewards - shares @ xp.where(scored, rewards, 0), 0)
+    mixed = rewards.max(where=scored, initial=-xp.inf) > rewards.min(where=scored, initial=xp.inf)
+    divisor = xp.where(mixed, xp.sqrt(shares @ centred**2) + eps, 1) if scale else 1
+    return xp.where(mixed, centred / divisor, 0)
+
+
 def amplified_advantages(
     advantages: Real[Numeric, "*B"],
     solved: Shaped[Numeric, "*B"],

@@ -66,6 +66,19 @@ def step_agreement(agrees: Shaped[Numeric, "*B K"]) -> tuple[Float[Numeric, "*B"
     return agrees.mean(-1), xp.where(agrees, 0, places).max(-1)
 
 
+def step_curiosity(logprobs: Real[Numeric, "*B T"]) -> Float[Numeric, "*B"]:
+    """CoVo's bonus for an unlikely step: `-mean(log p) - ln(1 + KL(P || uniform))`.
+
+    `P` is the probabilities of the step's tokens, scaled to sum to 1. It grows uneven if only a few are unlikely.
+    """
+    xp = namespace(logprobs)
+    logprobs = xp.asarray(logprobs, dtype=float)
+    relative = logprobs - logprobs.max(-1, keepdims=True)
+    log_shares = relative - xp.log(xp.exp(relative).sum(-1, keepdims=True))
+    unevenness = (xp.exp(log_shares) * log_shares).sum(-1) + xp.log(logprobs.shape[-1])
+    return -logprobs.mean(-1) - xp.log1p(unevenness)
+
+
 def pooled_consistency(
     answers: Int[Numeric, "*B G"],
     consistency: Real[Numeric, "*B G"],

@@ -1,5 +1,7 @@
 """The configs that the guard records. Between them they take each branch that an option switches."""
 
+from jaxreflect.methods.registry import METHODS
+from jaxreflect.options import former_defaults
 from tests.guard.scripted import NAMES
 
 TEACHER = "teacher=model teacher_model=lab-teacher"
@@ -135,6 +137,20 @@ reflexion remembered=1
 spiral rollout.history=None
 """.strip().split("\n")
 
+# The methods whose defaults have been corrected. Each case that they had then is also run with the former defaults,
+# and must give the record that it had then, which is never written again.
+CORRECTED = ("covo", "erl", "retroagent", "sage", "score", "srt")
+FORMERLY = " formerly"
+# Those that came with the corrections, and so have no former record.
+LATER = """
+covo curiosity_weight=0.5 refills=1
+covo cue_turn=None advantage_scale=none overlong_share=0.5
+grpo kl_weight=0.1 kl_enters=reward penalty_estimator=k3
+retroagent contrast_prompt={actions}{verdict}{transcript}
+sage levels_from=history min_accuracy=0.3 max_accuracy=0.4
+score cycles=3 second_stage_steps=2
+""".strip().split("\n")
+
 # The refusals that need several keys, or a trainer. `record.switches` tries each single key.
 REFUSED = f"""
 grpo reward=majority expert_below=1
@@ -215,14 +231,22 @@ spiral env.name=doors
 """.strip().split("\n")
 
 # A bare name is a method on the plain script. All other cases get the rough one, with more and smaller groups.
-ROUGH = [*(f"{name} rough" for name in NAMES), *VARIANTS]
+ROUGH = [*(f"{name} rough" for name in NAMES), *VARIANTS, *LATER]
 ROUGH_KEYS = {"rollout.prompts": 6, "rollout.group_size": 4, "eval.samples": 2, "eval.attempts": 3}
+
+
+def _method(case):
+    return case.split()[0].rpartition(":")[2]
+
+
+def former_cases(cases):
+    return [case + FORMERLY for case in cases if _method(case) in CORRECTED and case not in LATER]
 
 
 def parse(case):
     """A case's method, and its overrides."""
-    name, *settings = case.split()
-    keys = {}
+    name, *settings = case.removesuffix(FORMERLY).split()
+    keys = former_defaults(METHODS[_method(case)], "method.") if case.endswith(FORMERLY) else {}
     for key, _, value in (setting.partition("=") for setting in settings if setting != "rough"):
         keys[key if "." in key else f"method.{key}"] = value.rstrip(",").split(",") if "," in value else value
     return name, keys

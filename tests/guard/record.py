@@ -121,7 +121,8 @@ def _earlier_rollouts():
 def steps(case):
     """The parts of a case's record, each a list of lines."""
     name, keys = cases.parse(case)
-    rough, earlier = case != name, _earlier_rollouts() if "method.replay_from" in keys else []
+    rough = case.removesuffix(cases.FORMERLY) != name
+    earlier = _earlier_rollouts() if "method.replay_from" in keys else []
     with pytest.MonkeyPatch.context() as monkeypatch:
         scripted = Scripted(config(name, **(cases.ROUGH_KEYS if rough else {}) | keys), monkeypatch, rough)
         scripted.start_from(earlier)
@@ -245,6 +246,7 @@ def _grouped(options):
 
 
 RECORDERS = {case: functools.partial(steps, case) for case in (*NAMES, *cases.ROUGH)}
+RECORDERS |= {case: functools.partial(steps, case) for case in cases.former_cases(RECORDERS)}
 RECORDERS |= {f"{name} switches": functools.partial(switches, name) for name in METHODS}
 
 
@@ -265,11 +267,14 @@ def _accept(is_chosen):
         return {name: make(name) if is_chosen(name) or name not in stored else stored[name] for name in names}
 
     def summary(case):
+        if case.endswith(cases.FORMERLY):
+            return old["cases"].get(case) or old["cases"][case.removesuffix(cases.FORMERLY)]
         return " ".join(map(":".join, digests(RECORDERS[case]()).items()))
 
     old["options"] = _grouped(renewed(recorded_options(), METHODS, option_defaults))  # `switches` reads these.
     refusals = renewed(old["refusals"], cases.REFUSED, refusal)
-    write_sections(DIGESTS, old | {"cases": renewed(old["cases"], RECORDERS, summary), "refusals": refusals})
+    in_order = [case for case in old["cases"] | RECORDERS if case in RECORDERS]  # So that only changed lines differ.
+    write_sections(DIGESTS, old | {"cases": renewed(old["cases"], in_order, summary), "refusals": refusals})
 
 
 def _dump(folder, is_chosen):

@@ -172,7 +172,7 @@ class Scripted:
     def _action(self, context, number, group):
         if context.endswith(prompts.ADVISE):
             return self._advice(number, "<advice> Use fox oak.</advice>", "<advice> Use oak.</advice>")
-        if context.endswith(prompts.VERIFY):
+        if prompts.VERIFY in context:
             return self._advice(number, "yes no no Wrong. Use fox oak.", "yes yes Correct. Use oak fox.")
         if prompts.REFLECT in context.rpartition(" At ")[2]:
             return self._advice(number, "Step 2 is wrong. Use fox oak.", "Step 1 is wrong. Use oak.", "Correct.")

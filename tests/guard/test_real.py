@@ -7,6 +7,8 @@ These variables change what it does:
     EXACT=1          no digit may differ, which holds only on the kind of CPU and the version of JAX that recorded them
     WRITE_METRICS=1  records the methods that the file lacks; delete a method's line to accept a change
     GUARD_CACHE=DIR  keeps the compiled programs for the next time
+
+When a method's default is corrected, rename its lines to "NAME formerly", which is run with the former defaults.
 """
 
 import json
@@ -18,6 +20,7 @@ import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
 import jaxreflect
+from tests.guard import cases
 from tests.guard.record import digest, write_sections
 from tests.guard.scripted import NAMES, config
 from tests.run.runs import untimed
@@ -51,13 +54,14 @@ def roughly(value):
     return None if value is None else pytest.approx(value, rel=2e-3, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, *cases.former_cases(NAMES)])
 def test_three_steps_give_the_recorded_metrics(name, tmp_path):
     stored = json.loads(METRICS.read_text())
     if os.environ.get("WRITE_METRICS") and name in stored["metrics"]:
         pytest.skip("recorded already")
-    keys = {"steps": 3, "eval.problems": 0} | KEYS.get(name, {})
-    metrics = by_metric(untimed(jaxreflect.train(config(name, **keys), tmp_path)))
+    method, keys = cases.parse(name)
+    keys |= {"steps": 3, "eval.problems": 0} | KEYS.get(method, {})
+    metrics = by_metric(untimed(jaxreflect.train(config(method, **keys), tmp_path)))
     if os.environ.get("WRITE_METRICS"):
         stored["metrics"][name] = {key: shortened(values) for key, values in metrics.items()}
         stored["digests"][name] = digest(metrics)

@@ -162,7 +162,7 @@ def test_sage_is_grpo_where_a_group_has_a_success_and_stops_at_its_last_level():
 
 
 def test_sages_light_variant_keeps_a_level_for_each_problem():
-    method = SAGE(levels_from="history", levels=2)
+    method = SAGE(levels_from="history", levels=2, min_accuracy=0.35, max_accuracy=None)
     assert step(method, ["4", "5", "6"])[0].state == {"p": 1} and not step(method, ["4", "5"])[0].state
     assert step(method, ["h"], ["4", "5"], state={"p": 1}, group_size=2)[0].state == {"p": 1}
     assert step(method, ["h"], ["5", "5"], state={"p": 2}, group_size=2)[0].state == {"p": 2}

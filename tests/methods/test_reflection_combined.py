@@ -59,7 +59,7 @@ def test_a_problem_that_only_a_regulariser_trains_is_replaced(method, calls):
 
 
 def test_a_refill_sees_the_state_that_the_batch_before_left_and_the_metrics_are_means():
-    method = SAGE(refills=1, levels_from="history")
+    method = SAGE(refills=1, levels_from="history", max_accuracy=None)
     actor = scripted(["3", "5"], ["Add."], ["4", "5"], group_size=2, problems=[PROBLEM])
     collected = method.collect(actor, [PROBLEM], None)
     assert [row.role for row in trained(collected)] == ["hinted", "hinted"] and collected.state == {"p": 1}

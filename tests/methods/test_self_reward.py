@@ -1,6 +1,7 @@
 """Rewards that come from the model itself: the cards' worked checks, and what makes each that method."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -124,17 +125,18 @@ def test_covos_worked_check():
 
 
 def test_covo_pays_the_answer_that_the_steps_lean_to_even_against_the_majority(monkeypatch):
+    covo = functools.partial(method, "covo", scores_every_line=False)
     asked = score_by(monkeypatch, lambda context, cue: -1.0 if ("1" in cue) != context.endswith("late\n") else -2.0)
     texts = ["a\nb\n1", "a\nb\nlate\n2", "c\nd\nlate\n2", "none"]
-    assert [row.reward for row in step(method("covo"), texts)[0].rows] == [1, 0, 0, 0]
+    assert [row.reward for row in step(covo(), texts)[0].rows] == [1, 0, 0, 0]
     assert len(asked) == len(set(asked)) == 2 * 6 and not any(context[-1].isdigit() for context, _ in asked)
-    continuous = step(method("covo", min_consistency=None, pooling="linear"), texts)[0].rows
+    continuous = step(covo(min_consistency=None, pooling="linear"), texts)[0].rows
     assert [row.reward for row in continuous] == pytest.approx([1, -1 / 3, -1 / 3, 0])
-    step(method("covo"), ["a\n3.140", "b\n3.14", "c\n2"])
+    step(covo(), ["a\n3.140", "b\n3.14", "c\n2"])
     assert asked[-1][1] == r"The answer is \boxed{3.140}"  # As it was written, and not as 157/50.
     asked.clear()
-    assert not trained(step(method("covo"), ["a\n1", "b\n1"])[0]) and not asked
-    step(method("covo", most_steps=2, cue_turn="So?"), ["a\nb\nc\nd\n1", "2"])
+    assert not trained(step(covo(), ["a\n1", "b\n1"])[0]) and not asked
+    step(covo(most_steps=2, cue_turn="So?"), ["a\nb\nc\nd\n1", "2"])
     assert {context.removeprefix(PLAIN).partition("<|end|><|user|>So?")[0] for context, _ in asked} == {
         "a\nb\n",
         "a\nb\nc\nd\n",

@@ -1,4 +1,4 @@
-"""Runs of the methods that keep a state, and of a user's subclasses. The first release wrote the stored ones:
+"""Runs of methods that keep a state or have been corrected, and of a user's subclasses. The first release wrote them:
 
     PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/released/fixtures.py
 
@@ -34,11 +34,19 @@ STATEFUL = {
 }
 
 
-def stateful_config(name, steps):
+# Likewise for the other methods whose defaults have been corrected, so that the correction would show after the resume.
+STATELESS = {"covo": {}, "score": {"first_stage_steps": 2}, "srt": {"kl_weight": 10.0}}
+
+
+def overrides(name, steps):
     data = jaxreflect.load_config(f"lab:{name}").data.train
     keys = {"steps": steps, "data.train": f"{data}:size=8", "rollout.prompts": 4, "rollout.group_size": 4}
     keys |= {"lora.rank": 1, "lora.targets": ("v_proj",), "mesh.fsdp": 1, "eval.problems": 0}
-    return jaxreflect.load_config(f"lab:{name}", keys | {f"method.{k}": v for k, v in STATEFUL[name].items()})
+    return keys | {f"method.{key}": value for key, value in (STATEFUL | STATELESS)[name].items()}
+
+
+def stateful_config(name, steps):
+    return jaxreflect.load_config(f"lab:{name}", overrides(name, steps))
 
 
 def subclass_config(name, base="smoke", **keys):
@@ -68,7 +76,7 @@ def main():
         if not (expected := HERE / "format-1" / f"subclass-{name.lower()}.jsonl").exists():
             with tempfile.TemporaryDirectory() as scratch:
                 _write_lines(expected, jaxreflect.train(subclass_config(name), scratch).metrics)
-    for name in STATEFUL:
+    for name in STATEFUL | STATELESS:
         if not (stored := HERE / "format-1" / name).exists():
             with tempfile.TemporaryDirectory() as neutral:  # Orbax records the path that it wrote to.
                 run = jaxreflect.train(stateful_config(name, SAVED), Path(neutral, name)).workdir

@@ -17,7 +17,7 @@ from jaxreflect import lab
 from jaxreflect.run.storage.code_fingerprint import fingerprint
 from jaxreflect.run.storage.directory import FORMAT
 from tests.helpers import read_jsonl, smoke
-from tests.released.fixtures import STATEFUL
+from tests.released.fixtures import STATEFUL, STATELESS
 
 HERE = Path(__file__).parent
 # Between them: a teacher's weights, a method's state, and adapters with their frozen weights.
@@ -44,7 +44,7 @@ def test_the_present_format_has_a_stored_run(name, tmp_path):
 
 @pytest.mark.parametrize(
     "stored",
-    sorted(run for run in HERE.glob("format-*/*/") if run.name not in STATEFUL),  # See test_stateful_runs.py.
+    sorted(run for run in HERE.glob("format-*/*/") if run.name not in STATEFUL | STATELESS),  # Those have their own.
     ids=lambda run: f"{run.parent.name}-{run.name}",
 )
 def test_a_stored_run_opens_and_goes_on_as_it_would_have(stored, tmp_path):

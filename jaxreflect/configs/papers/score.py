@@ -10,5 +10,5 @@ def get_config(method: str = "score") -> ConfigDict:
     config.rollout.update(prompts=64, group_size=8, max_new_tokens=2048)
     config.optimizer.learning_rate = 5e-6
     if method == "score":
-        config.method.first_stage_steps = 1000
+        config.method.update(first_stage_steps=1000, second_stage_steps=500)
     return config

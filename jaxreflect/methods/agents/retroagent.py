@@ -1,6 +1,7 @@
-"""After each episode the model reviews it: which subtasks it completed, whether it succeeded, and a lesson. Half of
-each group is shown one stored lesson. With `phi` the share of completed subtasks (1 after a win, 0 if the review cannot
-be read), and `B` the best success rate that a group has had on this problem:
+"""After each episode the model reviews it, beside one of its group with the opposite outcome: which subtasks it
+completed, whether it succeeded, and a lesson. Half of each group is shown one stored lesson. With `phi` the share of
+completed subtasks (1 after a win, 0 if the review cannot be read), and `B` the best success rate that a group has had
+on this problem:
 
     R = r + intrinsic_weight * max(0, phi - B)
 
@@ -15,7 +16,8 @@ its variant that also trains the reviews, here on their bonus, standardised over
 **Departures.** Similarity is BM25's by default, and not that of sentence embeddings; give your own as `similarity`. It
 ignores word order, so all boards of a game look alike to it. An episode is one sequence. The store keeps the latest
 `lessons_kept`. **An evaluation is shown no lessons**, where the paper's gets three, so that every method is measured on
-its weights alone. The prompts are ours.
+its weights alone. Where a group has no opposite outcome, the authors take one from an earlier visit to the task, and
+we show none. The prompts are ours.
 """
 
 import dataclasses
@@ -27,7 +29,7 @@ import numpy as np
 
 from jaxreflect.losses import centred_by
 from jaxreflect.methods.base import Collected, Load
-from jaxreflect.methods.parts import advantages, lesson_store, prompts, retries
+from jaxreflect.methods.parts import advantages, contrast, lesson_store, retries
 from jaxreflect.methods.parts.lesson_store import Memory
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
@@ -45,7 +47,7 @@ _PATTERN = (
 
 
 @dataclasses.dataclass(frozen=True)
-class RetroAgent(lesson_store.MemoryOptions, prompts.VerdictOptions, Staged):
+class RetroAgent(lesson_store.MemoryOptions, contrast.ContrastOptions, Staged):
     """Adds a reward for self-assessed progress, and shows half of each group a lesson from earlier episodes."""
 
     paper = "arXiv 2603.08561"
@@ -65,7 +67,11 @@ class RetroAgent(lesson_store.MemoryOptions, prompts.VerdictOptions, Staged):
         lessons = [lesson_store.recall(actor, problem, memory, self) for problem in problems]
         plain, groups = self.play(actor, problems, lessons)
         episodes = grouping.members(groups)
-        requests = [self.request(self.review_prompt, episode) for episode in episodes]
+        requests = [
+            contrast.with_opposite(actor, self.request(self.review_prompt, episode), episode, group, self)
+            for group in groups
+            for episode in group.members
+        ]
         reviews, bonuses = retries.reflect(actor, episodes, requests, self.reflection_tokens), []
         for episode, review in zip(episodes, reviews, strict=True):
             progress = self.read_review(actor, episode, actor.said(review), memory)  # phi
@@ -117,6 +123,7 @@ class RetroAgent(lesson_store.MemoryOptions, prompts.VerdictOptions, Staged):
     def __post_init__(self) -> None:
         super().__post_init__()
         lesson_store.check_options(self)
+        contrast.check_options(self)
         for group in ("subtasks", "success", "lesson"):
             hints.check_pattern("method.review_pattern", self.review_pattern, group)
 
@@ -127,6 +134,7 @@ class RetroAgent(lesson_store.MemoryOptions, prompts.VerdictOptions, Staged):
         [attempt], tokens = super().loads(rollout, prompt_tokens), self.reflection_tokens
         noted = prompt_tokens + self.size(self.memory_prompt, prompt_tokens, memory=tokens)
         asked = noted + rollout.max_new_tokens + self.size(self.review_prompt, prompt_tokens)
+        asked += contrast.size(rollout, prompt_tokens, self)
         count, is_trained = rollout.prompts * rollout.group_size, bool(self.reflection_weight)
         review = Load("reflection", count, 1, asked, tokens, trained=is_trained)
         return [attempt, attempt._replace(name="hinted", context_tokens=noted), review]

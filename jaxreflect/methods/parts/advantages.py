@@ -9,7 +9,7 @@ import numpy as np
 from jaxreflect.errors import refuse
 from jaxreflect.losses import group_advantages
 from jaxreflect.losses._arrays import Numeric
-from jaxreflect.losses.advantages import Scale
+from jaxreflect.losses.advantages import Scale, whitened_advantages
 from jaxreflect.methods.parts import penalties
 from jaxreflect.options import option
 from jaxreflect.rollout import Graded, Group, Rollout, Row
@@ -40,6 +40,11 @@ def standardised(rewards: Numeric, options: AdvantageOptions) -> np.ndarray:
     return group_advantages(rewards, leave_one_out=options.leave_one_out, **scaling)
 
 
+def _shifted(advantages: Numeric, options: AdvantageOptions) -> np.ndarray:
+    cap = np.inf if options.advantage_cap is None else options.advantage_cap
+    return np.clip(advantages + options.advantage_shift, -cap, cap)
+
+
 def group_rows(
     groups: Sequence[Group], role: str, rewards: Sequence[Numeric] | None, options: AdvantageOptions
 ) -> list[list[Row]]:
@@ -48,11 +53,11 @@ def group_rows(
     for index, group in enumerate(groups):
         earned = group.rewards if rewards is None else rewards[index]
         table[index, : len(group.samples)] = earned - penalties.brevity(group, options) - group.costs
-    advantages, cap = standardised(table, options), np.inf if options.advantage_cap is None else options.advantage_cap
+    advantages = standardised(table, options)
     for index, group in enumerate(groups):
         if group.advantages is not None:
             advantages[index, : len(group.samples)] = group.advantages
-    advantages = np.clip(advantages + options.advantage_shift, -cap, cap)
+    advantages = _shifted(advantages, options)
 
     def row(member: Graded, index: int, place: int) -> Row:
         reward = None if np.isnan(table[index, place]) else float(table[index, place])
@@ -60,3 +65,19 @@ def group_rows(
         return member.row(role, index, advantages=advantage, mask=reward is not None, reward=reward)
 
     return [[row(member, i, place) for place, member in enumerate(group.members)] for i, group in enumerate(groups)]
+
+
+def whitened(rows: Sequence[Row], options: AdvantageOptions) -> list[Row]:
+    """The rows of `group_rows`, with their rewards standardised over all their tokens in place of within groups."""
+    rewards, lengths = np.array([row.reward for row in rows], float), [len(row.tokens) for row in rows]
+    values = whitened_advantages(rewards, lengths, scale=options.advantage_scale != "none", eps=options.advantage_eps)
+    return [row.replace(advantages=float(value)) for row, value in zip(rows, _shifted(values, options), strict=True)]
+
+
+def with_lone_reward(rows: Sequence[Row], options: AdvantageOptions) -> list[Row]:
+    """One group's rows. If only one has a reward it has no baseline, and that reward is its advantage, as in verl."""
+    rewards = [row.reward for row in rows if row.reward is not None]
+    if len(rewards) != 1:
+        return list(rows)
+    advantage = float(_shifted(np.array(rewards[0]), options))
+    return [row if row.reward is None else row.replace(advantages=advantage) for row in rows]

@@ -28,6 +28,7 @@ class ConsistencyOptions:
     )
     cue_turn: str | None = option(None, "A user's turn that stands before it; None puts it into the reply itself.")
     most_steps: int = option(15, "For reward=consistency: a reply's lines are merged to this many steps.", low=1)
+    scores_every_line: bool = option(False, "For reward=consistency: also score the last line, which holds the answer.")
     pooling: Literal["vector", "linear"] = option("vector", "How the replies that share an answer are pooled.")
     min_consistency: float | None = option(
         0.5, "A pool that reaches this gets 1, and any other 0; None pays its value. The authors' is 0.05 for linear."
@@ -73,13 +74,32 @@ def _cues(actor: Actor, poll: Poll, options: ConsistencyOptions) -> Cues:
     return {key: actor.tokenizer.words(sentence) for key, sentence in sentences.items()} if len(sentences) > 1 else {}
 
 
-def _steps(actor: Actor, sample: Sample, cues: Cues, options: ConsistencyOptions) -> list[Tokens]:
-    """The context after each line but the last, which holds the answer."""
+def _line_ends(actor: Actor, sample: Sample, every_line: bool) -> list[int]:
+    """The count of tokens up to the end of each line but the last, or of every line that is not blank."""
     pieces = [actor.tokenizer.decode([token]) for token in sample.tokens]
     last = max((index for index, piece in enumerate(pieces) if piece.strip()), default=0)
-    ends = [index + 1 for index, piece in enumerate(pieces[:last]) if "\n" in piece] or [0]
+    ends = [index + 1 for index, piece in enumerate(pieces[:last]) if "\n" in piece]
+    if not every_line:
+        return ends or [0]
+    return [end for start, end in itertools.pairwise([0, *ends]) if "".join(pieces[start:end]).strip()] + [last + 1]
+
+
+def _merged(ends: Sequence[int], options: ConsistencyOptions) -> list[int]:
     count = min(len(ends), options.most_steps)
-    prefixes = [sample.tokens[: ends[step * len(ends) // count - 1]] for step in range(1, count + 1)]
+    return [ends[step * len(ends) // count - 1] for step in range(1, count + 1)]
+
+
+def curiosity(actor: Actor, sample: Sample, options: ConsistencyOptions) -> float:
+    """The mean bonus of a reply's steps, by the probabilities that it was sampled with."""
+    steps = itertools.pairwise([0, *_merged(_line_ends(actor, sample, every_line=True), options)])
+    return float(np.mean([consensus.step_curiosity(sample.logprobs[start:end]) for start, end in steps]))
+
+
+def _steps(actor: Actor, sample: Sample, cues: Cues, options: ConsistencyOptions) -> list[Tokens]:
+    """The context after each step."""
+    prefixes = [sample.tokens[:end] for end in _merged(_line_ends(actor, sample, options.scores_every_line), options)]
+    if options.scores_every_line and options.cue_turn is None and "\n" not in actor.tokenizer.decode(prefixes[-1][-1:]):
+        prefixes[-1] += actor.tokenizer.words("\n")  # The cue begins a line, as it does after the other steps.
     if options.cue_turn is None:
         contexts = [sample.context + prefix for prefix in prefixes]
     else:

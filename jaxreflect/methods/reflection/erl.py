@@ -6,7 +6,8 @@ reflection. A retry that succeeds is also taught without it, and its reflection 
     retry        A = z(r2)        given x and the reflection
     distilled    A = max(r2, 0)   the retry's tokens, given x alone
 
-`z` standardises within a problem and a role. First attempts and evaluation never see the memory.
+`z` standardises within a problem and a role. A lone retry and its reflection have nothing to be compared with, and get
+their reward, or 0 with `lone_advantage=zero`. First attempts and evaluation never see the memory.
 
 **Paper and code.** The defaults follow the code, from which the paper's figures come. `distils=paper` gives the
 distilled rows the loss `-1[r2 > 0] log p`, with a normaliser of their own. `memory=paper` keeps a reflection only if
@@ -27,13 +28,13 @@ from jaxreflect.errors import UserError
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.losses.reflection import Source
 from jaxreflect.methods.base import Collected, Load
-from jaxreflect.methods.parts import prompts
+from jaxreflect.methods.parts import advantages, prompts
 from jaxreflect.methods.parts.retries import reflect, restart, unless_right
 from jaxreflect.methods.parts.retry_metrics import blank_share, retry_metrics
 from jaxreflect.methods.parts.terms import Likelihood
 from jaxreflect.methods.reflection_method import ReflectionMethod
 from jaxreflect.options import option
-from jaxreflect.rollout import Actor, Environment, Graded, Problem, Rollout, Row, grouping
+from jaxreflect.rollout import Actor, Environment, Graded, Group, Problem, Rollout, Row, grouping
 
 _REFLECT = """{verdict} {feedback}
 
@@ -56,6 +57,9 @@ class ERL(prompts.VerdictOptions, ReflectionMethod):
     memory_prompt: str = option("Advice that helped before:\n{memory}", "Follows reflect_prompt, given a memory.")
     reflection_prompt: str = option("Advice:\n{reflection}", "The note that a retry is shown.")
     distils: Source = option("code", "Distilled rows join the policy loss (code), or have a likelihood (paper).")
+    lone_advantage: Literal["reward", "zero"] = option(
+        "reward", "The advantage of the only scored sample of its problem and role.", formerly="zero"
+    )
     clip_high: float = 0.28
     aggregation: Aggregation = "sequence_sum"
     kl_weight: float = 0.001
@@ -65,9 +69,9 @@ class ERL(prompts.VerdictOptions, ReflectionMethod):
         chosen = [[*filter(self._goes_on, group.members)] for group in attempts]
         reflections, retries = self._try_again(actor, grouping.flat(chosen), memory)
 
-        rows, retried = grouping.flat(self.credit(attempts)), grouping.regroup(problems, retries, chosen)
-        rows += grouping.flat(self.credit(grouping.regroup(problems, reflections, chosen), "reflection"))
-        rows += grouping.flat(self.credit(retried, "retry"))
+        rows, retried = self._rows(attempts, "attempt"), grouping.regroup(problems, retries, chosen)
+        rows += self._rows(grouping.regroup(problems, reflections, chosen), "reflection")
+        rows += self._rows(retried, "retry")
         rows += [self._distilled(actor, retry, index) for index, group in enumerate(retried) for retry in group.members]
 
         advice = [actor.said(reflection.sample) for reflection in reflections]
@@ -75,6 +79,12 @@ class ERL(prompts.VerdictOptions, ReflectionMethod):
         metrics = retry_metrics(len(grouping.members(attempts)), grouping.flat(chosen), retries)
         metrics |= {"memory/written": float(bool(kept)), **blank_share(advice)}
         return Collected(rows, kept[-1] if kept else memory, metrics)
+
+    def _rows(self, groups: Sequence[Group], role: str) -> list[Row]:
+        credited = self.credit(groups, role)
+        if self.lone_advantage == "reward":
+            credited = [advantages.with_lone_reward(rows, self) for rows in credited]
+        return grouping.flat(credited)
 
     def _goes_on(self, attempt: Graded) -> bool:
         return attempt.failed or (self.reflects_on == "all" and attempt.verdict.correct)

@@ -4,10 +4,14 @@ it. While none is right, the hint's level rises. Only the last group is trained,
     l_t = GRPO's loss on log p(y_t | x, hint, y_<t)
 
 Hints get no gradient, and evaluation sees none. `levels_from=history` is the paper's light variant: one group a
-problem, at a level that is kept in checkpoints and rises by one after a visit with an accuracy below `min_accuracy`.
+problem, at a level that is kept in checkpoints. After a visit the level rises by one if the accuracy was below
+`min_accuracy`, and otherwise falls by one if it was above `max_accuracy`.
+
+**Paper and code.** Those two limits are the released script's. In the paper's algorithm a level never falls, which is
+`min_accuracy=0.35 max_accuracy=None`.
 
 **Departures.** A hint is written for one level at a time, when it is needed. The prompts are ours. In the light variant
-`reward` covers only the problems that are still at level 0.
+`reward` covers only the problems at level 0, and the code also raises a level at exactly `min_accuracy`.
 """
 
 import dataclasses
@@ -42,7 +46,12 @@ class SAGE(ReflectionMethod):
 
     levels: int = option(3, "The highest level of hint; 0 gives GRPO.", low=0)
     levels_from: Literal["group", "history"] = option("group", "Raise it within a step, or from visit to visit.")
-    min_accuracy: float = option(0.35, "For levels_from=history: the accuracy below which it rises.", low=0, high=1)
+    min_accuracy: float = option(
+        0.1, "For levels_from=history: the accuracy below which it rises.", low=0, high=1, formerly=0.35
+    )
+    max_accuracy: float | None = option(
+        0.35, "For levels_from=history: the accuracy above which it falls, or None.", low=0, high=1, formerly=None
+    )
     write_hint_prompt: str = option(_WRITE, "Asks for a hint, in a chat of its own.")
     hint_tokens: int = option(256, "The longest hint.", low=1)
     hint_prompt: str = option("Hint: {hint}", "The note that the group is shown.")
@@ -62,6 +71,9 @@ class SAGE(ReflectionMethod):
         if self.levels_from == "history":
             hard = [index for index, group in groups.items() if group.accuracy < self.min_accuracy]
             history |= {problems[index].id: min(levels[index] + 1, self.levels) for index in hard}
+            if self.max_accuracy is not None:
+                easy = [i for i, group in groups.items() if group.accuracy > self.max_accuracy and i not in hard]
+                history |= {problems[index].id: levels[index] - 1 for index in easy if levels[index]}
 
         rescued = [groups[index].accuracy > 0 for index, level in levels.items() if level]
         metrics = {"hint/fired": len(rescued) / len(problems), "hint/level": float(np.mean([*levels.values()]))}

@@ -4,14 +4,19 @@ turns are trained by REINFORCE, with a KL from the initial model, in two stages:
     stage I    turn 1: only the strong KL `first_turn_kl`     turn 2: r2
     stage II   turn 1: r1                                     turn 2: r2 + bonus * (r2 - r1)
 
+The stages alternate `cycles` times, and the last stage II lasts until the run ends.
+
+**Versions.** The paper's first version alternates, and its figure shows two cycles. The ICLR version no longer says so,
+and `cycles=1` follows that. Neither gives the stages' lengths, so those are ours.
+
 **Paying for failing first.** The paper's objective is the sum of both turns' rewards. Given whole to the first turn, as
 `pays_back=True` does, it makes a wrong first answer that is then mended worth far more than a right one. So by default
 each turn gets only its own reward.
 
-**Departures.** One run holds both stages, and the initial model stays the reference. The prompt is ours.
+**Departures.** One run holds all stages, and the initial model stays the reference. The prompt is ours.
 
-**Our reading.** We had third parties' notes, and no code. The baseline is each turn's group mean. The weak KL stays on
-in stage I. The KL is a loss, whose estimator `k2` has the gradient of a penalty on each token's reward.
+**Our reading.** We had no code. The baseline is each turn's group mean. The KL is a loss, whose estimator `k2` has the
+gradient of a penalty on each token's reward.
 """
 
 import dataclasses
@@ -46,6 +51,10 @@ class SCoRe(ReflectionMethod):
 
     recheck_prompt: str = option(_RECHECK, "Asks for the second answer.")
     first_stage_steps: int = option(50, "The length of stage I; 0 leaves it out.", low=0)
+    second_stage_steps: int | None = option(
+        None, "The length of stage II in all cycles but the last. Default: that of stage I.", low=1, formerly=None
+    )
+    cycles: int = option(2, "How many times stage I and then stage II are run.", low=1, formerly=1)
     first_turn_kl: float = option(0.1, "In stage I, a further KL weight on the first turn.", low=0)
     bonus: float = option(10.0, "In stage II, the weight of the change from the first reward to the second.", low=0)
     pays_back: bool = option(False, "The first turn also gets the second's reward.")
@@ -56,7 +65,7 @@ class SCoRe(ReflectionMethod):
     kl_estimator: LossEstimator = "k2"
 
     def run_stages(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
-        first, in_stage_one = actor.attempt(problems), actor.step < self.first_stage_steps
+        first, in_stage_one = actor.attempt(problems), self.in_first_stage(actor.step)
         attempts = grouping.members(first)
         retries = self.second_attempts(actor, attempts)
         second = grouping.regroup(problems, retries, [group.samples for group in first])
@@ -71,6 +80,10 @@ class SCoRe(ReflectionMethod):
         second_rows = grouping.flat(self.credit(second, "retry", [*second_pay]))
         rows += [row.replace(weights=self._kl(self.kl_weight)) for row in second_rows]
         return Collected(rows, metrics=retry_metrics(len(retries), attempts, retries))
+
+    def in_first_stage(self, step: int) -> bool:
+        period = self.first_stage_steps + (self.second_stage_steps or self.first_stage_steps)
+        return step < self.cycles * period and step % period < self.first_stage_steps
 
     def second_attempts(self, actor: Actor, attempts: Sequence[Graded]) -> Sequence[Graded]:
         requests = [self.request(self.recheck_prompt, attempt) for attempt in attempts]

@@ -15,7 +15,7 @@ from jaxreflect.methods.parts.budget import BudgetOptions
 from jaxreflect.methods.parts.buffer import BufferOptions
 from jaxreflect.methods.parts.distillation import DivergenceOptions
 from jaxreflect.methods.parts.imitation import ImitationOptions
-from jaxreflect.methods.parts.penalties import BrevityOptions, PenaltyOptions
+from jaxreflect.methods.parts.penalties import BrevityOptions, PenaltyOptions, kl_in_reward
 from jaxreflect.methods.parts.policy_loss import LossOptions
 from jaxreflect.methods.parts.replay import ReplayOptions
 from jaxreflect.methods.parts.rewards import RewardOptions
@@ -23,8 +23,11 @@ from jaxreflect.methods.parts.teacher_context import ContextOptions
 from jaxreflect.methods.parts.teachers import TeacherOptions
 from jaxreflect.methods.reflection.expo import ExPO
 from jaxreflect.methods.reflection.sage import SAGE
+from jaxreflect.methods.reflection.score import SCoRe
 from jaxreflect.methods.registry import METHODS
+from jaxreflect.methods.self_reward.covo import CoVo
 from jaxreflect.run.settings import Resolved, Settings
+from jaxreflect.run.storage import former_defaults
 from jaxreflect.run.storage.directory import flatten
 
 logger = logging.getLogger(__name__)
@@ -54,6 +57,7 @@ _NEEDS = (
     _only(LossOptions, "drift_rise drift_fall", "objective", "drift"),
     _set(PenaltyOptions, "kl_estimator kl_enters", "kl_weight"),
     _only(PenaltyOptions, "kl_estimator", "kl_enters", "loss"),
+    _Need(PenaltyOptions, "penalty_estimator", kl_in_reward, "method.kl_enters=reward and method.kl_weight above 0"),
     _set(BrevityOptions, "cues cue_limits cue_shares", "brevity_weight"),
     _set(ImitationOptions, "expert_weight", "expert_below"),
     _only(BudgetOptions, "fewest_samples most_samples", "budget", "knapsack"),
@@ -61,13 +65,15 @@ _NEEDS = (
     _only(BufferOptions, "reuse success_share", "replay", "buffer"),
     _only(RewardOptions, "soft_majority min_share", "reward", "majority"),
     _only(RewardOptions, "vote_centre vote_width min_votes dissent_penalty weighs_problems", "reward", "soft_votes"),
-    _only(RewardOptions, "most_steps pooling min_consistency", "reward", "consistency"),
+    _only(RewardOptions, "most_steps scores_every_line pooling min_consistency", "reward", "consistency"),
     _only(RewardOptions, "rater fading length_weight min_spread", "reward", "reference"),
     _only(RewardOptions, "rater_refresh", "rater", "periodic"),
     _only(TeacherOptions, "teacher_refresh", "teacher", "periodic"),
     _only(TeacherOptions, "teacher_rate", "teacher", "average"),
     _Need((TeacherOptions, ExPO), "decay_steps", lambda m: m.hold_steps is not None, "method.hold_steps"),
-    _only(SAGE, "min_accuracy", "levels_from", "history"),
+    _only(SAGE, "min_accuracy max_accuracy", "levels_from", "history"),
+    _Need(SCoRe, "second_stage_steps", lambda m: m.cycles > 1, "method.cycles above 1"),
+    _Need(CoVo, "leave_one_out advantage_ddof", lambda m: not m.whitens, "method.whitens=False"),
     _shown("advice", "coach"),
     _shown("stored_success", "stored_successes stored_problems"),
     _shown("skill", "skill_count"),
@@ -127,7 +133,8 @@ def idle_options(config: Resolved) -> dict[str, str]:
         if isinstance(config.method, need.owner) and not need.holds(config.method):
             needs |= {f"method.{name}": need.text for name in need.options.split()}
     needs = _optimizer_needs(config.settings) | needs
-    return {key: need for key, need in needs.items() if values[key] != defaults[key]}
+    former = flatten(former_defaults.defaults(config))  # A stored run may hold one that nobody has set.
+    return {key: need for key, need in needs.items() if values[key] not in (defaults[key], former[key])}
 
 
 def _optimizer_needs(settings: Settings) -> dict[str, str]:
