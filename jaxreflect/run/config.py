@@ -40,11 +40,11 @@ class _MethodSection(ConfigDict):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # It makes a copy by setting every key.
-        vars(self)["_assigned"] = set(state.get("_assigned", ()))
+        self.__dict__["_assigned"] = set(state.get("_assigned", ()))
 
     def assigned(self) -> set[str]:
         """The options that have been set since the config was made."""
-        names: set[str] = vars(self).setdefault("_assigned", set())
+        names: set[str] = self.__dict__.setdefault("_assigned", set())
         return names
 
 

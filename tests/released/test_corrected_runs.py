@@ -1,6 +1,5 @@
 """The first release's runs of methods whose defaults have since been corrected go on as they began."""
 
-import logging
 import shutil
 
 import pytest
@@ -32,20 +31,18 @@ def todays(name):
 @pytest.mark.contract
 @pytest.mark.parametrize("how", ["same_command", "no_config", "fork"])
 @pytest.mark.parametrize("name", CORRECTED)
-def test_a_run_goes_on_with_its_former_defaults(name, how, tmp_path, caplog):
+def test_a_run_goes_on_with_its_former_defaults(name, how, tmp_path, capsys):
     run = copied(name, tmp_path)
     launch = {
         "same_command": {"config": f"lab:{name}", "workdir": run, "overrides": fixtures.overrides(name, RESUMED)},
         "no_config": {"workdir": run, "overrides": {"steps": RESUMED}},
         "fork": {"workdir": tmp_path / "fork", "origin": run, "overrides": {"steps": RESUMED}},
     }[how]
-    with caplog.at_level(logging.INFO, "jaxreflect"):
-        result = jaxreflect.train(**launch)
+    result = jaxreflect.train(**launch)
     assert_roughly(result.metrics[SAVED:], read_jsonl(STORED / f"{name}-goes-on.jsonl"))
     assert former_defaults(METHODS[name]).items() <= RunDirectory(result.workdir).stored()["method"].items()
-    is_silent = (name, how) == ("retroagent", "same_command")  # The lab's config itself has the former value.
-    assert caplog.text.count("This run began with") == (not is_silent)
-    assert "does nothing" not in caplog.text
+    logged = capsys.readouterr().err
+    assert logged.count("This run began with") == 1 and "does nothing" not in logged
 
 
 @pytest.mark.contract

@@ -7,7 +7,7 @@ turns are trained by REINFORCE, with a KL from the initial model, in two stages:
 The stages alternate `cycles` times, and the last stage II lasts until the run ends.
 
 **Versions.** The paper's first version alternates, and its figure shows two cycles. The ICLR version no longer says so,
-and `cycles=1` follows that. Neither gives the stages' lengths, so those are ours.
+and `cycles=1` follows that. The stages' lengths are ours.
 
 **Paying for failing first.** The paper's objective is the sum of both turns' rewards. Given whole to the first turn, as
 `pays_back=True` does, it makes a wrong first answer that is then mended worth far more than a right one. So by default
