@@ -9,7 +9,8 @@ import numpy as np
 from jaxreflect.methods.base import Load
 from jaxreflect.methods.parts import prompts, retry_metrics, roles
 from jaxreflect.options import option
-from jaxreflect.rollout import Actor, Graded, Group, Rollout, Sample, Start, grouping
+from jaxreflect.rollout import Actor, Graded, Group, Rollout, Sample, Start, grouping, hints
+from jaxreflect.rollout.episodes import episode_of
 
 PROMPTS = {"reflect_prompt": (), "reflection_prompt": ("reflection",)}  # With the fields that each must contain.
 _REFLECT = """{feedback}
@@ -44,6 +45,10 @@ Trial = list[Try]
 Retry = Callable[[Actor, Trial, Sample], Start]
 
 
+def is_over(attempt: Graded) -> bool:
+    return bool(attempt.verdict.correct or attempt.verdict.error)
+
+
 def play(actor: Actor, first: Sequence[Graded], attempts: int, retry: Retry, options: TrialOptions) -> list[Trial]:
     """Reflects and retries until an attempt is right, ends in an error, or is the last of `attempts`.
 
@@ -53,8 +58,7 @@ def play(actor: Actor, first: Sequence[Graded], attempts: int, retry: Retry, opt
     trials, tokens = [[Try(attempt)] for attempt in first], options.reflection_tokens
     for number in range(1, attempts):
         last = [trial[-1].attempt for trial in trials]
-        ended = [attempt.verdict.correct or attempt.verdict.error for attempt in last]
-        going = [int(len(trial) == number and not is_over) for trial, is_over in zip(trials, ended, strict=True)]
+        going = [int(len(trial) == number and not is_over(trial[-1].attempt)) for trial in trials]
         if not any(going):
             break
         requests = [prompts.request(options.reflect_prompt, attempt, options) for attempt in last]
@@ -88,6 +92,18 @@ def restart(options: RestartOptions) -> Retry:
         return Start(trial[0].attempt.problem, note, follows=latest.number)
 
     return start
+
+
+def transcript(actor: Actor, trial: Trial, options: prompts.VerdictOptions) -> str:
+    """A line for each turn of a trial's episodes: the action, a space, and the observation that followed."""
+    lines = []
+    for attempt, _ in trial:
+        turns = episode_of(attempt).turns
+        # The last observation is the verdict's feedback. It is the only one that the token limit has not bounded.
+        last = hints.shortened(attempt.verdict.feedback, options.feedback_characters)
+        observations = [*(turn.position.observation for turn in turns[1:]), last]
+        lines += [f"{actor.said(turn)} {seen}" for turn, seen in zip(turns, observations, strict=True)]
+    return "\n".join(" ".join(line.strip().splitlines()) for line in lines)
 
 
 def by_group(trials: Sequence[Trial], groups: Sequence[Group]) -> list[tuple[int, Trial]]:
