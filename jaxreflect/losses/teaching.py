@@ -42,6 +42,38 @@ def departure_weight(divergences: Float[Array, "*B"], margin: float = 0.2, cap: 
     return jnp.minimum(jnp.exp(jnp.maximum(jax.lax.stop_gradient(divergences) - margin, 0)), cap)
 
 
+def rhythm_gate(
+    entropies: Float[Array, "*B T"],
+    teacher_entropies: Float[Array, "*B T"],
+    mask: Bool[Array, "*B T"],
+    *,
+    window: int,
+    scale: float,
+) -> Float[Array, "*B T"]:
+    """`clip((d_q - d_p) / scale, 0, 1)`, without gradient: open where a token settles more for `q` than for `p`.
+
+    `d` is how far entropy drops at a token: its mean over the `window` places that end with the token, less its mean
+    over the next `window` places. Only places under `mask` count. A rise is 0, and so is a drop with no place after it.
+    """
+    chex.assert_equal_shape([entropies, teacher_entropies, mask])
+    length, leading = mask.shape[-1], mask.ndim - 1
+
+    def sums(values: jax.Array) -> jax.Array:
+        """`[2, *B, T]`: over the window up to each token, and over the one after it."""
+        padding = [(0, 0)] * leading + [(window - 1, window)]
+        shape = (1,) * leading + (window,)
+        total = jax.lax.reduce_window(jnp.where(mask, values, 0.0), 0.0, jax.lax.add, shape, (1,) * mask.ndim, padding)
+        return jnp.stack([total[..., :length], total[..., window:]])
+
+    counts = sums(jnp.ones(mask.shape))
+
+    def drop(values: jax.Array) -> jax.Array:
+        before, after = sums(jax.lax.stop_gradient(values)) / jnp.maximum(counts, 1)
+        return jnp.where(mask & (counts[1] > 0), jnp.maximum(before - after, 0), 0)
+
+    return jnp.clip((drop(teacher_entropies) - drop(entropies)) / scale, 0, 1)
+
+
 def hint_contrast(right_logprobs: Real[Numeric, "*B"], wrong_logprobs: Real[Numeric, "M *B"]) -> Float[Numeric, "*B"]:
     """`log q(y | right hint) - log mean_j q(y | wrong hint j)`.
 

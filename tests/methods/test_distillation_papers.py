@@ -175,7 +175,7 @@ def test_drift_routes_a_first_visit_with_one_success_in_eight():
 
 
 def test_drift_pays_a_right_response_more_where_it_leads_its_teacher():
-    method, lower = DRIFT(distill_only_steps=0), 0.2 * np.exp(-0.5)
+    method, lower = DRIFT(distill_only_steps=0, rhythm_window=0), 0.2 * np.exp(-0.5)
     collected = collect(method, ("abc", "abc", "xyz"))
     level = method.difficulty(collected.state["histories"]["p"])
     _, gradient = loss_and_gradient(method, collected.rows, teacher=np.array([lower, 0.5, 0.5 - lower]))

@@ -3,17 +3,22 @@
 
     hard, easy = sigmoid((0.3 - P) / 0.08), sigmoid((P - 0.7) / 0.08);  mid = (1 - hard)(1 - easy);  scaled to sum 1
     wrong, with a demonstration   (hard + 0.35 easy) JS_t
-    right, with a demonstration   (0.3 hard + mid + 0.05 easy) (1 + mid (b_t - 1)) l_t
+    right, with a demonstration   (0.3 hard + mid + 0.05 easy) (1 + mid g_t (b_t - 1)) l_t
     without one                   l_t
     b_t = min(2, exp(max(0, log p(y_t) - log q(y_t) - 0.2)))
+    g_t = clip((d_t(q) - d_t(p)) / rhythm_scale, 0, 1)
 
-So a right response is paid most where it left its teacher. Pass rates and stored successes help only if problems recur.
+`d_t` is the mean entropy over the `rhythm_window` tokens up to `t`, less that over as many after it, and at least 0. So
+a right response is paid most where it left its teacher at a token that settles more for the teacher than for the
+student. `rhythm_window=0` makes the gate `g_t` 1. Pass rates and stored successes help only if problems recur.
 
-**Departures.** The paper gates `b_t` by a rhythm score, whose formula we did not find. The gate is 1 here, which the
-authors' pseudocode allows. That also has a gradual change of stage and a periodic reset of the counts. Ours has not.
+**Departures.** The authors' pseudocode has a gradual change of stage and a periodic reset of the counts, and their
+first stage prefers the demonstration with the highest entropy. Ours has none of these.
 
-**Our reading.** We had that pseudocode, and no training code. Ours are SDPO's teacher and top K, the sum of the two
-losses under one normaliser, the coefficient 1 on `mid`, and the length of the first stage.
+**Our reading.** We had that pseudocode and the authors' summaries, and no training code. They give the gate as a
+clipped line in a score that compares the two models' local drops in entropy. The formula of that score, its direction
+and both constants are ours. So are SDPO's teacher and top K, the sum of the two losses under one normaliser, the
+coefficient 1 on `mid`, and the length of the first stage.
 """
 
 import dataclasses
@@ -26,7 +31,7 @@ from jaxreflect.engine.terms import Term
 from jaxreflect.errors import UserError
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.methods.base import Collected, State
-from jaxreflect.methods.parts import distillation, teacher_context, teachers
+from jaxreflect.methods.parts import distillation, rhythm, teacher_context, teachers
 from jaxreflect.methods.parts.distillation import TERM
 from jaxreflect.methods.parts.teacher_terms import STRENGTH, Kind, Support
 from jaxreflect.methods.with_teacher import GRPOWithTeacher
@@ -52,7 +57,7 @@ class Difficulty(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class DRIFT(distillation.RouteOptions, GRPOWithTeacher):
+class DRIFT(rhythm.RhythmOptions, distillation.RouteOptions, GRPOWithTeacher):
     """Routes each problem between SDPO and GRPO by its pass rate, and keeps past successes as demonstrations."""
 
     paper = "arXiv 2606.30345"
@@ -111,7 +116,7 @@ class DRIFT(distillation.RouteOptions, GRPOWithTeacher):
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         terms = distillation.terms(super().terms(rollout), self.routes, rollout, self)
         boosted = distillation.term("weight", rollout, self, name=_BOOSTED, divergence="reverse", support="sampled")
-        return [*terms, boosted] if self.distill_weight else terms
+        return [*terms, rhythm.gated(boosted, self)] if self.distill_weight else terms
 
     def __post_init__(self) -> None:
         super().__post_init__()
