@@ -25,6 +25,16 @@ def reference_reward(logprobs: Real[Numeric, "G T"], *, fading: float | None = N
     return logprobs @ spread
 
 
+def hardest_rank(ranks: Real[Numeric, "*B T"], share: float) -> Float[Numeric, "*B"]:
+    """The mean rank of a reference's hardest tokens: this share of them, and at least one (arXiv 2506.13351).
+
+    The likeliest token has the rank 1.
+    """
+    xp = namespace(ranks)
+    ranks = xp.sort(xp.asarray(ranks, dtype=float), axis=-1)
+    return ranks[..., -max(round(share * ranks.shape[-1]), 1) :].mean(-1)
+
+
 def balanced_weights(correct: Shaped[Numeric, "N"]) -> Float[Numeric, "N"]:
     """Class weights `N / (2 * class size)`, under which correct and wrong responses count equally in total."""
     xp = namespace(correct)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.losses import reference_reward
 from jaxreflect.methods.base import Load, Snapshot
-from jaxreflect.methods.parts.scoring import logprobs_by_pair
+from jaxreflect.methods.parts.scoring import Pair, logprobs_by_pair
 from jaxreflect.methods.parts.spans import marked_tokens
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Group, Problem, Rollout, Sample, Tokens, Verdict, hints
@@ -42,29 +42,32 @@ def by_reference(
     actor: Actor, problems: Sequence[Problem], sizes: Sequence[int], options: ReferenceOptions
 ) -> list[Group]:
     drawn = actor.sample([actor.prompt(problem) for problem in problems], sizes)
-    targets = [_target(actor, problem, options) for problem in problems]
-    traces = {sample: _reasoning(actor, sample, options.reasoning_end) for group in drawn for sample in group}
-    actor.note("reference/no_reasoning", *(trace is None for trace in traces.values()))
-    asked = {
-        sample: (sample.context + trace, target)
-        for group, target in zip(drawn, targets, strict=True)
-        for sample in group
-        if (trace := traces[sample]) is not None
-    }
+    asked: dict[Sample, Pair] = {}
+    for problem, samples in zip(problems, drawn, strict=True):
+        asked |= pairs(actor, problem, samples, options)
+        actor.note("reference/no_reasoning", *(sample not in asked for sample in samples))
     logprobs = logprobs_by_pair(actor, asked.values(), _WEIGHTS[options.rater])
 
-    def graded(problem: Problem, samples: Sequence[Sample], target: Tokens) -> Group:
+    def graded(problem: Problem, samples: Sequence[Sample]) -> Group:
         scores: dict[Sample, float] = {}
         reasoned = [sample for sample in samples if sample in asked]
         table = np.array([logprobs[asked[sample]] for sample in reasoned], float)  # [G, T]
         actor.note("reference/logprob", *map(np.sum, table))
         if len(reasoned) > 1 and table.std(0, ddof=1).max() >= options.min_spread:
             for sample, reward in zip(reasoned, reference_reward(table, fading=options.fading), strict=True):
-                outcome = len(actor.without_stop_token(sample.tokens)) - len(traces[sample] or ())
+                reasoning, target = asked[sample]
+                outcome = len(sample.context + actor.without_stop_token(sample.tokens)) - len(reasoning)
                 scores[sample] = float(reward - options.length_weight * abs(outcome / len(target) - 1))
         return Group(problem, samples, [Verdict(scores.get(sample), success=math.inf) for sample in samples])
 
-    return [*map(graded, problems, drawn, targets)]
+    return [*map(graded, problems, drawn)]
+
+
+def pairs(actor: Actor, problem: Problem, samples: Sequence[Sample], options: ReferenceOptions) -> dict[Sample, Pair]:
+    """For each sample that has reasoning: its prompt with that reasoning, and the reference to score after it."""
+    target = _target(actor, problem, options)
+    traces = {sample: _reasoning(actor, sample, options.reasoning_end) for sample in samples}
+    return {sample: (sample.context + trace, target) for sample, trace in traces.items() if trace is not None}
 
 
 def _target(actor: Actor, problem: Problem, options: ReferenceOptions) -> Tokens:
