@@ -75,7 +75,7 @@ def test_without_fine_tuning_a_round_of_rloop_ends_where_it_began_and_its_rollou
     assert_trees_close(weights, train(lab("grpo", steps=1, optimizer__learning_rate=0), tmp_path / "initial")[1], 0)
     keys = {"steps": 1, "method__replay_from": tmp_path / "first"}
     [line] = jaxreflect.train(lab("replay_buffer", **keys), tmp_path / "second").metrics
-    assert line["replay/rows"] == 4 * 32 and 0 < line["policy/moved"] < 0.2
+    assert (line["replay/rows"], line["replay/earlier"]) == (32, 0.5) and 0 < line["policy/moved"] < 0.2
     with pytest.raises(UserError, match="not a run directory"):
         jaxreflect.train(lab("replay_buffer", method__replay_from=tmp_path), tmp_path / "third")
 

@@ -36,17 +36,27 @@ def draws(sampled: int, options: BufferOptions) -> int:
 
 
 def exchange(actor: Actor, rows: Sequence[Row], count: int, state: State, options: BufferOptions) -> list[Row]:
-    """Stores the trained ones among `rows`, and draws `count` rows with replacement, each a group of its own."""
+    """Stores the trained ones among `rows`, and draws `count` rows."""
     buffer = state.get(BUFFER, []) + [stored_rows.stored(row, actor.step) for row in rows if row.covered.any()]
     kept = kept_in_buffer([*map(stored_rows.is_correct, buffer)], options.buffer_size, options.success_share)
     buffer = state[BUFFER] = [buffer[index] for index in kept]
-    drawn = [buffer[index] for index in actor.rng().integers(len(buffer), size=count)] if buffer else []
+    drawn = draw(actor, buffer, count)
     actor.note("replay/rows", len(buffer))
     actor.note("replay/age", *(actor.step - stored_rows.sampled_at(entry) for entry in drawn))
+    return as_rows(drawn, "drawn")
+
+
+def draw(actor: Actor, store: Sequence[stored_rows.Stored], count: int) -> list[stored_rows.Stored]:
+    """Uniformly and with replacement. An empty store gives none."""
+    return [store[index] for index in actor.rng().integers(len(store), size=count)] if store else []
+
+
+def as_rows(drawn: Sequence[stored_rows.Stored], label: str) -> list[Row]:
+    """Each is a group of its own, which is named by `label` and its place."""
     # The policy that sampled a row is its old policy, so the ratio itself corrects for its age.
     return [
         stored_rows.restored(
-            entry, group=f"drawn {index}", old_logprobs=entry["sampler_logprobs"], sampler_logprobs=None, replayed=True
+            entry, group=f"{label} {i}", old_logprobs=entry["sampler_logprobs"], sampler_logprobs=None, replayed=True
         )
-        for index, entry in enumerate(drawn)
+        for i, entry in enumerate(drawn)
     ]

@@ -1,6 +1,7 @@
 """Training again on what was sampled before: stored successes in each group, or draws from a buffer of rows."""
 
 import dataclasses
+import heapq
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Literal
@@ -15,6 +16,7 @@ from jaxreflect.rollout import Actor, Graded, Group, Row, Sample, Tokens, Verdic
 
 REPLAY = "replay"  # The role of a replayed row.
 _POOL = "pool"  # The state's key for each problem's right answers, as tokens and score, the latest last.
+_EARLIER = "earlier"  # The state's key for the rows of `replay_from`, where they are a store of their own.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +29,13 @@ class ReplayOptions(buffer.BufferOptions, advantages.AdvantageOptions):
         "none", "Add stored successes to each group, or train on rows drawn from a buffer."
     )
     replay_from: str | None = option(None, "A run directory whose rollouts fill the store at the start.")
+    earlier_share: float | None = option(
+        None,
+        "For replay=buffer: replay_from's rows are a second store, which gives this share of each step's draws. "
+        "With None they only fill the buffer at the start.",
+        low=0,
+        high=1,
+    )
     replayed: int = option(2, "For replay=successes: how many join a group, once its problem has as many.", low=1)
     successes_kept: int = option(16, "The latest right answers that are kept of each problem.", low=1)
 
@@ -48,11 +57,14 @@ def first_state(actor: Actor, rollouts: Rollouts, options: ReplayOptions) -> Sta
     if not options.replay_from:
         return None
     earlier = stored_rows.earlier_attempts(actor, rollouts, options.replay_from, options)
+    usable = (stored_rows.stored(row, 0) for row, *_ in earlier if row.sampler_logprobs is not None)
     store: Any = {}
-    if options.replay == "buffer":
-        usable = (stored_rows.stored(row, 0) for row, *_ in earlier if row.sampler_logprobs is not None)
-        store = [*itertools.islice(usable, options.buffer_size)][::-1]
+    if options.replay == "buffer" and options.earlier_share is not None:
+        key, store = _EARLIER, _uniform_sample(usable, options.buffer_size, actor.rng())
+    elif options.replay == "buffer":
+        key, store = buffer.BUFFER, [*itertools.islice(usable, options.buffer_size)][::-1]
     else:
+        key = _POOL
         for row, problem, stopped in earlier:
             if row.correct and stopped and len(kept := store.setdefault(problem.id, [])) < options.successes_kept:
                 kept.insert(0, (np.array(row.tokens, np.int32), row.reward))
@@ -61,7 +73,14 @@ def first_state(actor: Actor, rollouts: Rollouts, options: ReplayOptions) -> Sta
             f"The run in {options.replay_from} logged no {'right ' * (options.replay == 'successes')}answer that can "
             "be replayed. It needs the same prompts and chat template, and replies within rollout.max_new_tokens."
         )
-    return {buffer.BUFFER if options.replay == "buffer" else _POOL: store}
+    return {key: store}
+
+
+def _uniform_sample(
+    rows: Iterable[stored_rows.Stored], size: int, rng: np.random.Generator
+) -> list[stored_rows.Stored]:
+    """Up to `size` of them, from all of the earlier run and not only its end. No more are ever held in memory."""
+    return heapq.nsmallest(size, rows, key=lambda _: rng.random())
 
 
 def store_successes(answers: Iterable[Graded], state: State, options: ReplayOptions) -> None:
@@ -101,7 +120,12 @@ def with_successes(actor: Actor, groups: Sequence[Group], state: State, options:
 def replayed_rows(actor: Actor, rows: Sequence[Row], sampled: int, state: State, options: ReplayOptions) -> list[Row]:
     """The rows, with the role `replay` on replayed ones. With a buffer, only the rows drawn from it are trained."""
     if options.replay == "buffer":
-        drawn = buffer.exchange(actor, rows, buffer.draws(sampled, options), state, options)
+        count, earlier = buffer.draws(sampled, options), state.get(_EARLIER, [])
+        from_earlier = round((options.earlier_share or 0) * count) if earlier else 0
+        drawn = buffer.exchange(actor, rows, count - from_earlier, state, options)
+        if earlier:
+            drawn += buffer.as_rows(buffer.draw(actor, earlier, from_earlier), _EARLIER)
+            actor.note("replay/earlier", from_earlier / max(len(drawn), 1))
         rows = [*(row.untrained() for row in rows), *drawn]
     return [row.replace(role=REPLAY) if row.replayed else row for row in rows]
 
