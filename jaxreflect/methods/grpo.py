@@ -37,6 +37,7 @@ from jaxreflect.methods.parts import (
     policy_loss,
     replay,
     rewards,
+    tool_costs,
 )
 from jaxreflect.rollout import Actor, Environment, Group, Problem, Rollout, Row, grouping
 
@@ -44,7 +45,7 @@ Draw = Callable[[Sequence[Problem]], list[Group]]
 
 
 @dataclasses.dataclass(frozen=True)
-class GRPO(choices.ChoiceOptions, Method):
+class GRPO(tool_costs.ToolCostOptions, choices.ChoiceOptions, Method):
     """Reinforces the answers that score above the rest of their group."""
 
     paper = "arXiv 2402.03300"
@@ -68,7 +69,8 @@ class GRPO(choices.ChoiceOptions, Method):
         groups, dropped = self.fill(actor, problems, draw)
         learnt = Collected([], state)
         if groups:
-            learnt = self.learn_from(actor, penalties.with_costs(actor, groups, self), state)
+            charged = tool_costs.with_costs(actor, penalties.with_costs(actor, groups, self), state, self)
+            learnt = self.learn_from(actor, charged, state)
 
         dynamic_sampling.note_flat_groups(actor, [*groups, *dropped])
         rows = [*learnt.rows, *grouping.logged(dropped, first=len(groups))]
@@ -116,6 +118,7 @@ class GRPO(choices.ChoiceOptions, Method):
         super().check(actor, problem)
         rewards.check_problem(actor, problem, self)
         imitation.check_problem(actor, problem, self)
+        tool_costs.check_problem(actor, problem, self)
 
     def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
         choices.check_episodes(rollout, self)
