@@ -98,9 +98,10 @@ def test_failed_opd_pays_for_searches_by_default(monkeypatch):
 @pytest.mark.contract
 def test_the_references_survive_a_resume(tmp_path):
     def train(folder, steps):
-        keys = SEARCHES | {"data.train": "lookups:size=4", "method.tool_cost": "tightened", "eval.problems": 0}
+        keys = SEARCHES | {"method.tool_cost": "tightened", "eval.problems": 0}
+        keys |= {"rollout.prompts": 24, "rollout.group_size": 2}  # The 48 problems recur in the third step.
         return untimed(jaxreflect.train(config("lab_agents:grpo", **keys, steps=steps), tmp_path / folder))
 
-    whole, _ = train("whole", 3), train("parts", 1)
-    assert train("parts", 3) == whole and "tools/reference_turns" not in whole[0]
-    assert whole[1]["tools/reference_turns"] == 1
+    whole, _ = train("whole", 3), train("parts", 2)
+    assert train("parts", 3) == whole and "tools/reference_turns" not in whole[1]
+    assert whole[2]["tools/reference_turns"] == 1
