@@ -1,4 +1,4 @@
-"""What the two configs of the lab share."""
+"""What the configs of the labs share."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -36,6 +36,7 @@ _OPTIONS = {
     "reflection_tokens": 12,
     "reflection_pattern": r"(?P<perfect>Correct)|Wrong\.(?P<advice>.+)",
     "retry_prompt": f"{{feedback}} {prompts.RETRY}",
+    "history_prompt": prompts.HINT.format(hint="{turns}"),
     "turns": 1,  # It cannot say which of several attempts to redo.
     "critique": "feedback",  # It gains nothing from the final answer.
     "refine_prompt": f"{{critique}} {prompts.RETRY}",
@@ -55,6 +56,8 @@ _OPTIONS = {
     "cue_turn": prompts.CONCLUDE,
     **dict.fromkeys(("answer_cue", "reference_form"), "<answer> {answer}</answer>"),
     "score_token": "<|reserved|>",
+    "rhythm_window": 2,  # A step of a solution has only a few tokens.
+    "max_rank": 2.0,  # An answer is one of ten digits.
     # Schedules and stores for a run of 80 steps.
     "mix_from": 40,
     "shrink_steps": 80,
@@ -65,6 +68,15 @@ _OPTIONS = {
     "tuning_steps": 20,
     "tuning_rows": 64,
     "growth": 1.0,
+}
+# What episodes need in place of those.
+EPISODE_OPTIONS = {
+    "attempts": 3,
+    "reflection_tokens": 16,
+    "coach_tokens": 16,
+    "reflection_pattern": r"(?P<perfect>Correct)|Step (?P<turn>\d) is wrong\.(?P<advice>.+)",
+    "review_prompt": f"{{feedback}} {prompts.VERIFY}",
+    "review_pattern": r"(?P<subtasks>(?: ?yes| ?no)+) (?:(?P<success>Correct)|Wrong)\.(?P<lesson>.+)",
 }
 
 

@@ -11,15 +11,12 @@ from ml_collections import ConfigDict
 
 from jaxreflect.configs import _lab
 from jaxreflect.tasks.environments.doors import Doors
-from jaxreflect.tasks.lab import language, prompts
+from jaxreflect.tasks.lab import language
 
 _WORDS = 6  # With more, 80 steps are too few for GRPO to notice that the word matters.
 _OPTIONS = {
-    "reflection_tokens": 16,
-    "coach_tokens": 16,
-    "reflection_pattern": r"(?P<perfect>Correct)|Step (?P<turn>\d) is wrong\.(?P<advice>.+)",
-    "review_prompt": f"{{feedback}} {prompts.VERIFY}",
-    "review_pattern": r"(?P<subtasks>(?: ?yes| ?no)+) (?:(?P<success>Correct)|Wrong)\.(?P<lesson>.+)",
+    **_lab.EPISODE_OPTIONS,
+    "contrast_prompt": None,  # The model has never been shown a second episode.
     "skills": tuple(f"Use {room} {Doors().door_of(room)}." for room in language.FAMILIAR[:_WORDS]),
 }
 

@@ -34,6 +34,11 @@ def token_logprobs(logits: jax.Array, tokens: jax.Array) -> jax.Array:
     return jnp.take_along_axis(logits, tokens[..., None], -1)[..., 0] - jax.nn.logsumexp(logits, -1)
 
 
+def token_ranks(logits: jax.Array, tokens: jax.Array) -> jax.Array:
+    """The ranks `[...]` of `tokens [...]` under `logits [..., V]`. The likeliest token has the rank 1."""
+    return 1.0 + (logits > jnp.take_along_axis(logits, tokens[..., None], -1)).sum(-1)
+
+
 def map_chunks(
     function: Callable[[Any], Any],
     inputs: Any,
@@ -77,6 +82,7 @@ def map_chunks(
 
 
 def score(
+    measure: Callable[[jax.Array, jax.Array], jax.Array],
     decoder: Decoder,
     chunk: int,
     params: Params,
@@ -86,10 +92,10 @@ def score(
     mask: jax.Array,
     temperature: jax.Array,
 ) -> jax.Array:
-    """Log-probabilities `[B, X]` of the `targets` under `mask`, which lie among `places [B, N, T]`."""
+    """`token_logprobs` or `token_ranks` `[B, X]` of the `targets` under `mask`, which lie among `places [B, N, T]`."""
     matrix = by_vocabulary(output_matrix(params), decoder.execution)
 
     def head(piece: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
-        return token_logprobs(logits(piece[0], matrix, decoder.execution) / piece[2][..., None], piece[1])
+        return measure(logits(piece[0], matrix, decoder.execution) / piece[2][..., None], piece[1])
 
     return map_chunks(head, (hidden_states(decoder, params, pack), targets, temperature), mask, chunk, places[0].size)

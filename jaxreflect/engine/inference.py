@@ -116,8 +116,9 @@ def score(
     continuations: Sequence[Tokens],
     temperature: float = 1.0,
     sizes: Sizes = NO_RUN,
+    ranks: bool = False,
 ) -> list[np.ndarray]:
-    """The log-probabilities `[T]` of each continuation after its context."""
+    """The log-probabilities `[T]` of each continuation after its context, or its tokens' `ranks`."""
     if len(contexts) != len(continuations):
         raise ValueError(f"there are {len(contexts)} contexts for {len(continuations)} continuations")
     results = [np.zeros(0, np.float32)] * len(contexts)
@@ -127,14 +128,14 @@ def score(
     shapes = sizes.packing or programs.packing(Demand.of(contexts, continuations))
     with memory.explained(memory.learning_advice(programs.config, shapes)):
         if sizes.packing:
-            warmup.scorer(programs, shapes)
+            warmup.scorer(programs, shapes, ranks)
         params = programs.for_passes(params)
         for packed in packing.pack(sequences, shapes, programs.shards):
             hosts.pause()
             targets = packed.spread(continuations, np.int32)
             mask, temperatures = packed.spread([True] * len(contexts), bool), np.full(targets.shape, temperature, "f4")
             inputs = programs.put((packed.pack, packed.places, targets, mask, temperatures))
-            logprobs = np.asarray(programs.score(params, *inputs))
+            values = np.asarray((programs.ranks if ranks else programs.score)(params, *inputs))
             for index, span in packed.spans.items():
-                results[index] = logprobs[span]
+                results[index] = values[span]
     return results

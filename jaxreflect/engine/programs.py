@@ -127,7 +127,8 @@ class Programs(_OnMesh):
         jit, decoder = self._jit, self.decoder
         chunk, dtype = config.head_chunk, decoder.execution.dtype
         self.cast_layers = jit(narrowed, dtype, out_shardings=self.param_shardings["layers"])
-        self.score = jit(head.score, decoder, chunk, out_shardings=everywhere)
+        self.score = jit(head.score, head.token_logprobs, decoder, chunk, out_shardings=everywhere)
+        self.ranks = jit(head.score, head.token_ranks, decoder, chunk, out_shardings=everywhere)
         self.hidden_states = jit(head.hidden_states, decoder, out_shardings=batch)
         self.no_hidden_states = jit(
             lambda size: jnp.zeros((self.shards, size, arch.width), dtype), static_argnums=0, out_shardings=batch

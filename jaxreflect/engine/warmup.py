@@ -106,10 +106,11 @@ def sampler(programs: SamplingPrograms, params: Params, shape: CacheShape, setti
     _compile(programs.warmed, (shape, settings.compiled, stops), lowered())
 
 
-def scorer(programs: Programs, sizes: Packing) -> None:
+def scorer(programs: Programs, sizes: Packing, ranks: bool = False) -> None:
+    program = programs.ranks if ranks else programs.score
     batches = (abstract_batch(programs, shape) for shape in sizes.shapes)
-    lowered = (programs.score.lower(pass_params(programs), *batch.to_score) for batch in batches)
-    _compile(programs.warmed, ("score", sizes), lowered)
+    lowered = (program.lower(pass_params(programs), *batch.to_score) for batch in batches)
+    _compile(programs.warmed, ("score", ranks, sizes), lowered)
 
 
 def learner(

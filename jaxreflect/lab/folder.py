@@ -12,6 +12,7 @@ from jaxreflect.errors import UserError
 from jaxreflect.lab.design import Job, Sweep
 from jaxreflect.lab.records import FORMAT, Record, Tuning, read_json, read_record
 from jaxreflect.run.settings import Resolved, Settings
+from jaxreflect.run.storage import former_defaults
 from jaxreflect.run.storage.code_fingerprint import code_fingerprints
 from jaxreflect.run.storage.resuming import changed_code
 
@@ -58,7 +59,9 @@ class SweepFolder:
         """Raises a UserError if the result that is there answers another question."""
         if (record := self.result(job)) is None:
             return False
-        changes = record.changes(config.record(), config.defaults())
+        changes = record.changes(
+            former_defaults.as_begun(config, record.config).record(), former_defaults.defaults(config)
+        )
         if not (changes or config.settings.checkpoint.accept_changed_code):
             changes = [
                 f"the code of {key} has changed" for key in changed_code(code_fingerprints(config), record.config)

@@ -14,6 +14,8 @@ from jaxreflect import files
 from jaxreflect.errors import UserError
 
 BUILT_IN = ("tiny", "lab", "lab-teacher", "lab-agent")  # A folder of such a name is given as ./NAME.
+# Programs could name their own folders so before these were shipped, and such a folder therefore comes first.
+BUILT_IN_UNLESS_THERE = ("puzzles", "puzzles-teacher")
 SHIPPED = Path(__file__).with_name("shipped")
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
@@ -35,13 +37,17 @@ def fetch(name: str, patterns: Sequence[str]) -> Iterator[Path]:
         yield Path(copy)
 
 
+def is_built_in(name: str) -> bool:
+    return name in BUILT_IN or (name in BUILT_IN_UNLESS_THERE and not Path(name, "config.json").exists())
+
+
 def is_folder(name: str) -> bool:
     """Whether the model name stands for a folder of the user's on this machine."""
-    return name not in BUILT_IN and Path(name).expanduser().is_dir()
+    return not is_built_in(name) and Path(name).expanduser().is_dir()
 
 
 def _folder(name: str, patterns: Sequence[str]) -> Path:
-    if name in BUILT_IN:
+    if is_built_in(name):
         return SHIPPED / name
     if is_folder(name):
         return Path(name).expanduser()

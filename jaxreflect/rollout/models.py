@@ -53,6 +53,11 @@ class Model:
         self.workspace.clear()  # A pass may need the KV cache's memory.
         return inference.score(self.programs, self.weights[weights], contexts, continuations, temperature, self.sizes)
 
+    def ranks(self, contexts: Sequence[Tokens], continuations: Sequence[Tokens]) -> list[np.ndarray]:
+        """Each token's rank among the policy's choices at its place, from 1."""
+        self.workspace.clear()
+        return inference.score(self.programs, self.weights[POLICY], contexts, continuations, 1.0, self.sizes, True)
+
     def require_same_vocabulary(self, name: str, other: "Model") -> None:
         """A teacher scores the student's token ids directly, so both need the same vocabulary."""
         if (size := self.programs.arch.vocab_size) != other.programs.arch.vocab_size:

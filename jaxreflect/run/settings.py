@@ -29,8 +29,8 @@ DEFAULT_METHOD = "grpo"
 class ModelConfig:
     name: str = option(
         "",
-        "A Hugging Face Hub id, a model folder, a run directory, or a built-in model: lab, lab-agent, lab-teacher or "
-        "tiny.",
+        "A Hugging Face Hub id, a model folder, a run directory, or a built-in model: lab, lab-agent, lab-teacher, "
+        "puzzles, puzzles-teacher or tiny.",
     )
     chat: bool = option(True, "Use the model's chat template, if it has one; otherwise prompts are raw text.")
     template_options: dict[str, Any] = option({}, "Variables for the chat template, such as enable_thinking.")

@@ -139,7 +139,7 @@ spiral rollout.history=None
 
 # The methods whose defaults have been corrected. Each case that they had then is also run with the former defaults,
 # and must give the record that it had then, which is never written again.
-CORRECTED = ("covo", "erl", "retroagent", "sage", "score", "srt")
+CORRECTED = ("covo", "drift", "dro_r3", "erl", "failed_opd", "replay_buffer", "retroagent", "sage", "score", "srt")
 FORMERLY = " formerly"
 # Those that came with the corrections, and so have no former record.
 LATER = """

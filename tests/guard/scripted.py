@@ -23,7 +23,7 @@ from jaxreflect.run.trainer import Trainer
 from jaxreflect.tasks.environments.doors import Doors
 from jaxreflect.tasks.lab import language, prompts
 
-PLAYING = [f"lab_agents:{name}" for name in ("grpo", "erl", "r3l", "sdar", "seed")]
+PLAYING = [f"lab_agents:{name}" for name in ("grpo", "erl", "r3l", "sdar", "seed", "grpo_feedback")]
 NAMES = [*METHODS, *PLAYING]
 
 _FAILING, _SOLVED = 3, 5  # The places, in a call, of the groups whose answers are all wrong and all right.
@@ -38,6 +38,7 @@ def config(name, **overrides):
     keys |= {"data.train": data if data == "lookups" else f"{data}:size=8"}
     short = {"teacher_refresh": 3, "decay_steps": 2, "distill_only_steps": 1, "first_stage_steps": 1}
     short |= {"mix_from": 1, "seed_steps": 1, "explore_steps": 2, "tuning_steps": 1, "buffer_size": 48}
+    short |= {"filter_every": 2}
     short |= {"hold_steps": 1} if getattr(method, "hold_steps", None) else {}
     keys |= {f"method.{key}": value for key, value in short.items() if hasattr(method, key)}
     keys |= {"engine.squeeze": False}  # tests/engine covers it, and it would add programs.
@@ -115,6 +116,7 @@ class Scripted:
         monkeypatch.setattr(Model, "sample", lambda model, *arguments: self._sample(model, *arguments))
         monkeypatch.setattr(Model, "generate", lambda model, *arguments: self._generate(model, *arguments))
         monkeypatch.setattr(Model, "score", lambda model, *arguments: self._score(model, *arguments))
+        monkeypatch.setattr(Model, "ranks", lambda model, *arguments: self._ranks(model, *arguments))
         monkeypatch.setattr(learner, "update", self._update)
         monkeypatch.setattr(loop, "with_averages", lambda state, *_: state)
         monkeypatch.setattr(loop, "restarted", self._restarted)
@@ -226,6 +228,9 @@ class Scripted:
             return np.where(np.equal(tokens, rare), -20 - 9 * luck, _per_token(-0.1 - luck, tokens))
 
         return [*map(logprobs, contexts, continuations)]
+
+    def _ranks(self, model, contexts, continuations):
+        return [np.ceil(-4 * logprobs) for logprobs in self._score(model, "policy", contexts, continuations, 1.0)]
 
     def _update(self, programs, optimizer, weights, state, rows, terms, step, sizes, others, rate_factor):
         self.work.append(plan_work(rows, terms, step, 16, 1))

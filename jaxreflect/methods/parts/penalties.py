@@ -10,6 +10,7 @@ import numpy as np
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.losses import brevity_penalty, overlong_penalty
+from jaxreflect.losses.kl_penalty import PenaltyEstimator, kl_penalty
 from jaxreflect.methods.parts.policy_loss import LossOptions
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Group, grouping
@@ -42,7 +43,10 @@ class PenaltyOptions(OverlongOptions, LossOptions):
     """The KL as a penalty on the reward, in place of a loss."""
 
     kl_enters: Literal["loss", "reward"] = option(
-        "loss", "The KL is a loss, or its sum of log(p_old / p_ref) is taken from the reward."
+        "loss", "The KL is a loss, or its sum over the tokens is taken from the reward."
+    )
+    penalty_estimator: PenaltyEstimator = option(
+        "k1", "For kl_enters=reward: log(p_old / p_ref), or k3 capped at 10 a token, which is verl's low_var_kl."
     )
 
 
@@ -91,8 +95,9 @@ def with_costs(actor: Actor, groups: Sequence[Group], options: PenaltyOptions) -
         actor.note("charges/overlong", *costs)
     if kl_in_reward(options):
         texts = [sample.context for sample in samples], [sample.tokens for sample in samples]
-        old, reference = (np.array([*map(np.sum, actor.score(*texts, weights))]) for weights in (POLICY, "reference"))
-        costs += options.kl_weight * (old - reference)
-        actor.note("charges/kl", *(old - reference))
+        scored = zip(actor.score(*texts, POLICY), actor.score(*texts, "reference"), strict=True)
+        kl = np.array([kl_penalty(old, reference, options.penalty_estimator) for old, reference in scored])
+        costs += options.kl_weight * kl
+        actor.note("charges/kl", *kl)
     by_group = grouping.split(costs, [group.samples for group in groups])
     return [dataclasses.replace(group, costs=np.array(part)) for group, part in zip(groups, by_group, strict=True)]

@@ -15,3 +15,12 @@ def logprobs_by_pair(actor: Actor, pairs: Iterable[Pair], weights: str = POLICY)
     distinct = list(dict.fromkeys(pairs))
     contexts, continuations = [pair[0] for pair in distinct], [pair[1] for pair in distinct]
     return dict(zip(distinct, actor.score(contexts, continuations, weights=weights, temperature=1.0), strict=True))
+
+
+def ranks_by_pair(actor: Actor, pairs: Iterable[Pair]) -> dict[Pair, np.ndarray]:
+    """The rank `[T]` of each continuation's tokens under the policy, from 1."""
+    distinct = list(dict.fromkeys(pairs))
+    contexts, continuations = [pair[0] for pair in distinct], [pair[1] for pair in distinct]
+    actor.require_all_hosts("score", contexts, continuations, ranks=True)
+    with actor.timed("score"):
+        return dict(zip(distinct, actor.model.ranks(contexts, continuations), strict=True))

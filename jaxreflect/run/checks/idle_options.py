@@ -17,6 +17,7 @@ from jaxreflect.methods.parts.distillation import DivergenceOptions
 from jaxreflect.methods.parts.imitation import ImitationOptions
 from jaxreflect.methods.parts.penalties import BrevityOptions, PenaltyOptions, kl_in_reward
 from jaxreflect.methods.parts.policy_loss import LossOptions
+from jaxreflect.methods.parts.problem_filter import FilterOptions
 from jaxreflect.methods.parts.replay import ReplayOptions
 from jaxreflect.methods.parts.rewards import RewardOptions
 from jaxreflect.methods.parts.teacher_context import ContextOptions
@@ -62,6 +63,15 @@ _NEEDS = (
     _set(ImitationOptions, "expert_weight", "expert_below"),
     _only(BudgetOptions, "fewest_samples most_samples", "budget", "knapsack"),
     _only(ReplayOptions, "replayed", "replay", "successes"),
+    _Need(
+        ReplayOptions,
+        "earlier_share",
+        lambda m: m.earlier_share is None or (m.replay == "buffer" and m.replay_from),
+        "method.replay=buffer and method.replay_from",
+    ),
+    _Need(FilterOptions, "filter_every", lambda m: m.reward == "reference" or not m.filter_every, "reward=reference"),
+    _set(FilterOptions, "filter_problems hardest_share max_rank steady_share carried_share", "filter_every"),
+    _set(DRIFT, "rhythm_scale", "rhythm_window"),
     _only(BufferOptions, "reuse success_share", "replay", "buffer"),
     _only(RewardOptions, "soft_majority min_share", "reward", "majority"),
     _only(RewardOptions, "vote_centre vote_width min_votes dissent_penalty weighs_problems", "reward", "soft_votes"),
@@ -117,7 +127,7 @@ _SWITCHES = {
 _REQUESTS = (
     "kl_estimator kl_enters brevity_weight success_share ratio_cap replaces_policy soft_majority min_share rater "
     "fading length_weight min_spread pooling coach tail objective ratio dual_clip advantage_scale leave_one_out "
-    "advantage_shift advantage_cap history ending_penalty weight_decay base_dtype"
+    "advantage_shift advantage_cap history ending_penalty weight_decay base_dtype earlier_share"
 )
 
 

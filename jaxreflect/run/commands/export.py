@@ -94,7 +94,7 @@ def _adapter_files(
 def _base_name(address: Address, arch: Architecture) -> str:
     """The model that the run began from, if transformers still finds it under that name. Otherwise the run's copy."""
     name, copy = address.stored["model"]["name"], address.run.model
-    if name not in hub.BUILT_IN and not files.in_bucket(name):
+    if not hub.is_built_in(name) and not files.in_bucket(name):
         as_launched = Path(History.of(address.stored).folder or "", name)
         name = str(as_launched) if as_launched.is_dir() else name
         with contextlib.suppress(UserError), hub.fetch(name, ["config.json", peft.CONFIG]) as folder:

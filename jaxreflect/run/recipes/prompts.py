@@ -37,7 +37,7 @@ def _source(recipe: Recipe, split: str) -> str:
     name = recipe.dataset_name or ""
     if name and not (
         ":" in name
-        or name in (*sources.BUILT_IN, *sources.WITH_OPTIONS)
+        or sources.is_generated(name)
         or _FILES.search(name)
         or Path(name).expanduser().is_file()
     ):
@@ -80,7 +80,8 @@ def prompt_keys(recipe: Recipe) -> dict[str, Any]:
 def uses_template(recipe: Recipe, train: str, columns: Columns) -> bool:
     """TRL applies the chat template only if the first prompt is a list of messages."""
     first = specs.sources_in(train)[0]
-    if _makes_chats(recipe) or first.source.partition(":")[0] in ("", *sources.BUILT_IN, *sources.WITH_OPTIONS):
+    kind = first.source.partition(":")[0]
+    if _makes_chats(recipe) or not kind or sources.is_generated(kind):
         return True
     if not isinstance(sources.first_problem(first.source, first.columns_over(columns)).prompt, str):
         return True

@@ -96,8 +96,14 @@ def examples(problems: Sequence[Problem]) -> list[Problem]:
 
 def pick(problems: Sequence[Problem], count: int, rng: np.random.Generator) -> list[Problem]:
     """Problems at random, by a mixture's weights if it has any. None comes twice while others are left."""
+    return [problems[place] for place in pick_places(problems, count, rng)]
+
+
+def pick_places(problems: Sequence[Problem], count: int, rng: np.random.Generator) -> list[int]:
+    """The places in `problems` of those that `pick` gives."""
     if not (isinstance(problems, Mixture) and problems.weights):
-        return [problems[index] for index in rng.choice(len(problems), count, replace=len(problems) < count)]
+        return rng.choice(len(problems), count, replace=len(problems) < count).tolist()
     counts = rng.multinomial(count, np.divide(problems.weights, sum(problems.weights)))
-    picked = [problem for part, n in zip(problems.parts, counts, strict=True) for problem in pick(part, n, rng)]
+    parts = zip(problems.parts, problems._starts, counts, strict=False)
+    picked = [start + place for part, start, n in parts for place in pick_places(part, n, rng)]
     return [picked[index] for index in rng.permutation(count)]

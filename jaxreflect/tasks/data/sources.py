@@ -34,6 +34,11 @@ WITH_OPTIONS = {"gym": gym, "lab": lab, "levels": levels, "puzzles": puzzles}
 _LIBRARIES = {"hf": hub, "tfds": tfds}
 
 
+def is_generated(kind: str) -> bool:
+    """Programs could name their own data `puzzles` before that task was built in, and such data comes first."""
+    return kind in (*BUILT_IN, *WITH_OPTIONS) and not (kind == "puzzles" and is_there(kind))
+
+
 def load_problems(spec: Any, split: str = "train", columns: Columns = Columns()) -> list[Problem]:  # noqa: B008
     """The problems of `spec`, which is anything that `data.train` takes. Of several sources, each problem comes once.
 
@@ -54,7 +59,7 @@ def open_problems(spec: Any, split: str, columns: Columns, *, on_demand: bool = 
         if (rest or split) not in gym.SPLITS:
             raise unknown(f"split of {kind}:", rest or split, gym.SPLITS)
         return BUILT_IN[kind](rest or split)
-    if kind in WITH_OPTIONS:
+    if is_generated(kind):
         return WITH_OPTIONS[kind].problems(rest, split)
     layouts = WholeLayouts(spec, columns) if columns.whole else Layouts(spec, columns)
     records = _records(spec, split, layouts.key_columns(), columns.whole)
@@ -83,7 +88,7 @@ def _from_source(source: Source, split: str, columns: Columns, on_demand: bool) 
 
 def load_responses(spec: str, columns: Columns = Columns(), response: str = "response") -> list[Response]:  # noqa: B008
     """Each row's column `response`, with the problem that the rest of the row gives. A prompt is optional."""
-    if spec.partition(":")[0] in (*BUILT_IN, *WITH_OPTIONS):
+    if is_generated(spec.partition(":")[0]):
         raise UserError(f"{spec} has no responses. Give a file whose rows have a {response!r} column.")
     layouts = WholeLayouts(spec, columns, response) if columns.whole else Layouts(spec, columns)
     records = _records(spec, "test", {response, *layouts.key_columns()}, columns.whole)
@@ -95,7 +100,7 @@ def test_split_of(spec: str, columns: Columns = Columns()) -> str | None:  # noq
     kind, _, rest = spec.partition(":")
     if kind in BUILT_IN:
         return f"{kind}:test"
-    if kind in WITH_OPTIONS:
+    if is_generated(kind):
         return WITH_OPTIONS[kind].held_out(rest)
     if kind in _LIBRARIES:
         return _LIBRARIES[kind].held_out(rest)
