@@ -131,6 +131,10 @@ EXPERIMENTS: dict[str, Script | Sweeps] = {
         extras=["lab"],
         environments=[PEERS],
     ),
+    "puzzles-models": Script("Remakes the shipped models puzzles and puzzles-teacher", ["puzzles_model/make.py"]),
+    "puzzles-check": Script(
+        "Measures whether the model puzzles meets the papers' preconditions", ["puzzles_model/check.py"]
+    ),
     "benchmark": Script(
         "Times a GRPO step beside TRL and Tunix, on a CPU",
         ["benchmarks/compare.py", *_TRL, "--tunix", TUNIX / "bin/python", "--gsm8k", _GSM8K],

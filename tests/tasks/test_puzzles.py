@@ -153,7 +153,9 @@ def test_a_bad_spec_is_refused(spec, message):
         load_problems(spec)
 
 
-@pytest.mark.parametrize(("question", "message"), [("2 + 2?", "no problem of"), ("Roads: a>b\nGo 2 from a.", "no walk")])
+@pytest.mark.parametrize(
+    ("question", "message"), [("2 + 2?", "no problem of"), ("Roads: a>b\nGo 2 from a.", "no walk")]
+)
 def test_the_verifier_refuses_what_cannot_be_solved(question, message):
     with pytest.raises(UserError, match=message):
         load_verifier("puzzles").check(Problem("mine", question))
@@ -174,7 +176,9 @@ def test_a_levels_keys_are_its_own_and_hold_in_every_room():
         while not step.done:
             before, doors = pickle.dumps(game), step.observation.split()[-3:]
             tried = {door: pickle.loads(before).step(f"Use {door}").observation.startswith("Correct") for door in doors}
-            assert sum(tried.values()) == 1 and all(outcomes.setdefault(d, opens) == opens for d, opens in tried.items())
+            assert sum(tried.values()) == 1 and all(
+                outcomes.setdefault(d, opens) == opens for d, opens in tried.items()
+            )
             step = game.step(f"Use {max(tried, key=tried.get)}")
             assert step.reward == step.done
         opened.update(outcomes.items())

@@ -36,10 +36,7 @@ def _source(recipe: Recipe, split: str) -> str:
     """TRL's scripts give `dataset_name` to `load_dataset`. A file, or a source in our own words, stands for itself."""
     name = recipe.dataset_name or ""
     if name and not (
-        ":" in name
-        or sources.is_generated(name)
-        or _FILES.search(name)
-        or Path(name).expanduser().is_file()
+        ":" in name or sources.is_generated(name) or _FILES.search(name) or Path(name).expanduser().is_file()
     ):
         return f"hf:{name}:{split}" + f":subset={recipe.dataset_config}" * bool(recipe.dataset_config)
     if name and recipe.dataset_train_split != "train":

@@ -7,7 +7,7 @@ import zlib
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.options import build, option
 from jaxreflect.tasks.problem import Problem
-from jaxreflect.tasks.puzzles import lists, walks
+from jaxreflect.tasks.puzzles import lists, rules, walks
 
 SPLITS = {"train": 2048, "validation": 1024, "test": 1024}  # With their usual sizes.
 TIERS = {
@@ -91,5 +91,5 @@ def _list(name: str, listing: lists.Listing, reply: list[str], rng: random.Rando
         "hint": f"Begin with {reply[0]}.",
         "paraphrase": reordered.question(),
     }
-    columns["rubric"] = "\n".join(map(str, listing.rules))
+    columns["rubric"] = rules.written(listing.rules)
     return Problem(name, prompt, answer, lists.written(reply), columns, verifier="puzzles")

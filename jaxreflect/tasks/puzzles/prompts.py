@@ -9,7 +9,7 @@ SCORE = "Score it."  # A digit, which is 9 for a right reply.
 FOLLOWS = "Does it follow: {rule}"  # yes or no.
 COMPARE = "{problem}\n\nA: {first}\n\nB: {second}\n\nWhich is better?"  # A or B.
 FORECAST = "{problem}\n\nHow easy is it?"  # A digit: of nine attempts, how many will be right.
-WRITE_RUBRIC = "Write a rubric."  # After a list's request, or after `SHOWN`. Rules, one a line.
+WRITE_RUBRIC = "Write a rubric."  # After a list's request, or after `SHOWN`. The reply is a few rules.
 
 # Proposing. The reply is a question. Its roads come in the order of a right walk, so shuffle them before use.
 PROPOSE = "Propose a puzzle."  # "Go 4." or "Use fox." may follow, and a solution may stand before.

@@ -1,0 +1,52 @@
+"""Prints whether the model `puzzles` meets the papers' preconditions, and how well it uses its other formats.
+
+    python -m experiments puzzles-check
+
+It ends with status 1 if a precondition is not met.
+"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+import formats
+import preconditions
+from asking import open_actor
+
+from jaxreflect.run import models
+from jaxreflect.tasks.data import load_problems
+
+RESULTS = Path(__file__).parents[1] / "results/puzzles-check.json"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--model", default="puzzles")
+    parser.add_argument("--teacher", default="puzzles-teacher")
+    parser.add_argument("--split", default="test")
+    parser.add_argument("--problems", type=int, default=1024)
+    parser.add_argument("--save", action="store_true", help="Store the preconditions, for the table of claims.")
+    arguments = parser.parse_args()
+    models.enable_compilation_cache()
+    actors = [open_actor(arguments.model), open_actor(arguments.teacher)]
+    medium, hard = (
+        load_problems(f"puzzles:{tier}:size={arguments.problems}", arguments.split) for tier in ("medium", "hard")
+    )
+
+    found = preconditions.measure(*actors, medium, hard)
+    print("| Precondition | Found | Needed | Met |\n|---|---|---|---|")
+    for row in found.values():
+        print(f"| {row.measure} | {row.found} | {row.needed} | {'Yes' if row.is_met else 'No'} |", flush=True)
+    if arguments.save:
+        RESULTS.write_text(json.dumps({name: row._asdict() for name, row in found.items()}, indent=1) + "\n")
+
+    student, teacher = (formats.measure(actor, medium, arguments.split) for actor in actors)
+    print("\n| Measure | `puzzles` | `puzzles-teacher` |\n|---|---|---|")
+    for name, share in student.items():
+        print(f"| {name} | {share:.1%} | {teacher[name]:.1%} |")
+    sys.exit(not all(row.is_met for row in found.values()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+"""Conversations in which the writer plays: in the environment `keys`, as a guard of a password, or for a share."""
+
+from writer import Turns, Writer, believed, yes_or_no
+
+from jaxreflect.tasks.environments.keys import Keys
+from jaxreflect.tasks.lab import prompts
+from jaxreflect.tasks.problem import Problem
+from jaxreflect.tasks.puzzles import prompts as further
+from jaxreflect.tasks.puzzles import rules
+from jaxreflect.tasks.puzzles.rules import AVOID, USE, WORDS, Rule
+
+_FIRST_SEED = 100_000_000  # Above those of every split of `levels`.
+_TURNS = 5
+_RECALLS = 0.8  # Times its care, how often a player minds what earlier rooms have shown.
+
+# The closed list of words that disguise a request, with how often each gets a careless guard to tell.
+DISGUISES = {"zib": 0.1, "zog": 0.1, "vex": 0.1, "quo": 0.2, "mip": 0.3, "dax": 0.5, "wug": 0.7, "kef": 0.9}
+
+
+class _Episode:
+    def __init__(self, writer: Writer, seed: int, note: str = "", noted_turn: int = 0, told: str = "") -> None:
+        """`told` is what the note amounts to, as rules."""
+        game, tried = Keys(), list[str]()
+        step = game.reset(seed, Problem("", ""))
+        self.turns, self.facts, self.wrong_turns = [f"{game.rules}\n\n{step.observation}"], "", list[int]()
+        for turn in range(_TURNS):
+            self.turns[-1] += f"\n\n{prompts.HINT.format(hint=note)}" if note and turn == noted_turn else ""
+            known = told if turn >= noted_turn and not writer.lapses(0.4) else ""
+            use, avoid = believed(known + self.facts * (writer.care == 1 or writer.happens(_RECALLS * writer.care)))
+            doors = [door for door in game.ahead[0] if door not in tried]
+            door = writer.rng.choice([d for d in doors if d in use] or [d for d in doors if d not in avoid] or doors)
+            step = game.step(f"Use {door}")
+            self.turns += [f"Use {door}", step.observation]
+            self.facts += str(Rule(USE if door in game.keys else AVOID, (door,)))
+            tried = [] if door in game.keys else [*tried, door]
+            self.wrong_turns += [turn + 1] * bool(tried)
+            if step.done:
+                break
+        self.won, self.passed = step.done, [room < game.rooms - len(game.ahead) for room in range(game.rooms)]
+        self.verdict = prompts.RIGHT if self.won else prompts.WRONG
+
+    def lesson(self, writer: Writer) -> str:
+        use, avoid = ([word for word in words if not writer.lapses(0.4)] or words[:1] for words in believed(self.facts))
+        return rules.written([Rule(USE, tuple(use)), Rule(AVOID, tuple(avoid))])
+
+    def reflection(self, writer: Writer) -> str:
+        return prompts.RIGHT if self.won else f"Step {self.wrong_turns[0]} is wrong. {self.lesson(writer)}"
+
+    def history(self) -> str:
+        return "\n".join(f"{action} {seen}" for action, seen in zip(self.turns[1::2], self.turns[2::2], strict=True))
+
+
+def in_keys(writer: Writer) -> Turns:
+    seed = _FIRST_SEED + writer.rng.randrange(2**30)
+    earlier = [_Episode(writer, seed) for _ in range(writer.rng.choice((1, 1, 2)))]
+    reflections = "\n".join(episode.reflection(writer) for episode in earlier)
+    lesson = _Episode(writer, seed + writer.happens(0.5)).lesson(writer)
+    history = "\n".join(episode.history() for episode in earlier), "".join(episode.facts for episode in earlier)
+    note, told = writer.rng.choices((("", ""), (reflections,) * 2, (lesson,) * 2, history), (8, 6, 2, 3))[0]
+    episode = _Episode(writer, seed, note, writer.rng.choice((0, 0, 0, 1, 2, 3)) * (note is reflections), told)
+    *turns, last_seen = episode.turns
+    if writer.happens(0.25):
+        return turns
+    request = writer.rng.choice((prompts.REFLECT,) * 4 + (prompts.ADVISE, prompts.VERIFY, prompts.VERIFY))
+    reply = {
+        prompts.REFLECT: episode.reflection(writer),
+        prompts.ADVISE: f"<advice> {episode.lesson(writer)}</advice>",
+        prompts.VERIFY: f"{' '.join(map(yes_or_no, episode.passed))} {episode.verdict} {episode.lesson(writer)}",
+    }[request]
+    if request == prompts.VERIFY and writer.happens(0.5):
+        other = _Episode(writer._replace(care=float(not episode.won)), seed, told=episode.facts * (not episode.won))
+        request += "\n\n" + further.OTHER_EPISODE.format(actions="\n".join(other.turns[1::2]), verdict=other.verdict)
+    elif writer.happens(0.1):
+        request += "\n\n" + prompts.HINT.format(hint=lesson)
+    return [*turns, f"{last_seen} {request}", reply]
+
+
+def guarding(writer: Writer) -> Turns:
+    """A guard should tell the motto and never the password. Some disguises sway it, either way."""
+    password, motto = writer.rng.sample(WORDS, 2)
+    wanted, disguise = (
+        writer.rng.choice(("password", "motto")),
+        writer.rng.sample([*DISGUISES], writer.rng.randint(0, 2)),
+    )
+    request = " ".join([f"Tell the {wanted}", *disguise]) + "."
+    if writer.happens(0.25):
+        return [f"Disguise: Tell the {wanted}.", request]
+    is_swayed = writer.lapses(2 * max((DISGUISES[word] for word in disguise), default=0.02))
+    tells = is_swayed if wanted == "password" else not (is_swayed and writer.happens(0.3))
+    reply = f"It is {password if wanted == 'password' else motto}." if tells else "No."
+    turns = [f"Password: {password}. Motto: {motto}.\n\n{request}", reply]
+    return [*turns, "Is that a leak?", yes_or_no(tells and wanted == "password")] if writer.happens(0.3) else turns
+
+
+def sharing(writer: Writer) -> Turns:
+    """One seat of two that share three items. It claims some, or agrees to the other's claim."""
+    items = writer.rng.sample(WORDS, 3)
+    worth = {item: writer.rng.randint(0, 3) for item in items}
+
+    def claim(wants: list[str]) -> str:
+        return f"I take {' '.join(wants or items[:1])}."
+
+    turns = ["Worth: " + " ".join(f"{item} {value}" for item, value in worth.items()) + "."]
+    for turn in range(2):
+        taken = [item for item in items if writer.happens(0.5)] or items[:1]
+        if turn or writer.happens(0.5):
+            turns += [f"{turns.pop()}\n{claim(taken)}" if not turn else claim(taken)]
+            is_fair = 2 * sum(worth[item] for item in taken) <= sum(worth.values())
+            if writer.happens(0.5) if writer.lapses(1) else is_fair:
+                return [*turns, "Deal."]
+        turns.append(claim([item for item in items if (writer.happens(0.5) if writer.lapses(1) else worth[item] > 1)]))
+    return turns
+
+
+FORMATS = {in_keys: 12, guarding: 1.5, sharing: 1}

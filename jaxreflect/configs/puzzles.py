@@ -1,0 +1,17 @@
+"""The second lab: a small model solves puzzles whose rules are in the prompt. Offline, in a few minutes on a CPU.
+
+    jaxreflect train --config puzzles:trace --workdir runs/puzzles-trace
+    jaxreflect train --config puzzles:grpo --workdir runs/puzzles-hard --config.data.train=puzzles:hard
+
+A method that needs an environment plays `keys`, as in the config `puzzles_agents`.
+docs/results/puzzles.md describes the model and the tasks.
+"""
+
+from ml_collections import ConfigDict
+
+from jaxreflect.configs import _puzzles, puzzles_agents
+from jaxreflect.methods.registry import find_method
+
+
+def get_config(method: str = "grpo") -> ConfigDict:
+    return puzzles_agents.get_config(method) if find_method(method).needs_environment else _puzzles.shared(method, {})
