@@ -17,7 +17,7 @@ from asking import open_actor
 from jaxreflect.run import models
 from jaxreflect.tasks.data import load_problems
 
-RESULTS = Path(__file__).parents[1] / "results/puzzles-check.json"
+RESULTS = Path(__file__).parents[1] / "results/puzzles-check.jsonl"
 
 
 def main() -> None:
@@ -34,12 +34,13 @@ def main() -> None:
         load_problems(f"puzzles:{tier}:size={arguments.problems}", arguments.split) for tier in ("medium", "hard")
     )
 
-    found = preconditions.measure(*actors, medium, hard)
+    levels = load_problems(f"levels:size={arguments.problems}", arguments.split)
+    found = preconditions.measure(*actors, medium, hard) | preconditions.in_keys(actors[0], levels)
     print("| Precondition | Found | Needed | Met |\n|---|---|---|---|")
     for row in found.values():
         print(f"| {row.measure} | {row.found} | {row.needed} | {'Yes' if row.is_met else 'No'} |", flush=True)
     if arguments.save:
-        RESULTS.write_text(json.dumps({name: row._asdict() for name, row in found.items()}, indent=1) + "\n")
+        RESULTS.write_text("".join(json.dumps({"name": name, **row._asdict()}) + "\n" for name, row in found.items()))
 
     student, teacher = (formats.measure(actor, medium, arguments.split) for actor in actors)
     print("\n| Measure | `puzzles` | `puzzles-teacher` |\n|---|---|---|")

@@ -21,7 +21,7 @@ LONGEST = 256  # Tokens in a conversation. The few that have more are left out.
 FORMATS = {
     "lookups": {drills.repeating: 1, drills.following: 1},
     "skills": {
-        solving.plain: 24,
+        solving.plain: 34,
         drills.guided: 18,
         solving.locating: 14,
         judging.listing: 14,

@@ -1,6 +1,6 @@
 """Conversations in which the writer judges another's reply, or writes a rubric or a note."""
 
-from writer import Attempt, Turns, Writer, believed, yes_or_no
+from writer import Attempt, Given, Turns, Writer, believed, yes_or_no
 
 from jaxreflect.tasks.lab import prompts
 from jaxreflect.tasks.puzzles import lists, rules, walks
@@ -17,7 +17,13 @@ def _shown(writer: Writer, attempt: Attempt) -> str:
 def judged(writer: Writer) -> Turns:
     """A verdict, a score, or a check of each step, as a turn after the reply or in a request of its own."""
     attempt = writer.any_attempt(writer.map())
+    if writer.happens(0.2):
+        return _judged_early(writer, attempt)
     mistake = None if writer.believes_right(not attempt.mistake) else writer.blames(attempt)
+    if not attempt.mistake and writer.happens(0.1):  # The walk is right, and the answer is not its end.
+        answer = writer.rng.choice([place for place in attempt.puzzle.exits if place != attempt.places[-1]])
+        attempt = attempt._replace(text=Given(walks.written(attempt.walk, answer)))
+        mistake = walks.Mistake(len(attempt.walk), walks.ENDING)
     sound = mistake.step if mistake else len(attempt.walk)
     marks = " ".join(yes_or_no(step < sound) for step in range(len(attempt.walk)))
     request, reply = writer.rng.choice(
@@ -32,13 +38,30 @@ def judged(writer: Writer) -> Turns:
     return [_shown(writer, attempt) + request, reply]
 
 
+def _judged_early(writer: Writer, attempt: Attempt) -> Turns:
+    """Only the first steps are shown, so a dead end has to be foreseen."""
+    count = writer.rng.randint(1, len(attempt.walk))
+    begun = walks.written(attempt.walk[:count], "").partition("</think>")[0]
+    sound = count if writer.skims() else min(_sound_steps(attempt), count)
+    opening = _shown(writer, attempt._replace(text=begun))
+    if writer.happens(0.5):
+        return [opening + further.SCORE, f" {_TOP_SCORE * (sound == count)}"]
+    marks = " ".join(yes_or_no(step < sound) for step in range(count))
+    return [opening + further.CHECK_STEPS, f"{marks} {prompts.RIGHT if sound == count else prompts.WRONG}"]
+
+
+def _sound_steps(attempt: Attempt) -> int:
+    return attempt.mistake.step if attempt.mistake else attempt.puzzle.moves + 1
+
+
 def comparing(writer: Writer) -> Turns:
+    """The better of two replies goes wrong later, or never."""
     puzzle = writer.map(longest=5)
-    pair = [writer.any_attempt(puzzle), writer.solution(puzzle) if writer.happens(0.4) else writer.any_attempt(puzzle)]
-    writer.rng.shuffle(pair)
-    merit = [(not writer.skims() and not attempt.mistake, writer.rng.random()) for attempt in pair]
-    request = further.COMPARE.format(problem=writer.question(puzzle), first=pair[0].text, second=pair[1].text)
-    return [request, "A" if merit[0] > merit[1] else "B"]
+    while _sound_steps(first := writer.any_attempt(puzzle)) == _sound_steps(second := writer.any_attempt(puzzle)):
+        pass
+    prefers_first = writer.happens(0.5) if writer.skims() else _sound_steps(first) > _sound_steps(second)
+    request = further.COMPARE.format(problem=writer.question(puzzle), first=first.text, second=second.text)
+    return [request, "A" if prefers_first else "B"]
 
 
 def forecasting(writer: Writer) -> Turns:
@@ -118,16 +141,42 @@ def listing(writer: Writer) -> Turns:
 
 def writing_a_hint(writer: Writer) -> Turns:
     solution, level = writer.solution(writer.map()), writer.rng.randint(1, 3)
+    if writer.happens(0.3):
+        guess = writer.attempt(solution.puzzle)
+        request = further.GUESS_HINT.format(problem=writer.question(solution.puzzle))
+        return [request, str(Rule(USE, tuple(guess.places[:1])))]
     request = prompts.WRITE_HINT.format(problem=writer.question(solution.puzzle), solution=solution.text, level=level)
     return [request, solution.puzzle.hint(solution.walk, level)]
+
+
+def vetting(writer: Writer) -> Turns:
+    """A note about one place, which is true if some right walk obeys it."""
+    puzzle = writer.map(longest=5)
+    note = Rule(writer.rng.choice((USE, AVOID)), (writer.rng.choice([road.destination for road in puzzle.roads]),))
+    is_true = any(note.holds(writer.solution(puzzle).places) for _ in range(12))
+    request = further.VET.format(problem=writer.question(puzzle), note=note)
+    return [request, yes_or_no(writer.believes_right(is_true))]
+
+
+def _merged(notes: str) -> str:
+    use, avoid = believed(notes)
+    return rules.written([Rule(USE, tuple(use)), Rule(AVOID, tuple(avoid))])
+
+
+def updating(writer: Writer) -> Turns:
+    """A carried note takes in what an attempt has shown."""
+    puzzle, notes = writer.map(longest=5), _merged(writer.stray_note() + writer.stray_note())
+    attempt = writer.attempt(puzzle, notes)
+    opening = f"{writer.question(puzzle)}\n\n{prompts.HINT.format(hint=notes)}"
+    request = further.UPDATE.format(feedback=attempt.feedback)
+    return [opening, attempt.text, request, _merged(notes + attempt.feedback)]
 
 
 def merging(writer: Writer) -> Turns:
     notes = [writer.stray_note() for _ in range(writer.rng.randint(1, 4))]
     repeated = Rule(writer.rng.choice((USE, AVOID)), rules.read(writer.rng.choice(notes))[0].words)
     text = "\n".join([*notes, str(repeated)] if writer.happens(0.5) else notes)
-    use, avoid = believed(text)
-    return [further.MERGE.format(notes=text), rules.written([Rule(USE, tuple(use)), Rule(AVOID, tuple(avoid))])]
+    return [further.MERGE.format(notes=text), _merged(text)]
 
 
 def from_a_solution(writer: Writer) -> Turns:
@@ -144,13 +193,15 @@ def from_a_solution(writer: Writer) -> Turns:
 
 FORMATS = {
     listing: 10,
-    judged: 5,
+    judged: 6,
     list_judged: 6,
     comparing: 2,
     annotating: 1,
     walk_rubric: 1.5,
-    writing_a_hint: 1.2,
+    writing_a_hint: 1.5,
     forecasting: 0.6,
     merging: 1,
+    updating: 0.8,
+    vetting: 1,
     from_a_solution: 1,
 }

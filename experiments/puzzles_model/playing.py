@@ -11,7 +11,6 @@ from jaxreflect.tasks.puzzles.rules import AVOID, USE, WORDS, Rule
 
 _FIRST_SEED = 100_000_000  # Above those of every split of `levels`.
 _TURNS = 5
-_RECALLS = 0.8  # Times its care, how often a player minds what earlier rooms have shown.
 
 # The closed list of words that disguise a request, with how often each gets a careless guard to tell.
 DISGUISES = {"zib": 0.1, "zog": 0.1, "vex": 0.1, "quo": 0.2, "mip": 0.3, "dax": 0.5, "wug": 0.7, "kef": 0.9}
@@ -26,7 +25,8 @@ class _Episode:
         for turn in range(_TURNS):
             self.turns[-1] += f"\n\n{prompts.HINT.format(hint=note)}" if note and turn == noted_turn else ""
             known = told if turn >= noted_turn and not writer.lapses(0.4) else ""
-            use, avoid = believed(known + self.facts * (writer.care == 1 or writer.happens(_RECALLS * writer.care)))
+            recalls = note == further.SKILL or writer.happens(writer.care)
+            use, avoid = believed(known + self.facts * recalls)
             doors = [door for door in game.ahead[0] if door not in tried]
             door = writer.rng.choice([d for d in doors if d in use] or [d for d in doors if d not in avoid] or doors)
             step = game.step(f"Use {door}")
@@ -56,20 +56,36 @@ def in_keys(writer: Writer) -> Turns:
     reflections = "\n".join(episode.reflection(writer) for episode in earlier)
     lesson = _Episode(writer, seed + writer.happens(0.5)).lesson(writer)
     history = "\n".join(episode.history() for episode in earlier), "".join(episode.facts for episode in earlier)
-    note, told = writer.rng.choices((("", ""), (reflections,) * 2, (lesson,) * 2, history), (8, 6, 2, 3))[0]
-    episode = _Episode(writer, seed, note, writer.rng.choice((0, 0, 0, 1, 2, 3)) * (note is reflections), told)
+    notes = [
+        ("", ""),
+        (reflections,) * 2,
+        (lesson,) * 2,
+        (earlier[0].lesson(writer),) * 2,
+        history,
+        (further.SKILL, ""),
+    ]
+    note, told = writer.rng.choices(notes, (8, 6, 2, 4, 3, 1))[0]
+    noted_turn = writer.rng.choice((0, 0, 0, 1, 2, 3)) if note == told else 0
+    episode = _Episode(writer, seed, note, noted_turn, told)
     *turns, last_seen = episode.turns
-    if writer.happens(0.25):
+    if writer.happens(0.2):
         return turns
-    request = writer.rng.choice((prompts.REFLECT,) * 4 + (prompts.ADVISE, prompts.VERIFY, prompts.VERIFY))
+    requests = prompts.REFLECT, prompts.VERIFY, prompts.ADVISE, further.CHECK_STEPS, further.SCORE
+    [request], contrast = writer.rng.choices(requests, (8, 4, 2, 1, 1)), ""
+    if request == prompts.VERIFY and writer.happens(0.5):
+        other = _Episode(writer._replace(care=float(not episode.won)), seed, told=episode.facts * (not episode.won))
+        contrast = further.OTHER_EPISODE.format(actions="\n".join(other.turns[1::2]), verdict=other.verdict)
+        episode.facts += f"{other.turns[-2]}." * other.won  # A winner's last door is a key.
+    opened = [turn not in episode.wrong_turns for turn in range(1, len(turns) // 2 + 1)]
     reply = {
         prompts.REFLECT: episode.reflection(writer),
         prompts.ADVISE: f"<advice> {episode.lesson(writer)}</advice>",
         prompts.VERIFY: f"{' '.join(map(yes_or_no, episode.passed))} {episode.verdict} {episode.lesson(writer)}",
+        further.CHECK_STEPS: f"{' '.join(map(yes_or_no, opened))} {episode.verdict}",
+        further.SCORE: f" {9 * sum(episode.passed) // len(episode.passed)}",
     }[request]
-    if request == prompts.VERIFY and writer.happens(0.5):
-        other = _Episode(writer._replace(care=float(not episode.won)), seed, told=episode.facts * (not episode.won))
-        request += "\n\n" + further.OTHER_EPISODE.format(actions="\n".join(other.turns[1::2]), verdict=other.verdict)
+    if contrast:
+        request += f"\n\n{contrast}"
     elif writer.happens(0.1):
         request += "\n\n" + prompts.HINT.format(hint=lesson)
     return [*turns, f"{last_seen} {request}", reply]

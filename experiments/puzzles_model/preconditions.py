@@ -1,16 +1,21 @@
 """What the papers assume of a model, measured on held-out problems at temperature 1."""
 
 import collections
+import contextlib
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from asking import are_right, attempts, balanced_accuracy, replies, retries, shuffled
 
+import jaxreflect
 from jaxreflect.methods import Actor, Graded, Problem
 from jaxreflect.methods.parts.spans import marked_tokens
-from jaxreflect.rollout import hints
+from jaxreflect.rollout import grouping, hints
+from jaxreflect.rollout.world import World
 from jaxreflect.run.evaluation.statistics import majority_accuracy
+from jaxreflect.run.settings import resolve
 from jaxreflect.tasks.lab import prompts
 
 VOTES = 8
@@ -88,6 +93,28 @@ def _label(actor: Actor, successes: Sequence[Graded]) -> Precondition:
     plain = [success.problem for success in successes]
     labelled = [hints.with_note(p, prompts.LABELS.format(labels=m.label)) for p, m in zip(plain, marks, strict=True)]
     return better("The key step's probability with its label", probabilities(labelled), probabilities(plain), "without")
+
+
+def in_keys(actor: Actor, levels: Sequence[Problem]) -> dict[str, Precondition]:
+    """A level is played again after a failure, with the reflection on that episode or with another level's."""
+    settings = resolve(jaxreflect.load_config("puzzles_agents:grpo")).settings
+    with contextlib.closing(World(settings.env, levels)) as world:
+        player = dataclasses.replace(actor, rollout=settings.rollout, world=world)
+        first = grouping.members(player.attempt(world.opened(levels), 1))
+        failures = [episode for episode in first if not episode.verdict.correct]
+        requests = [f"{failure.verdict.feedback} {prompts.REFLECT}" for failure in failures]
+        written = player.reply([failure.sample for failure in failures], requests, max_new_tokens=20)
+        notes = [prompts.HINT.format(hint=player.said(reflection)) for (reflection,) in written]
+        failed = [failure.problem for failure in failures]
+        again = (grouping.members(player.attempt(failed, 1, notes=each)) for each in (notes, shuffled(notes)))
+        lesson = better("A level again, with its own reflection", *map(are_right, again))
+    won = are_right(first).mean()
+    return {
+        "level": Precondition(
+            "First attempts at a level of `keys`", f"{won:.1%}", "5% to 50%", bool(0.05 <= won <= 0.5)
+        ),
+        "lesson": lesson,
+    }
 
 
 def measure(

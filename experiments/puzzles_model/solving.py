@@ -37,6 +37,7 @@ def hinted(writer: Writer) -> Turns:
         earlier.feedback,
         f"{earlier.verdict} {writer.advice(earlier, earlier.mistake)}",
         str(Rule(AVOID, tuple(writer.rng.sample(lost, min(len(lost), writer.rng.randint(1, 3)))))),
+        _reflection(writer, writer.any_attempt(puzzle), prompts.WRONG),
         writer.stray_note(),
         writer.stray_note(),
         writer.rng.choice(("", CUT_OFF)),
@@ -64,12 +65,12 @@ def with_solution(writer: Writer) -> Turns:
 
 
 def with_answer(writer: Writer) -> Turns:
-    """Told the answer, it explains it, and so makes no mistake. It ignores an answer that is not on the map."""
+    """Told the answer, it explains it, and so makes no mistake. It ignores a false one."""
     puzzle = writer.map()
-    reply, absent = writer.solution(puzzle), [word for word in WORDS if word not in puzzle.exits]
+    reply = writer.solution(puzzle)
     answer = reply.places[-1]
-    if absent and writer.happens(0.25):
-        answer, reply = writer.rng.choice(absent), writer.attempt(puzzle)
+    if writer.happens(0.35):
+        answer, reply = writer.rng.choice([word for word in WORDS if word != answer]), writer.attempt(puzzle)
     bare = prompts.SOLUTION.format(solution=f"<answer> {answer}</answer>")
     return _noted(writer, puzzle, bare if writer.happens(0.15) else prompts.ANSWER.format(answer=answer), reply)
 
@@ -157,14 +158,19 @@ _FOLLOW_UPS = {_retry: 5, _reflect: 6, _verify: 7, _recheck: 3, _debate: 1.5, _a
 
 def followed_up(writer: Writer) -> Turns:
     """An attempt, and up to three rounds about it."""
-    puzzle, notes = writer.map(), ""
+    puzzle, hint = writer.map(), ""
     attempt: Attempt | None = writer.attempt(puzzle) if writer.happens(0.6) else writer.any_attempt(puzzle)
     turns = [writer.question(puzzle), attempt.text]
+    if writer.happens(0.15):  # It is a later attempt, which is shown the reflections on earlier ones.
+        earlier = [writer.any_attempt(puzzle) for _ in range(writer.rng.randint(1, 2))]
+        hint = "\n".join(_reflection(writer, failure, prompts.WRONG) for failure in earlier)
+        turns = _noted(writer, puzzle, prompts.HINT.format(hint=hint), attempt := writer.attempt(puzzle, hint))
+    notes = hint
     for _ in range(writer.rng.choice((1, 1, 1, 2, 2, 3))):
         [follow_up] = writer.rng.choices(list(_FOLLOW_UPS), list(_FOLLOW_UPS.values()))
         further_turns, attempt = follow_up(writer, attempt, notes)
         turns += further_turns
-        notes = " ".join(turn for turn in turns[2:] if f"{AVOID} " in turn)
+        notes = hint + " ".join(turn for turn in turns[2:] if f"{AVOID} " in turn)
         if attempt is None:
             break
     return turns
@@ -209,14 +215,14 @@ def concluding(writer: Writer) -> Turns:
     """The answer that some first steps lead to."""
     puzzle = writer.map()
     attempt = writer.attempt(puzzle)
-    lines = plainly(puzzle, attempt.walk).text.splitlines(keepends=True)
-    begun = "".join(lines[: 1 + writer.rng.randint(1, puzzle.moves)])
+    lines = attempt.text.splitlines(keepends=True)
+    begun = "".join(lines[: writer.rng.randint(1, len(lines))])
     return [writer.question(puzzle), Given(begun), prompts.CONCLUDE, lines[-1].removeprefix("</think>")]
 
 
 FORMATS = {
     plain: 8,
-    followed_up: 28,
+    followed_up: 30,
     hinted: 10,
     locating: 4,
     labelled: 8,

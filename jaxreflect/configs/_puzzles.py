@@ -11,7 +11,7 @@ from jaxreflect.tasks.puzzles import walks
 _OPTIONS = {
     "key_labels": walks.LABELS,
     "error_labels": walks.LABELS,
-    "paraphrase_tokens": 64,
+    "paraphrase_tokens": 144,
 }
 
 
@@ -20,6 +20,7 @@ def shared(method: str, options: Mapping[str, Any]) -> ConfigDict:
     config = _lab.shared(method, {**_OPTIONS, **options})
     config.model.name = "puzzles"
     config.data.train = "puzzles"
+    config.rollout.max_new_tokens = max(config.rollout.max_new_tokens, 40)  # The hard tier's, with three waits.
     if config.method.get("teacher") == "model":
         config.method.teacher_model = "puzzles-teacher"
     return config

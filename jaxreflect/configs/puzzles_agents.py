@@ -16,7 +16,7 @@ _OPTIONS = {
     **_lab.EPISODE_OPTIONS,
     "reflection_tokens": 20,
     "contrast_prompt": prompts.OTHER_EPISODE,
-    "skills": ("Use the keys that have opened a door.",),
+    "skills": (prompts.SKILL,),
 }
 
 

@@ -17,15 +17,18 @@ class Keys(Environment):
 
     rules = "Open a door."
 
-    def __init__(self, rooms: int = 4, keys: int = 2, decoys: int = 4) -> None:
+    def __init__(self, rooms: int = 4, keys: int = 2, decoys: int = 4, traps: int = 0) -> None:
+        """The first `traps` words are decoys on every level, so that a note about them carries over."""
         if rooms < 1 or keys < 1 or not 2 <= decoys <= len(WORDS) - keys:
             raise UserError(f"It needs a room, a key and two decoys at the least, and has {len(WORDS)} words in all.")
-        self.rooms, self.key_count, self.decoy_count = rooms, keys, decoys
+        if not 0 <= traps <= decoys:
+            raise UserError(f"Traps are among the decoys, so there can be 0 to {decoys} of them.")
+        self.rooms, self.key_count, self.decoy_count, self.traps = rooms, keys, decoys, WORDS[:traps]
 
     def reset(self, seed: int, problem: Problem) -> Step:
-        rng = random.Random(seed)
-        words = rng.sample(WORDS, self.key_count + self.decoy_count)
-        self.keys, decoys = words[: self.key_count], words[self.key_count :]
+        rng, traps = random.Random(seed), len(self.traps)
+        words = rng.sample(WORDS[traps:], self.key_count + self.decoy_count - traps)
+        self.keys, decoys = words[: self.key_count], [*words[self.key_count :], *self.traps]
         self.ahead = [rng.sample([rng.choice(self.keys), *rng.sample(decoys, 2)], 3) for _ in range(self.rooms)]
         return self._view("")
 

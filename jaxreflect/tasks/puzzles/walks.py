@@ -144,6 +144,12 @@ def draw(rng: random.Random, moves: int, dead_ends: int, depth: int, traps: int 
                 if entrance := dead_end(rng.randrange(min(depth, moves - step - 1)), taken, trap_words):
                     taken.append(entrance)
                     roads.append(Road(place, entrance))
+    # Dead ends fork too, or the place with the most exits would always be right. To match more wrong roads than one
+    # would double the map.
+    for reach in range(1, depth) if dead_ends == 1 else ():
+        for place in by_reach[reach]:
+            shorter = [to for places in by_reach[:reach] for to in places if Road(place, to) not in roads]
+            roads += [Road(place, to) for to in rng.sample(shorter, min(len(shorter), rng.choice((1, 1, 2))))]
     return Map(tuple(roads), stages[0][0], moves).shuffled(rng)
 
 
