@@ -77,14 +77,16 @@ def neighbours(record: Record, metric: str, at: str) -> list[dict[str, float]]:
     curve, amount = record.curve(metric), float(text)
     if not curve or not curve[0][axis] <= amount <= curve[-1][axis]:
         return []
-    if exact := [point for point in curve if point[axis] == amount]:
-        return exact[-1:]
+    # Steps that only fine-tune spend nothing, so of the points at one amount the last shows what it has bought.
+    last_at = {point[axis]: point for point in curve}
+    if amount in last_at:
+        return [last_at[amount]]
     index, after = next((index, point) for index, point in enumerate(curve) if point[axis] > amount)
     if record.config.get(f"until.{axis}") == amount and metric.startswith("eval/"):
         # The run evaluated in the step that reached this target, unless a resume set the target after passing it.
         totals = zip(record.training["step"], record.training[axis], strict=True)
         if all(total < amount for step, total in totals if step < after["step"]):
-            return [after]
+            return [last_at[after[axis]]]
     return [curve[index - 1], after]
 
 

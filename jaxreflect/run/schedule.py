@@ -17,15 +17,21 @@ class Schedule:
     has_eval_sets: bool
     spent: dict[str, float] = dataclasses.field(default_factory=lambda: dict.fromkeys(_BUDGETS, 0))
     problems: int = 0
-    has_just_reached: bool = False  # Whether the last step that was added reached one of the targets in `until`.
+    reached_at_round_end: int = 0  # How many targets had been reached when the latest round ended.
+    # Of the last step that was added:
+    is_at_target: bool = False  # It reached a target in `until`, or ended the round in which one was reached.
+    is_within_round: bool = False  # Its weights may be the initial ones again, so no target ends the run there.
 
     def add(self, metrics: Mapping[str, Any]) -> None:
         """Counts a step against the budgets."""
-        before = self._reached()
+        before = len(self._reached())
         for key, metric in _BUDGETS.items():
             self.spent[key] += metrics.get(metric, 0)
         self.problems += logged_problems(metrics, self.settings.rollout.prompts)
-        self.has_just_reached = self._reached() != before
+        self.is_within_round, reached = bool(metrics.get("round/left")), len(self._reached())
+        self.is_at_target = reached != (before if self.is_within_round else self.reached_at_round_end)
+        if not self.is_within_round:
+            self.reached_at_round_end = reached
 
     def _targets(self) -> dict[str, tuple[int, float]]:
         """Each key of `until` that is set, with its value and the count so far."""
@@ -46,7 +52,8 @@ class Schedule:
         """The config key whose limit ends the run at this step, or None."""
         counts = {"steps": step, **self.spent}
         limits = [key for key, count in counts.items() if count >= (getattr(self.settings, key) or math.inf)]
-        return next(iter(limits if self.unreached() else [*limits, *self._targets()]), None)
+        targets = () if self.unreached() or self.is_within_round else self._targets()
+        return next(iter([*limits, *targets]), None)
 
     def is_over(self, step: int) -> bool:
         return self.ended_by(step) is not None
@@ -60,7 +67,7 @@ class Schedule:
 
     def evaluates(self, step: int) -> bool:
         """`step` is the last one that was added."""
-        is_due = step == 0 or self.has_just_reached or self._is_due(step, self.settings.eval.every)
+        is_due = step == 0 or self.is_at_target or self._is_due(step, self.settings.eval.every)
         return self.has_eval_sets and is_due
 
     def saves(self, step: int) -> bool:

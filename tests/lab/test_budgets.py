@@ -11,7 +11,8 @@ import scipy.stats
 from jaxreflect import UserError, lab
 from jaxreflect.lab.loading import load_arms
 from jaxreflect.lab.result_file import write_arms
-from tests.helpers import ROOT
+from jaxreflect.run.storage.logs import json_lines
+from tests.helpers import ROOT, read_jsonl
 from tests.lab.made_up import write_run, write_sweep
 
 # Each is evaluated at every step. A step of `dear` samples twice the tokens for the same four problems.
@@ -89,6 +90,17 @@ def test_a_shared_target_is_read_in_the_step_that_reached_it(tmp_path):
     short = write_run(tmp_path / "short", [0.2, 0.3], tokens=50, **until)
     assert "has reached only 200 of the 350 tokens" in str(lab.compare(base, short))
     assert lab.compare(base, short).equal.places["tokens"] == "tokens=200"
+
+
+def test_a_target_that_is_reached_as_the_weights_are_set_back_is_read_after_the_fine_tuning(tmp_path):
+    until = {"until.tokens": 150, "until.problems": 8}
+    base, rounds = (write_run(tmp_path / name, [0.2, 0.3, 0.2, 0.5, 0.7], **until) for name in ("base", "rounds"))
+    lines = read_jsonl(rounds / "metrics.jsonl")
+    tuning = [line | {"tokens/sampled": 0, "problems/seen": 0} for line in lines[3:]]
+    (rounds / "metrics.jsonl").write_bytes(json_lines([*lines[:3], *tuning]))
+    for at in ("tokens", "problems"):
+        found = lab.difference(base, rounds, arm="rounds", at=at)
+        assert (found.value, found.baseline_value) == pytest.approx((0.7, 0.2))
 
 
 @pytest.mark.parametrize(

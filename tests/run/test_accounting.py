@@ -12,7 +12,7 @@ from tests.guard.scripted import NAMES, Scripted, config
 from tests.helpers import smoke
 
 # The batches of problems in the first three steps, where that is not one in each.
-BATCHES = {"dapo": [2, 2, 2], "star": [1, 1, 0], "rloop": [1, 1, 0]}
+BATCHES = {"dapo": [2, 2, 2], "star": [1, 1, 0], "rloop": [1, 1, 0], "dro_r3": [3, 1, 3]}
 EVERYDAY = {"dapo", "star", "sft", "co_reward"}
 
 
@@ -44,6 +44,16 @@ def test_a_run_evaluates_at_each_target_and_ends_at_the_last(keys, tokens, evalu
         schedule.add({"step": (step := step + 1), "tokens/sampled": tokens, "problems/seen": 4})
         found += [step] * schedule.evaluates(step)
     assert (found, schedule.ended_by(step), schedule.steps_left(step)) == (evaluated, limit, 0)
+
+
+@pytest.mark.parametrize(("problems", "evaluated"), [(8, [2, 4]), (12, [5, 8])])
+def test_a_method_with_rounds_finishes_the_round_in_which_it_reaches_a_target(problems, evaluated):
+    schedule, step, found = Schedule(resolve(smoke(until__problems=problems, eval__every=0)).settings, True), 0, []
+    while not schedule.is_over(step):  # Two steps sample, and two fine-tune.
+        schedule.add({"step": step + 1, "problems/seen": 4 * (step % 4 < 2), "round/left": 3 - step % 4})
+        step += 1
+        found += [step] * schedule.evaluates(step)
+    assert found == evaluated
 
 
 def test_targets_change_no_number_and_survive_a_resume(smoke_run, tmp_path):
