@@ -76,10 +76,11 @@ def _seeds(flag: str, given: str | None) -> int | list[int] | None:
 
 
 def _tune_metrics(design: "Sweep", given: Sequence[str]) -> dict[str, str] | None:
-    """Each is METRIC for all arms, or ARM=METRIC. An arm's name may itself hold an equals sign."""
+    """Each is METRIC for all arms, or ARM=METRIC. Both may hold equals signs of their own."""
     if not given:
         return None
-    named = {found[1] or "": found[2] for word in given if (found := re.fullmatch(r"(?:(.*)=)?(.*)", word, re.DOTALL))}
+    parts = (re.split(r"=(?=-?eval/)", word, maxsplit=1) for word in given)
+    named = {"".join(arm): metric for *arm, metric in parts}
     shared = named.pop("", None)
     return {arm: shared or design.metric_of(arm) for arm in design.arms} | named
 

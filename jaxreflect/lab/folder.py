@@ -1,19 +1,21 @@
 """A sweep's folder: `runs/ARM/seed-N/`, the small files in `results/`, the errors in `failed/`, and `tuning/`."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxreflect import files
+from jaxreflect import files, hosts
 from jaxreflect.errors import UserError
 from jaxreflect.lab.design import Job, Sweep
 from jaxreflect.lab.records import FORMAT, Record, Tuning, read_json, read_record
 from jaxreflect.run.settings import Resolved, Settings
 from jaxreflect.run.storage import former_defaults
 from jaxreflect.run.storage.code_fingerprint import code_fingerprints
+from jaxreflect.run.storage.directory import RunDirectory
 from jaxreflect.run.storage.resuming import changed_code
 
 _INDEX = "sweep.json"
@@ -55,13 +57,32 @@ class SweepFolder:
     def result(self, job: Job) -> Record | None:
         return read_record(self._results / _name(job))
 
+    def _former_values(self, sweep: Sweep, job: Job) -> dict[str, Any]:
+        """The former defaults that any seed of the job's arm began with, where `sweep` does not set those keys."""
+        seeds = self.arms().get(job.arm, {}).get("seeds", ())
+        if not (begun := [stored for seed in seeds if (stored := self._begun_with(job._replace(seed=seed)))]):
+            return {}
+        config, asked = sweep.resolve(job), sweep.overrides(job)
+        return {key: value for stored in begun for key, value in former_defaults.kept(config, stored, asked).items()}
+
+    def _begun_with(self, job: Job) -> Mapping[str, Any] | None:
+        if record := self.result(job):
+            return record.config
+        run = RunDirectory(self.run(job))
+        return stored if (stored := run.stored()) and run.has_begun() else None
+
+    def as_begun(self, sweep: Sweep, jobs: Sequence[Job]) -> Sweep:
+        """`sweep`, with the former defaults that the arms of `jobs` began with, so that new seeds run like the old."""
+        by_arm = {job.arm: job for job in jobs}
+        kept = hosts.on_leader(lambda: {arm: self._former_values(sweep, job) for arm, job in by_arm.items()})
+        arms = {arm: {**overrides, **kept.get(arm, {})} for arm, overrides in sweep.arms.items()}
+        return dataclasses.replace(sweep, arms=arms)
+
     def is_finished(self, job: Job, config: Resolved) -> bool:
         """Raises a UserError if the result that is there answers another question."""
         if (record := self.result(job)) is None:
             return False
-        changes = record.changes(
-            former_defaults.as_begun(config, record.config).record(), former_defaults.defaults(config)
-        )
+        changes = record.changes(config.record(), former_defaults.defaults(config))
         if not (changes or config.settings.checkpoint.accept_changed_code):
             changes = [
                 f"the code of {key} has changed" for key in changed_code(code_fingerprints(config), record.config)

@@ -78,7 +78,12 @@ def _tune_and_run(design: Sweep, folder: SweepFolder, workers: int) -> None:
 
 
 def _run(work: "_Work", register: Callable[[], None]) -> None:
-    design, jobs, folder = work.design, work.jobs, work.folder
+    jobs, folder = work.jobs, work.folder
+    design = folder.as_begun(work.design, jobs)
+    for arm, overrides in design.arms.items():
+        if kept := [f"{key}={value!r}" for key, value in overrides.items() if key not in work.design.arms[arm]]:
+            logger.info("%s began with %s, and all its seeds keep that", arm, ", ".join(kept))
+    work = dataclasses.replace(work, design=design)
     left = [job for job in jobs if not folder.is_finished(job, design.resolve(job))]
     if not any(RunDirectory(folder.run(job)).stored() or job not in left for job in jobs):
         refuse_idle_options([design.resolve(job) for job in jobs if job.seed == jobs[0].seed])
@@ -140,10 +145,11 @@ class _Work:
     def _train(self, job: Job) -> None:
         logger.log(self._chatter, "%s: starting", job)
         config = self.design.resolve(job)
-        result = launching.train_resolved(config, RunDirectory(self.folder.run(job)))
+        result = launching.train_resolved(config, RunDirectory(self.folder.run(job)), asked=self.design.overrides(job))
         record = summarise(RunDirectory(result.workdir), job.arm, _POINTS)
-        if epochs := config.settings.epochs:  # More epochs may make no more steps, and leave the run as it was.
-            record = dataclasses.replace(record, config={**record.config, "epochs": epochs})
+        # A greater length leaves the run as it was if a budget has ended it, or if more epochs make no more steps.
+        unit = "epochs" if config.settings.epochs else "steps"
+        record = dataclasses.replace(record, config={**record.config, unit: getattr(config.settings, unit)})
         hosts.on_leader(lambda: self.folder.finish(job, dataclasses.replace(record, hardware=_hardware())))
         accuracies = [f"{point['value']:.1%}" for point in record.curve("eval/accuracy")]
         logger.info("%s: finished%s", job, f", from {accuracies[0]} to {accuracies[-1]}" if accuracies else "")

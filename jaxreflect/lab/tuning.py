@@ -61,7 +61,8 @@ class Trials:
     def outcomes(self) -> dict[str, Tuning]:
         """What the finished trials show. An arm's values are chosen once all its trials have finished."""
         sweep = self.sweep
-        return {arm: self._outcome(arm, sweep) for arm in self.validation}
+        begun = self.folder.as_begun(sweep, sweep.jobs)
+        return {arm: self._outcome(arm, begun) for arm in self.validation}
 
     def _outcome(self, arm: str, sweep: Sweep) -> Tuning:
         candidates, metric, errors = self.design.candidates(arm), self.design.metric_of(arm), list[str]()

@@ -43,9 +43,9 @@ def trained(monkeypatch):
     """The runs that were started, as `ARM/seed-N`."""
     found, train = [], running.launching.train_resolved
 
-    def recording(config, run):
+    def recording(config, run, asked):
         found.append("/".join(run.path.parts[-2:]))
-        return train(config, run)
+        return train(config, run, asked=asked)
 
     monkeypatch.setattr(running.launching, "train_resolved", recording)
     return found

@@ -9,6 +9,7 @@ import pytest
 
 from jaxreflect import UserError, lab
 from jaxreflect.cli import main
+from jaxreflect.cli.lab import _tune_metrics
 from jaxreflect.lab import running
 from jaxreflect.lab.loading import load_arms
 from jaxreflect.run.storage.logs import json_lines
@@ -28,7 +29,7 @@ def learner(monkeypatch):
     """Lists the runs as (method, rate, seed, evaluation data), and raises what `faults` holds for a run's number."""
     state = types.SimpleNamespace(runs=[], faults={})
 
-    def train(config, run):
+    def train(config, run, asked):
         settings, rate = config.settings, config.settings.optimizer.learning_rate
         if fault := state.faults.pop(len(state.runs), None):
             raise fault
@@ -122,6 +123,11 @@ def test_a_mistake_stops_the_command_before_it_writes_anything(flags, message, t
     command = ["sweep", "--config=smoke", "--config.data.train=levels", f"--tune={RATE}=1e-3,2e-3"]
     assert main([*command, *flags, f"--workdir={tmp_path}"]) == 2
     assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_an_arm_and_its_metric_may_both_hold_equals_signs():
+    arms, metric = lab.Sweep("smoke", {"a=1": {}, "b": {}}), "eval/levels:size=8:validation/accuracy"
+    assert _tune_metrics(arms, [metric, f"a=1=-{metric}"]) == {"a=1": f"-{metric}", "b": metric}
 
 
 def test_tuning_options_without_values_are_refused():
