@@ -62,6 +62,7 @@ def begin(
     _check_best(trainer, [line for line in logged.metrics() if line["step"] <= step], history)
     record = config.record() | {"data_fingerprint": trainer.data.fingerprint, **identity}
     record |= {"history": dataclasses.asdict(history), **_origin_record(origin, stored if past else {})}
+    record |= former_defaults.record(config, origin.stored if origin else stored)
     given_rows.store(run, trainer.settings.data)
     run.begin(record, trainer.source.files, saved)
     if origin:

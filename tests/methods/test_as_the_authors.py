@@ -15,6 +15,8 @@ from jaxreflect.losses.kl_penalty import kl_penalty
 from jaxreflect.methods import Actor, Problem, Rollout
 from jaxreflect.methods.parts import consistency
 from jaxreflect.methods.registry import METHODS
+from jaxreflect.run.checks.idle_options import idle_options
+from jaxreflect.run.settings import resolve
 from tests.guard.scripted import config
 from tests.helpers import scripted
 from tests.methods import playing
@@ -54,6 +56,15 @@ def test_covo_pushes_up_a_group_whose_answers_all_pass(monkeypatch):
     assert_allclose(credits(grouped), [0, 0, 0.7071, -0.7071], atol=1e-4)
     capped = covo_rows(method("covo", advantage_cap=1), ALL_PASS + ONE_PASSES, problems=2)
     assert credits(capped)[-1] == -1
+
+
+def test_covo_does_not_whiten_where_a_baseline_within_the_group_is_asked_for(monkeypatch):
+    score_by(monkeypatch, own_line)
+    assert not idle_options(resolve({"method": {"name": "covo", "leave_one_out": True, "advantage_ddof": 0}}))
+    rows = covo_rows(method("covo", leave_one_out=True, advantage_scale="none"), ALL_PASS + ONE_PASSES, problems=2)
+    assert credits(rows) == [0, 0, 1, -1]
+    votes = {"reward": "soft_votes", "min_votes": 2, "weighs_problems": False, "dissent_penalty": 0.5}
+    assert credits(covo_rows(method("covo", **votes), ["1", "2"])) == [-0.5, -0.5]
 
 
 def test_covo_refills_only_the_groups_that_it_drops(monkeypatch):
@@ -179,6 +190,15 @@ def test_retroagent_checks_the_contrasts_fields_and_makes_room_for_it():
         for text in ("{transcript}", None)
     )
     assert shown - plain >= 350
+
+
+def test_retroagent_leaves_out_an_opposite_episode_that_does_not_fit_into_the_window():
+    actor, [problem] = playing.player(["x"], max_new_tokens=50)
+    too_long = {"contrast_prompt": "{actions}" + "." * actor.room(()), "reflection_tokens": 8}
+    METHODS["retroagent"](review_prompt="Review.", **too_long).check(actor, problem)
+    assert review_requests(["x", "w"], ["x", "w"], **too_long) == ["Review."] * 4
+    with pytest.raises(jaxreflect.UserError, match="its reflection may take"):
+        METHODS["retroagent"](review_prompt="." * actor.room(()), reflection_tokens=8).check(actor, problem)
 
 
 @pytest.mark.contract

@@ -10,6 +10,8 @@ from jaxreflect import UserError
 from jaxreflect.methods import GRPO, Problem
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.rollout.world import EnvConfig, World
+from jaxreflect.run.checks.idle_options import refuse_idle_options
+from jaxreflect.run.settings import resolve
 from tests.guard.scripted import InProcess, Scripted, config
 from tests.helpers import scripted
 from tests.methods import playing
@@ -67,7 +69,6 @@ def test_without_a_reference_the_first_success_sets_one(tools):
     ("options", "reference", "message"),
     [
         ({"tool_cost": "fixed"}, None, "needs each problem's reference"),
-        ({"cost_column": "cost"}, [1], "does nothing"),
         ({"tool_cost": "fixed", "cost_column": "costs"}, [1], "cost column"),
         *(({"tool_cost": "fixed", "cost_column": "cost"}, bad, "must list") for bad in (2, "two", [1, -1], [1.5])),
     ],
@@ -83,6 +84,24 @@ def test_it_is_refused_without_tools_unless_it_is_only_the_methods_default():
         GRPO(tool_cost="tightened").check(actor, problem)
     collected, _ = playing.step(METHODS["failed_opd"](distill_weight=0), ["w 1", "x"])
     assert [row.reward for row in collected.rows] == [1, 0] and "tool_costs" not in collected.state
+
+
+def test_a_subclass_keeps_its_own_options_of_the_same_names(tools):
+    @dataclasses.dataclass(frozen=True)
+    class Priced(GRPO):
+        tool_cost: float = 0.05
+        cost_column: str = "price"
+
+    assert step(tools, Priced(tool_cost=0.1), (2, "4"), (1, "5")) == ([1, 0], {})
+
+
+def test_a_cost_column_is_refused_only_if_it_acts_in_no_arm():
+    off, fixed = (
+        resolve({"method": {"name": "grpo", "tool_cost": kind, "cost_column": "cost"}}) for kind in ("off", "fixed")
+    )
+    refuse_idle_options([off, fixed])
+    with pytest.raises(UserError, match=r"cost_column='cost' does nothing without method\.tool_cost"):
+        refuse_idle_options([off])
 
 
 def test_failed_opd_pays_for_searches_by_default(monkeypatch):

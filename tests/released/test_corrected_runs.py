@@ -46,6 +46,14 @@ def test_a_run_goes_on_with_its_former_defaults(name, how, tmp_path, capsys):
 
 
 @pytest.mark.contract
+def test_a_run_whose_config_now_sets_a_new_key_resumes_more_than_once(tmp_path):
+    run = copied("drift", tmp_path)
+    for steps in (SAVED + 1, RESUMED):
+        result = jaxreflect.train("lab:drift", run, overrides=fixtures.overrides("drift", steps))
+    assert_roughly(result.metrics[SAVED:], read_jsonl(STORED / "drift-goes-on.jsonl"))
+
+
+@pytest.mark.contract
 @pytest.mark.parametrize("name", STATELESS)
 def test_a_fork_that_asks_for_the_correction_gets_it(name, tmp_path):
     overrides = {"steps": RESUMED} | todays(name)

@@ -3,12 +3,14 @@
 import copy
 import dataclasses
 import json
+from pathlib import Path
 
 import pytest
 
 import jaxreflect
 from jaxreflect import options
 from jaxreflect.methods import GRPO, option
+from jaxreflect.methods.registry import METHODS
 from jaxreflect.run.config import assigned_keys
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.storage import former_defaults
@@ -65,6 +67,26 @@ def test_a_stored_run_keeps_what_it_began_with_unless_another_value_is_asked_for
     going_on = former_defaults.as_begun(*arguments)
     changes = config_changes(stored(**begun), going_on.record(), former_defaults.defaults(going_on))
     assert changes == [f"method.{change}" for change in refused]
+
+
+@pytest.mark.parametrize(("asked", "kept"), [((), {"method.note": "old"}), (["method.note"], {})])
+def test_a_run_that_is_older_than_a_key_keeps_the_former_value_at_every_launch(asked, kept):
+    from_file, begun = config(note="a config file's"), stored(clip_high=0.3)
+    going_on = former_defaults.as_begun(from_file, begun, asked)
+    for past in (begun, former_defaults.completed(begun, going_on)):  # A resume's, and a fork's.
+        rewritten = json.loads(json.dumps(going_on.record() | former_defaults.record(going_on, past)))
+        assert former_defaults.kept(from_file, rewritten) == kept
+    # A run that chose the former value itself is no such run, so there an edit to the file counts.
+    assert not former_defaults.kept(from_file, stored(note="old", clip_high=0.3))
+    assert not former_defaults.record(going_on, {})
+
+
+def test_the_manual_lists_every_former_default_that_differs_from_todays():
+    manual = (Path(__file__).parents[2] / "docs/guides/checkpoints.md").read_text().splitlines()
+    for name, kind in METHODS.items():
+        listed = "".join(line for line in manual if line.startswith(f"| `{name}` |"))
+        for key, former in options.former_defaults(kind).items():
+            assert former == getattr(kind, key) or f"`method.{key}={former}`" in listed
 
 
 def test_a_config_knows_which_options_its_caller_has_set():

@@ -17,7 +17,7 @@ its variant that also trains the reviews, here on their bonus, standardised over
 ignores word order, so all boards of a game look alike to it. An episode is one sequence. The store keeps the latest
 `lessons_kept`. **An evaluation is shown no lessons**, where the paper's gets three, so that every method is measured on
 its weights alone. Where a group has no opposite outcome, the authors take one from an earlier visit to the task, and
-we show none. The prompts are ours.
+we show none. Nor do we show one that would overflow the model's window. The prompts are ours.
 """
 
 import dataclasses
@@ -66,13 +66,13 @@ class RetroAgent(lesson_store.MemoryOptions, contrast.ContrastOptions, Staged):
         memory, best = state or (Memory(), dict[str, float]())
         lessons = [lesson_store.recall(actor, problem, memory, self) for problem in problems]
         plain, groups = self.play(actor, problems, lessons)
-        episodes = grouping.members(groups)
+        episodes, tokens = grouping.members(groups), self.reflection_tokens
         requests = [
-            contrast.with_opposite(actor, self.request(self.review_prompt, episode), episode, group, self)
+            contrast.with_opposite(actor, self.request(self.review_prompt, episode), episode, group, tokens, self)
             for group in groups
             for episode in group.members
         ]
-        reviews, bonuses = retries.reflect(actor, episodes, requests, self.reflection_tokens), []
+        reviews, bonuses = retries.reflect(actor, episodes, requests, tokens), []
         for episode, review in zip(episodes, reviews, strict=True):
             progress = self.read_review(actor, episode, actor.said(review), memory)  # phi
             bonuses.append(max(0.0, progress - best.get(episode.problem.id, 0.0)))
@@ -129,6 +129,10 @@ class RetroAgent(lesson_store.MemoryOptions, contrast.ContrastOptions, Staged):
 
     def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
         advantages.check_episodes(rollout, self)
+
+    def check_room(self, actor: Actor, problem: Problem) -> None:
+        """The opposite episode needs none, since it is left out where it does not fit."""
+        Staged.check_room(dataclasses.replace(self, contrast_prompt=None), actor, problem)
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         [attempt], tokens = super().loads(rollout, prompt_tokens), self.reflection_tokens

@@ -32,19 +32,27 @@ def opposite(episode: Graded, group: Group) -> Graded | None:
     return others[-1] if others else None
 
 
-def with_opposite(actor: Actor, request: str, episode: Graded, group: Group, options: ContrastOptions) -> str:
-    """`request`, followed by the opposite episode if there is one."""
+def with_opposite(
+    actor: Actor, request: str, episode: Graded, group: Group, tokens: int, options: ContrastOptions
+) -> str:
+    """`request`, followed by the opposite episode if there is one and it leaves room for a review of `tokens`."""
     if not options.contrast_prompt:
         return request
-    other = opposite(episode, group)
-    actor.note("reflection/contrasted", other is not None)
-    if other is None:
-        return request
+    is_shown = False
+    if other := opposite(episode, group):
+        longer = f"{request}\n\n{_shown(actor, options.contrast_prompt, other, options)}"
+        context = actor.tokenizer.next_turn(episode.sample.context, episode.sample.tokens, longer)
+        is_shown = actor.room(context) >= tokens
+    actor.note("reflection/contrasted", is_shown)
+    return longer if is_shown else request
+
+
+def _shown(actor: Actor, prompt: str, other: Graded, options: ContrastOptions) -> str:
     turns = episode_of(other).turns
     actions = [" ".join(actor.said(turn).split()) for turn in turns]
     exchanges = [f"{turn.position.observation}\n> {action}" for turn, action in zip(turns, actions, strict=True)]
     fields = {"actions": "\n".join(actions), "transcript": "\n".join(exchanges)}
-    return f"{request}\n\n{prompts.request(options.contrast_prompt, other, options, **fields)}"
+    return prompts.request(prompt, other, options, **fields)
 
 
 def size(rollout: Rollout, prompt_tokens: int, options: ContrastOptions) -> int:

@@ -39,11 +39,16 @@ class ToolCostOptions:
     )
 
 
+def _is_on(options: ToolCostOptions) -> bool:
+    """A user's subclass may have had a `tool_cost` of its own, such as a price, before GRPO had one."""
+    return options.tool_cost in ("fixed", "tightened")
+
+
 def with_costs(actor: Actor, groups: Sequence[Group], state: State, options: ToolCostOptions) -> list[Group]:
     """The groups, with what `losses.tool_cost_reward` adds to each episode's accuracy as a negative cost."""
 
     def charged(group: Group) -> Group:
-        if options.tool_cost == "off" or not _has_tools(actor, group.problem):
+        if not (_is_on(options) and _has_tools(actor, group.problem)):
             return group
         scored = [index for index, verdict in enumerate(group.verdicts) if verdict.score is not None]
         episodes = [group.members[index] for index in scored]
@@ -99,11 +104,10 @@ def _given_reference(problem: Problem, options: ToolCostOptions) -> Cost | None:
 
 
 def check_problem(actor: Actor, problem: Problem, options: ToolCostOptions) -> None:
-    is_asked = options.tool_cost not in ("off", type(options).tool_cost) or options.cost_column
+    if not _is_on(options):
+        return
+    is_asked = options.tool_cost != type(options).tool_cost or options.cost_column
     faults = {
-        "method.cost_column does nothing with method.tool_cost=off. Set that to tightened or fixed.": (
-            options.cost_column and options.tool_cost == "off"
-        ),
         "method.tool_cost needs episodes with tools. Set env.name to tools or search_qa, or leave it out.": (
             is_asked and not _has_tools(actor, problem)
         ),

@@ -13,7 +13,8 @@ far more than sampling.
 **Paper and code.** The defaults are the released script's: the threshold, lines counted from 1, and no curiosity.
 `min_consistency=None` and `curiosity_weight=1` give the README's formulas. The code's own bonus is a flat 0.4 above a
 limit on a like measure, and is not offered. `whitens=False scores_every_line=False` compares rewards within each group,
-and leaves out the line that holds the answer.
+and leaves out the line that holds the answer. `leave_one_out` and `reward=soft_votes` have a baseline within the group,
+so they turn the whitening off too.
 
 **Departures.** The KL is a loss, where the authors charge it to each token's reward. Lines are merged evenly, without
 regard to displayed formulas.
@@ -47,7 +48,11 @@ class CoVo(GRPO):
     def learn_from(self, actor: Actor, groups: Sequence[Group], state: State) -> Collected:
         rewards = [self._with_curiosity(actor, group) for group in groups] if self.curiosity_weight else None
         rows = grouping.flat(self.credit(groups, rewards=rewards))
-        return Collected(advantages.whitened(rows, self) if self.whitens else rows, state)
+        return Collected(advantages.whitened(rows, self) if self.is_whitened else rows, state)
+
+    @property
+    def is_whitened(self) -> bool:
+        return self.whitens and not self.leave_one_out and self.reward != "soft_votes"
 
     def _with_curiosity(self, actor: Actor, group: Group) -> np.ndarray:
         answered = [verdict.answer is not None for verdict in group.verdicts]
@@ -57,6 +62,6 @@ class CoVo(GRPO):
 
     def fill(self, actor: Actor, problems: Sequence[Problem], draw: Draw) -> tuple[list[Group], list[Group]]:
         """Against the batch's baseline, equal rewards teach too. Only a dropped group needs a refill."""
-        if not self.whitens:
+        if not self.is_whitened:
             return super().fill(actor, problems, draw)
         return dynamic_sampling.fill(actor, problems, draw, lambda group: not np.isnan(group.accuracy), self)

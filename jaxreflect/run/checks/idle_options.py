@@ -22,6 +22,7 @@ from jaxreflect.methods.parts.replay import ReplayOptions
 from jaxreflect.methods.parts.rewards import RewardOptions
 from jaxreflect.methods.parts.teacher_context import ContextOptions
 from jaxreflect.methods.parts.teachers import TeacherOptions
+from jaxreflect.methods.parts.tool_costs import ToolCostOptions
 from jaxreflect.methods.reflection.expo import ExPO
 from jaxreflect.methods.reflection.sage import SAGE
 from jaxreflect.methods.reflection.score import SCoRe
@@ -63,13 +64,10 @@ _NEEDS = (
     _set(ImitationOptions, "expert_weight", "expert_below"),
     _only(BudgetOptions, "fewest_samples most_samples", "budget", "knapsack"),
     _only(ReplayOptions, "replayed", "replay", "successes"),
-    _Need(
-        ReplayOptions,
-        "earlier_share",
-        lambda m: m.earlier_share is None or (m.replay == "buffer" and m.replay_from),
-        "method.replay=buffer and method.replay_from",
-    ),
-    _Need(FilterOptions, "filter_every", lambda m: m.reward == "reference" or not m.filter_every, "reward=reference"),
+    _Need(ReplayOptions, "earlier_share", lambda m: m.replay_from, "method.replay_from"),
+    _only(ReplayOptions, "earlier_share", "replay", "buffer"),
+    _only(ToolCostOptions, "cost_column", "tool_cost", "fixed", "tightened"),
+    _only(FilterOptions, "filter_every", "reward", "reference"),
     _set(FilterOptions, "filter_problems hardest_share max_rank steady_share carried_share", "filter_every"),
     _set(DRIFT, "rhythm_scale", "rhythm_window"),
     _only(BufferOptions, "reuse success_share", "replay", "buffer"),
@@ -83,7 +81,7 @@ _NEEDS = (
     _Need((TeacherOptions, ExPO), "decay_steps", lambda m: m.hold_steps is not None, "method.hold_steps"),
     _only(SAGE, "min_accuracy max_accuracy", "levels_from", "history"),
     _Need(SCoRe, "second_stage_steps", lambda m: m.cycles > 1, "method.cycles above 1"),
-    _Need(CoVo, "leave_one_out advantage_ddof", lambda m: not m.whitens, "method.whitens=False"),
+    _Need(CoVo, "advantage_ddof", lambda m: not m.is_whitened, "method.whitens=False"),
     _shown("advice", "coach"),
     _shown("stored_success", "stored_successes stored_problems"),
     _shown("skill", "skill_count"),
@@ -127,7 +125,7 @@ _SWITCHES = {
 _REQUESTS = (
     "kl_estimator kl_enters brevity_weight success_share ratio_cap replaces_policy soft_majority min_share rater "
     "fading length_weight min_spread pooling coach tail objective ratio dual_clip advantage_scale leave_one_out "
-    "advantage_shift advantage_cap history ending_penalty weight_decay base_dtype earlier_share"
+    "advantage_shift advantage_cap history ending_penalty weight_decay base_dtype earlier_share cost_column"
 )
 
 

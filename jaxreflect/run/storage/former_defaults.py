@@ -10,25 +10,34 @@ from jaxreflect.run.settings import Resolved, Settings, resolve
 from jaxreflect.run.storage.directory import flatten
 from jaxreflect.run.storage.logs import plain
 
+_PREDATES = "predates"  # In config.json, the keys that the run began without, and that hold their former defaults.
+
 
 def _of(config: Resolved) -> dict[str, Any]:
     return former_defaults(Settings) | former_defaults(type(config.method), "method.")
 
 
+def _predated(config: Resolved, stored: Mapping[str, Any]) -> list[str]:
+    """The corrected keys that did not exist when the `stored` run began. A resume has since written them down."""
+    begun = flatten(stored)
+    return [key for key in _of(config) if begun and (key not in begun or key in begun.get(_PREDATES, ()))]
+
+
 def kept(config: Resolved, stored: Mapping[str, Any], asked: Collection[str] = ()) -> dict[str, Any]:
     """The former defaults that the `stored` run began with and `config` lacks, but for the keys that were `asked` for.
 
-    Where the run has no such key, the command that began it cannot have set one, so any value in `config` gives way.
-    Where it has the former value, only today's default does.
+    Where the run is older than the key, the command that began it cannot have set it, so any value in `config` gives
+    way. Where it was begun with the former value, only today's default does.
     """
     values, defaults, begun = flatten(config.record()), flatten(config.defaults()), flatten(stored)
     if begun.get("method.name") != config.method_name:
         return {}
+    predated = _predated(config, stored)
     return {
         key: former
         for key, former in _of(config).items()
         if key not in asked and values[key] != former
-        if key not in begun or (begun[key] == plain(former) and values[key] == defaults[key])
+        if key in predated or (begun[key] == plain(former) and values[key] == defaults[key])
     }
 
 
@@ -47,4 +56,11 @@ def completed(stored: Mapping[str, Any], config: Resolved) -> dict[str, Any]:
     """A stored config, with the former default of each corrected key that it lacks."""
     begun = flatten(stored)
     missing = {key: plain(former) for key, former in _of(config).items() if key not in begun}
-    return with_overrides(copy.deepcopy(dict(stored)), missing)
+    return with_overrides(copy.deepcopy(dict(stored)), missing) | {_PREDATES: _predated(config, stored)}
+
+
+def record(config: Resolved, stored: Mapping[str, Any]) -> dict[str, list[str]]:
+    """What a launch that goes on from `stored` adds to config.json, so that the next one keeps the same values."""
+    values, former = flatten(config.record()), _of(config)
+    keys = [key for key in _predated(config, stored) if values[key] == former[key]]
+    return {_PREDATES: keys} if keys else {}
