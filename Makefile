@@ -61,10 +61,8 @@ test: lint ## Lint, then run the everyday tests, offline
 	$(BIN)/pytest --numprocesses=2
 
 test-contract: $(DEV) ## Train, resume and shard every method, and check recorded results and released runs
-	$(BIN)/pytest --numprocesses=2 -m 'contract or not contract' tests/guard tests/released tests/run/test_choices.py \
-		tests/run/test_forks.py tests/run/test_data_sets.py tests/run/test_optimizer_runs.py \
-		tests/run/recipes/test_translation.py tests/model/test_peft.py tests/engine/test_stop_strings.py \
-		tests/methods/test_contract.py tests/methods/test_episodes.py tests/methods/test_compiles.py
+	$(BIN)/pytest --numprocesses=2 -m 'contract or not contract' tests/guard tests/released \
+		$(shell grep -rl --include='test_*.py' --exclude-dir=guard --exclude-dir=released mark.contract tests)
 
 test-slow: $(DEV) ## Check readers and verifiers on whole public data sets, which are in DATA
 	REAL_MODELS=1 $(BIN)/pytest -m slow -s
