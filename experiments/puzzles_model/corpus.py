@@ -38,7 +38,8 @@ _PROPOSAL_WEIGHT = 0.3
 
 
 def conversations(formats: str, care: float, seed: str) -> Iterator[Turns]:
-    writer, weights = Writer(random.Random(seed), care), FORMATS[formats]
+    # Long dead ends are the hardest thing to learn, so the stage of skills has more of them.
+    writer, weights = Writer(random.Random(seed), care, short=3 if formats == "all" else 1), FORMATS[formats]
     while True:
         yield writer.rng.choices(list(weights), list(weights.values()))[0](writer)
 

@@ -53,6 +53,7 @@ class Attempt(NamedTuple):
 class Writer(NamedTuple):
     rng: random.Random
     care: float  # How often it looks ahead before a move.
+    short: int = 1  # Of its maps, as in `walks.draw`.
 
     def happens(self, chance: float) -> bool:
         return self.rng.random() < chance
@@ -65,7 +66,7 @@ class Writer(NamedTuple):
         while True:
             moves = self.rng.choices(range(2, longest + 1), (5, 22, 44, 21, 4, 4)[: longest - 1])[0]
             dead_ends = self.rng.choices((1, 2, 3, 4), (80, 17, 3, 0) if moves < 6 else (3, 2, 2, 2))[0]
-            puzzle = walks.draw(self.rng, moves, dead_ends, self.rng.choice((1, 2, 3, 3)))
+            puzzle = walks.draw(self.rng, moves, dead_ends, self.rng.choice((1, 2, 3, 3)), self.short)
             if problems.split_of(puzzle) == "train":
                 return puzzle
 

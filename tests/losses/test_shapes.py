@@ -35,6 +35,8 @@ COSTS = [True, False, None], [(1, 2), (2, 2), (0, 0)], (2, 3)
 CALLS = [
     ("aggregate", (LOGPROBS, MASK), {}),
     ("amplified_advantages", (SCORES, RIGHT), {"top": floats(B, 1)}),
+    ("hardest_rank", (np.ones((2, 5)), 0.4), {}),
+    ("rhythm_gate", (LOGPROBS, LOGPROBS, MASK), {"window": 2, "scale": 1.0}),
     ("balanced_weights", (floats(N) > 0.5,), {}),
     ("brevity_penalty", (RIGHT, SCORES, SCORES), {}),
     ("bump", (SCORES,), {}),

@@ -47,6 +47,17 @@ def test_a_map_has_several_right_walks_that_end_at_one_place_and_never_stand_sti
         assert {*walks.read(problem.columns["paraphrase"]).roads} == {*puzzle.roads}
 
 
+def test_going_to_the_place_with_the_most_exits_does_not_solve_the_medium_tier():
+    solved = []
+    for problem in load_problems("puzzles:size=200"):
+        puzzle = walks.read(problem.question)
+        walk, here = [], puzzle.start
+        while len(walk) < puzzle.moves and puzzle.exits[here]:
+            walk.append(walks.Road(here, here := max(puzzle.exits[here], key=lambda to: len(puzzle.exits[to]))))
+        solved.append(puzzle.first_mistake(walk) is None)
+    assert sum(solved) / len(solved) < 0.85
+
+
 def test_the_first_wrong_step_is_where_a_walk_leaves_every_right_one():
     rng = random.Random(0)
     for problem in load_problems("puzzles:size=200"):

@@ -42,7 +42,9 @@ def _grade_walk(text: str, answer: str | None, puzzle: walks.Map) -> Verdict:
 def _puzzle(problem: Problem) -> walks.Map | lists.Listing:
     puzzle = _read(problem.question)
     if puzzle is None:
-        raise UserError(f"{problem.id} is no problem of the task puzzles, which its verifier needs. Choose another.")
+        raise UserError(
+            f"{problem.id} is no problem of the task puzzles, which the verifier 'puzzles' needs. Choose another."
+        )
     if isinstance(puzzle, walks.Map) and not puzzle.is_solvable:
         raise UserError(f"{problem.id} has no walk of {puzzle.moves} moves from {puzzle.start}. Mend or remove it.")
     return puzzle

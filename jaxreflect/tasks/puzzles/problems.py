@@ -23,6 +23,7 @@ class Difficulty:
     moves: int = option(4, "Moves in a walk. The model has seen two to seven.", low=2, high=9)
     dead_ends: int = option(1, "Wrong roads at each fork.", low=0, high=4)
     depth: int = option(3, "The most places in a dead end.", low=1, high=4)
+    short: int = option(4, "How many times likelier a dead end of one place is than each longer one.", low=1, high=100)
     traps: int = option(
         0, "Words that lie only in dead ends, on every map, so that a note can carry over.", low=0, high=8
     )
@@ -49,7 +50,9 @@ def problems(spec: str, default_split: str) -> list[Problem]:
     while len(found) < (difficulty.size or SPLITS[split]):
         name = f"puzzles:{split}:{len(found)}"
         if difficulty.rules is None:
-            roads = walks.draw(rng, difficulty.moves, difficulty.dead_ends, difficulty.depth, difficulty.traps)
+            roads = walks.draw(
+                rng, difficulty.moves, difficulty.dead_ends, difficulty.depth, difficulty.short, difficulty.traps
+            )
             found += [_walk(name, roads, rng)] if split_of(roads) == split else []
         else:
             listing, reply = lists.draw(rng, difficulty.rules)
@@ -69,7 +72,7 @@ def _parse(spec: str, split: str) -> tuple[str, Difficulty]:
     if len(tiers) > 1:
         raise UserError(f"puzzles:{spec} names {len(tiers)} tiers. To mix them, give data.train a list of sources.")
     given = {**TIERS[tiers[0] if tiers else "medium"], **options}
-    if "rules" in given and (of_walks := given.keys() & {"moves", "dead_ends", "depth", "traps"}):
+    if "rules" in given and (of_walks := given.keys() & {"moves", "dead_ends", "depth", "short", "traps"}):
         raise UserError(f"puzzles:{spec} asks for lists, which have no {min(of_walks)}. Leave one of the two out.")
     return split, build(Difficulty, given, "puzzles:")
 

@@ -115,10 +115,11 @@ class Map:
         return Map(tuple(rng.sample(self.roads, len(self.roads))), self.start, self.moves)
 
 
-def draw(rng: random.Random, moves: int, dead_ends: int, depth: int, traps: int = 0) -> Map:
+def draw(rng: random.Random, moves: int, dead_ends: int, depth: int, short: int = 1, traps: int = 0) -> Map:
     """A map with `dead_ends` wrong roads at each fork, and up to `depth` places in each dead end.
 
-    The first `traps` words lie only in dead ends, and each dead end begins with one of them while any is left.
+    A dead end of one place is `short` times as likely as each longer one. The first `traps` words lie only in dead
+    ends, and each new dead end begins with one of them while any is left.
     """
     words, trap_words = rng.sample(WORDS[traps:], len(WORDS) - traps), rng.sample(WORDS[:traps], traps)
     # Where a stage has two places, the number of right walks doubles.
@@ -141,7 +142,8 @@ def draw(rng: random.Random, moves: int, dead_ends: int, depth: int, traps: int 
         for place in stage:
             taken: list[str] = []
             for _ in range(dead_ends):
-                if entrance := dead_end(rng.randrange(min(depth, moves - step - 1)), taken, trap_words):
+                reach = rng.choice([0] * short + [*range(1, min(depth, moves - step - 1))])
+                if entrance := dead_end(reach, taken, trap_words):
                     taken.append(entrance)
                     roads.append(Road(place, entrance))
     # Dead ends fork too, or the place with the most exits would always be right. To match more wrong roads than one
