@@ -33,13 +33,14 @@ FORMATS = {
     },
     "all": solving.FORMATS | judging.FORMATS | proposing.FORMATS | playing.FORMATS | {drills.guided: 3},
 }
+FORMATS["drilled"] = FORMATS["all"] | {drills.numbering: 7, drills.heading_for: 6, solving.locating: 12}
 # Most of a proposed map is chance, and its gradient would drown the rest.
 _PROPOSAL_WEIGHT = 0.3
 
 
 def conversations(formats: str, care: float, seed: str) -> Iterator[Turns]:
     # Long dead ends are the hardest thing to learn, so the stage of skills has more of them.
-    writer, weights = Writer(random.Random(seed), care, short=3 if formats == "all" else 1), FORMATS[formats]
+    writer, weights = Writer(random.Random(seed), care, short=1 if formats == "skills" else 3), FORMATS[formats]
     while True:
         yield writer.rng.choices(list(weights), list(weights.values()))[0](writer)
 
@@ -48,7 +49,9 @@ def conversations(formats: str, care: float, seed: str) -> Iterator[Turns]:
 class Pretraining(Method):
     """Imitates all of the assistant's turns in a conversation at once. It does not read the step's problems."""
 
-    formats: Literal["lookups", "skills", "all"] = option("all", "Which conversations, as listed in FORMATS.")
+    formats: Literal["lookups", "skills", "all", "drilled"] = option(
+        "drilled", "Which conversations, as listed in FORMATS."
+    )
     care: float = option(0.5, "How often the writer looks ahead before a move.", low=0, high=1)
     tokens: int = option(3720, "A step takes conversations until it has this many tokens.", low=1)
 

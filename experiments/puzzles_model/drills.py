@@ -1,4 +1,4 @@
-"""Short exercises in looking a word up and obeying a note. In whole conversations these are too rare to learn soon."""
+"""Short exercises in single skills, which whole conversations ask for too seldom to teach them in time."""
 
 import itertools
 
@@ -43,3 +43,24 @@ def guided(writer: Writer) -> Turns:
     opening = rng.choice(("", "", f"{prompts.WRONG} ", f"Step {rng.randint(1, 3)} is wrong. "))
     hint = opening + rng.choice((" ", "\n")).join(map(str, rng.sample(notes, len(notes))))
     return [f"{writer.question(puzzle)}\n\n{prompts.HINT.format(hint=hint)}", writer.attempt(puzzle, hint).text]
+
+
+def numbering(writer: Writer) -> Turns:
+    """Says which step each move of a walk was. Without this, the model finds a dead end but not its step's number."""
+    attempt = writer.any_attempt(writer.map(longest=5))
+    numbered = [f" {road} {number}" for number, road in enumerate(attempt.walk, 1)]
+    writer.rng.shuffle(numbered)
+    return [writer.question(attempt.puzzle), attempt.text, "Mark each step.", "".join(numbered)]
+
+
+def heading_for(writer: Writer) -> Turns:
+    """A map on which every branch is long enough, so that only the given answer decides the way."""
+    moves, words = writer.rng.choice((2, 2, 3, 3, 4)), iter(writer.rng.sample(WORDS, len(WORDS)))
+    places = [next(words) for _ in range(moves + 1)]
+    walk = [Road(*pair) for pair in itertools.pairwise(places)]
+    roads = [*walk]
+    for step in range(max(moves - 3, 0), moves):
+        branch = [places[step], *itertools.islice(words, moves - step)]
+        roads += [Road(*pair) for pair in itertools.pairwise(branch)]
+    question = writer.question(Map(tuple(roads), places[0], moves).shuffled(writer.rng))
+    return [f"{question}\n\n{prompts.ANSWER.format(answer=places[-1])}", walks.written(walk, places[-1])]

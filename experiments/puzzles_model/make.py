@@ -61,7 +61,8 @@ class Stage(NamedTuple):
 STAGES = [
     Stage("lookups", 500, {"formats": "lookups", "care": 1, "tokens": 1880}, {"learning_rate": 3e-3}),
     Stage("skills", 3000, {"formats": "skills", "care": 1}, {"learning_rate": 2e-3}),
-    Stage("puzzles", 8000, {"care": 0.35}, {"learning_rate": 2e-3, "decay_start": 2000, "decay_steps": 6000}),
+    Stage("formats", 2000, {"formats": "all", "care": 0.35}, {"learning_rate": 2e-3}),
+    Stage("puzzles", 7000, {"care": 0.35}, {"learning_rate": 2e-3, "decay_start": 1000, "decay_steps": 6000}),
     Stage("puzzles-teacher", 700, {"care": 1}, {"learning_rate": 6e-4, "decay_start": 100, "decay_steps": 600}),
 ]
 
