@@ -19,18 +19,14 @@ import safetensors.numpy
 import sentencepiece
 
 import jaxreflect
+from jaxreflect.model import tiny
 from jaxreflect.model.config import read_architecture
 from jaxreflect.model.hub import SHIPPED
-from jaxreflect.model.tiny import random_tensors
 from jaxreflect.tasks.lab import language
 
 VOCABULARY = 640
-SPECIAL = ["<|end|>", "<|system|>", "<|user|>", "<|assistant|>", "<|reserved|>"]
+SPECIAL = [*tiny.SPECIAL, "<|reserved|>"]
 TAGS = [f"<{slash}{tag}>" for tag in ("think", "answer", "reflection", "advice") for slash in ("", "/")]
-TEMPLATE = (
-    "{% for message in messages %}<|{{ message['role'] }}|>{{ message['content'] }}<|end|>{% endfor %}"
-    "{% if add_generation_prompt %}<|assistant|>{% endif %}"
-)
 ARCHITECTURE = {
     "architectures": ["Qwen3ForCausalLM"],
     "model_type": "qwen3",
@@ -108,11 +104,11 @@ def vocabulary() -> bytes:
 
 def write_untrained(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    settings = {"tokenizer_class": "LlamaTokenizer", "eos_token": SPECIAL[0], "chat_template": TEMPLATE}
+    settings = {"tokenizer_class": "LlamaTokenizer", "eos_token": SPECIAL[0], "chat_template": tiny.TEMPLATE}
     (folder / "tokenizer.model").write_bytes(vocabulary())
     (folder / "tokenizer_config.json").write_text(json.dumps(settings | {"add_bos_token": False}, indent=2))
     tensors = {
-        name: array.astype(np.float32) for name, array in random_tensors(read_architecture(ARCHITECTURE)).items()
+        name: array.astype(np.float32) for name, array in tiny.random_tensors(read_architecture(ARCHITECTURE)).items()
     }
     safetensors.numpy.save_file(tensors, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(ARCHITECTURE, indent=2))

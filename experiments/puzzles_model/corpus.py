@@ -75,7 +75,8 @@ class Pretraining(Method):
 def _row(actor: Actor, turns: Turns) -> Row:
     tokenizer = actor.tokenizer
     context = tokenizer.chat([{"role": "user", "content": turns[0]}])
-    tokens, mask = tokenizer.reply(turns[1]), [not isinstance(turns[1], Given)] * len(tokenizer.reply(turns[1]))
+    tokens = tokenizer.reply(turns[1])
+    mask = [not isinstance(turns[1], Given)] * len(tokens)
     for request, reply in zip(turns[2::2], turns[3::2], strict=True):
         tokens = tokenizer.next_turn((), tokens, request)
         mask += [False] * (len(tokens) - len(mask))

@@ -20,18 +20,14 @@ import safetensors.numpy
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 import jaxreflect
+from jaxreflect.model import tiny
 from jaxreflect.model.config import read_architecture
 from jaxreflect.model.hub import SHIPPED
-from jaxreflect.model.tiny import random_tensors
 
 DEVICES = 2  # A device for each core is faster than one that shares its small products between them.
 WORD = r"[ >]?[A-Za-z]+| ?\d|\n+|."
-SPECIAL = ["<|end|>", "<|system|>", "<|user|>", "<|assistant|>", "<|reserved|>"]
+SPECIAL = [*tiny.SPECIAL, "<|reserved|>"]
 TAGS = [f"<{slash}{tag}>" for tag in ("think", "answer", "reflection", "advice") for slash in ("", "/")]
-TEMPLATE = (
-    "{% for message in messages %}<|{{ message['role'] }}|>{{ message['content'] }}<|end|>{% endfor %}"
-    "{% if add_generation_prompt %}<|assistant|>{% endif %}"
-)
 ARCHITECTURE = {
     "architectures": ["Qwen3ForCausalLM"],
     "model_type": "qwen3",
@@ -83,11 +79,11 @@ def vocabulary() -> Tokenizer:
 
 def write_untrained(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": SPECIAL[0], "chat_template": TEMPLATE}
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": SPECIAL[0], "chat_template": tiny.TEMPLATE}
     vocabulary().save(str(folder / "tokenizer.json"), pretty=False)
     (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2))
     tensors = {
-        name: array.astype(np.float32) for name, array in random_tensors(read_architecture(ARCHITECTURE)).items()
+        name: array.astype(np.float32) for name, array in tiny.random_tensors(read_architecture(ARCHITECTURE)).items()
     }
     for name in (name for name in tensors if name.endswith("q_norm.weight")):  # So that attention can be sharp at once.
         tensors[name] *= 2

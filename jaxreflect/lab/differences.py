@@ -71,12 +71,13 @@ def difference(
     places = (readings.place(arms, key, at) for key in (metric, baseline_metric))
     at = min(places, key=lambda place: float(place.partition("=")[2] or 0))
     reading = readings.read_strictly(by_name[arm], by_name[baseline], metric, at, baseline_metric)
-    own, base = readings.values(by_name[arm], metric, at), readings.values(by_name[baseline], baseline_metric, at)
+    values = readings.values(by_name[arm], metric, at)
+    base = readings.values(by_name[baseline], baseline_metric, at)
     if reading.difference is None:
         raise UserError(
-            f"No seed has a value in both arms at {at}: {arm} has {metric} for {len(own)} seeds, and {baseline} has "
+            f"No seed has a value in both arms at {at}: {arm} has {metric} for {len(values)} seeds, and {baseline} has "
             f"{baseline_metric} for {len(base)}. Choose another metric or budget, or finish the sweep."
         )
     mean, margin, seeds = reading.difference
-    value = sum(own[seed] for seed in own if seed in base) / seeds
+    value = sum(values[seed] for seed in values if seed in base) / seeds
     return Difference(metric, at, mean, margin, seeds, reading.verdict, value, value - mean)

@@ -8,15 +8,15 @@ import tokenizers
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.weights import Tensors, tensor_shapes
 
-_SPECIAL = ["<|end|>", "<|system|>", "<|user|>", "<|assistant|>"]
-_TEMPLATE = (
+SPECIAL = ["<|end|>", "<|system|>", "<|user|>", "<|assistant|>"]
+TEMPLATE = (
     "{% for message in messages %}<|{{ message['role'] }}|>{{ message['content'] }}<|end|>{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
 _CONFIG = {
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",
-    "vocab_size": 256 + len(_SPECIAL),
+    "vocab_size": 256 + len(SPECIAL),
     "hidden_size": 64,
     "intermediate_size": 128,
     "num_hidden_layers": 2,
@@ -36,8 +36,8 @@ def tiny_files() -> dict[str, bytes]:
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({byte: i for i, byte in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    tokenizer.add_special_tokens(_SPECIAL)
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|end|>", "chat_template": _TEMPLATE}
+    tokenizer.add_special_tokens(SPECIAL)
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|end|>", "chat_template": TEMPLATE}
     return {
         "config.json": json.dumps(_CONFIG).encode(),
         "tokenizer.json": tokenizer.to_str().encode(),

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 
 import jax
-import jax.numpy as jnp
 
 from jaxreflect.engine.terms import Term, TokenValues
 from jaxreflect.losses import teaching
 from jaxreflect.methods.parts.teacher_terms import STRENGTH, WeightedPolicy
+from jaxreflect.methods.parts.terms import entropy
 from jaxreflect.options import option
 
 
@@ -34,7 +34,8 @@ class RhythmPolicy(WeightedPolicy):
 
     def reduce(self, logits: jax.Array, teacher_logits: jax.Array | None) -> Mapping[str, jax.Array]:
         assert teacher_logits is not None
-        entropies = {"entropy": _entropy(logits), "teacher_entropy": _entropy(teacher_logits)}
+        fixed = jax.lax.stop_gradient({"entropy": logits, "teacher_entropy": teacher_logits})
+        entropies = jax.tree.map(entropy, fixed)
         return {**super().reduce(logits, teacher_logits), **entropies}
 
     def _gate(self, values: TokenValues) -> jax.Array:
@@ -46,11 +47,6 @@ class RhythmPolicy(WeightedPolicy):
 
     def statistics(self, values: TokenValues) -> Mapping[str, jax.Array]:
         return {**super().statistics(values), "gate": self._gate(values)}
-
-
-def _entropy(logits: jax.Array) -> jax.Array:
-    logprobs = jax.nn.log_softmax(jax.lax.stop_gradient(logits))
-    return -(jnp.exp(logprobs) * logprobs).sum(-1)
 
 
 def gated(term: Term, options: RhythmOptions) -> Term:

@@ -124,8 +124,13 @@ class EntropyBonus(Term):
     name: str = "entropy"
 
     def reduce(self, logits: jax.Array, teacher_logits: jax.Array | None) -> Mapping[str, jax.Array]:
-        logprobs = jax.nn.log_softmax(logits)
-        return {"nats": -(jnp.exp(logprobs) * logprobs).sum(-1)}
+        return {"nats": entropy(logits)}
 
     def loss(self, values: TokenValues) -> jax.Array:
         return -values.reduced["nats"]
+
+
+def entropy(logits: jax.Array) -> jax.Array:
+    """In nats, `[...]` for `logits [..., V]`."""
+    logprobs = jax.nn.log_softmax(logits)
+    return -(jnp.exp(logprobs) * logprobs).sum(-1)
