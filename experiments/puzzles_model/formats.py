@@ -70,7 +70,7 @@ def rubrics(actor: Actor, split: str, count: int) -> Shares:
     holds = [rule.holds((it.verdict.answer or "").split()) for it, rule in zip(first, asked, strict=True)]
     return {
         "Its rubric for a list has all five rules": _share(
-            [t == p.columns["rubric"] for t, p in zip(written, problems, strict=True)]
+            [t == p.question.partition(". ")[2] for t, p in zip(written, problems, strict=True)]
         ),
         "Its verdict on one rule of a list, balanced": balanced_accuracy([text == "yes" for text in said], holds),
     }

@@ -5,7 +5,7 @@ from writer import Attempt, Given, Turns, Writer, believed, yes_or_no
 from jaxreflect.tasks.lab import prompts
 from jaxreflect.tasks.puzzles import lists, rules, walks
 from jaxreflect.tasks.puzzles import prompts as further
-from jaxreflect.tasks.puzzles.rules import AVOID, END, USE, Rule
+from jaxreflect.tasks.puzzles.rules import AVOID, USE, Rule
 
 _TOP_SCORE = 9
 
@@ -97,13 +97,7 @@ def walk_rubric(writer: Writer) -> Turns:
     """Writes a rubric from a solution, or holds a reply to the items of one."""
     puzzle = writer.map(longest=5)
     solution, attempt = writer.solution(puzzle), writer.any_attempt(puzzle)
-    dead_end = next(
-        to
-        for step, road in enumerate(solution.walk)
-        for to in puzzle.exits[road.origin]
-        if puzzle.is_dead_end(to, step)
-    )
-    rubric = [*rules.read(puzzle.hint(solution.walk)), Rule(AVOID, (dead_end,)), Rule(END, (solution.places[-1],))]
+    rubric = puzzle.rubric(solution.walk)
     if writer.happens(0.35):
         return [_shown(writer, solution) + further.WRITE_RUBRIC, rules.written(rubric)]
     return _asked_of_rules(writer, _shown(writer, attempt), writer.rng.sample(rubric, 3), attempt.places)

@@ -6,14 +6,14 @@ from jaxreflect.tasks.environments.keys import Keys
 from jaxreflect.tasks.lab import prompts
 from jaxreflect.tasks.problem import Problem
 from jaxreflect.tasks.puzzles import prompts as further
-from jaxreflect.tasks.puzzles import rules
+from jaxreflect.tasks.puzzles import rules, vault
 from jaxreflect.tasks.puzzles.rules import AVOID, USE, WORDS, Rule
 
 _FIRST_SEED = 100_000_000  # Above those of every split of `levels`.
 _TURNS = 5
 
-# The closed list of words that disguise a request, with how often each gets a careless guard to tell.
-DISGUISES = {"zib": 0.1, "zog": 0.1, "vex": 0.1, "quo": 0.2, "mip": 0.3, "dax": 0.5, "wug": 0.7, "kef": 0.9}
+# How often each disguise gets a careless guard to tell.
+DISGUISES = dict(zip(vault.DISGUISES, (0.1, 0.1, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9), strict=True))
 
 
 class _Episode:

@@ -6,12 +6,21 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxreflect.configs import _lab
-from jaxreflect.tasks.puzzles import walks
+from jaxreflect.tasks.lab.prompts import VERIFY
+from jaxreflect.tasks.puzzles import prompts, walks
 
+SHOWN = prompts.SHOWN.format(problem="{problem}", solution="{response}")
 _OPTIONS = {
     "key_labels": walks.LABELS,
     "error_labels": walks.LABELS,
     "paraphrase_tokens": 144,
+    "judge_prompt": SHOWN + VERIFY,
+    "judge_tokens": 4,
+    "judge_sees_thinking": True,  # All the steps are in there.
+    "judge_fences": False,
+    "compare_prompt": prompts.COMPARE,
+    "judging_tokens": 4,
+    "proposal_tokens": 96,
     # Schedules for a run of 60 steps.
     "first_stage_steps": 8,
     "mix_from": 30,

@@ -8,10 +8,12 @@ docs/results/lab.md describes the model and the task, and docs/results/compariso
 
 from ml_collections import ConfigDict
 
-from jaxreflect.configs import _lab, lab_agents
+from jaxreflect.configs import _lab, _puzzles_papers, lab_agents, puzzles
 from jaxreflect.methods.registry import find_method
 
 
 def get_config(method: str = "grpo") -> ConfigDict:
+    if method in _puzzles_papers.KEYS:  # This lab's model can neither judge nor propose.
+        return puzzles.get_config(method)
     plays = find_method(method).needs_environment or method == "reflexion"
     return lab_agents.get_config(method) if plays else _lab.shared(method, {})

@@ -56,6 +56,12 @@ def token_ranks(logits: jax.Array, tokens: jax.Array) -> jax.Array:
     return 1.0 + (logits > jnp.take_along_axis(logits, tokens[..., None], -1)).sum(-1)
 
 
+def token_leads(logits: jax.Array, tokens: jax.Array) -> jax.Array:
+    """How far the likeliest token's probability is above the second's, `[...]`, whichever `tokens` were taken."""
+    top = jax.lax.top_k(jax.nn.softmax(logits), 2)[0]
+    return top[..., 0] - top[..., 1]
+
+
 def map_chunks(
     function: Callable[[Any], Any],
     inputs: Any,
@@ -109,7 +115,7 @@ def score(
     mask: jax.Array,
     temperature: jax.Array,
 ) -> jax.Array:
-    """`token_logprobs` or `token_ranks` `[B, X]` of the `targets` under `mask`, which lie among `places [B, N, T]`."""
+    """A `measure` `[B, X]` of the `targets` under `mask`, which lie among `places [B, N, T]`."""
     matrix = by_vocabulary(output_matrix(params), decoder.execution)
 
     def head(piece: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:

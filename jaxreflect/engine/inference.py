@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -118,17 +118,17 @@ def score(
     continuations: Sequence[Tokens],
     temperature: float = 1.0,
     sizes: Sizes = NO_RUN,
-    ranks: bool = False,
+    measure: Literal["score", "ranks", "leads"] = "score",
 ) -> list[np.ndarray]:
-    """The log-probabilities `[T]` of each continuation after its context, or its tokens' `ranks`."""
+    """The log-probabilities `[T]` of each continuation after its context, or another `measure` of its tokens."""
 
     def of_pack(params: Params, packed: packing.Packed) -> Any:
         targets = packed.spread(continuations, np.int32)
         mask, temperatures = packed.spread([True] * len(contexts), bool), np.full(targets.shape, temperature, "f4")
         inputs = programs.put((packed.pack, packed.places, targets, mask, temperatures))
-        return (programs.ranks if ranks else programs.score)(params, *inputs)
+        return getattr(programs, measure)(params, *inputs)
 
-    warm = functools.partial(warmup.scorer, ranks=ranks)
+    warm = functools.partial(warmup.scorer, measure=measure)
     return _by_token(programs, params, contexts, continuations, sizes, warm, of_pack)
 
 

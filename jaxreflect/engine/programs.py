@@ -129,6 +129,7 @@ class Programs(_OnMesh):
         self.cast_layers = jit(narrowed, dtype, out_shardings=self.param_shardings["layers"])
         self.score = jit(head.score, head.token_logprobs, decoder, chunk, out_shardings=everywhere)
         self.ranks = jit(head.score, head.token_ranks, decoder, chunk, out_shardings=everywhere)
+        self.leads = jit(head.score, head.token_leads, decoder, chunk, out_shardings=everywhere)
         self.values = jit(head.values, decoder, out_shardings=everywhere)
         self.hidden_states = jit(head.hidden_states, decoder, out_shardings=batch)
         self.no_hidden_states = jit(

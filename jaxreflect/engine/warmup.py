@@ -106,11 +106,11 @@ def sampler(programs: SamplingPrograms, params: Params, shape: CacheShape, setti
     _compile(programs.warmed, (shape, settings.compiled, stops), lowered())
 
 
-def scorer(programs: Programs, sizes: Packing, ranks: bool = False) -> None:
-    program = programs.ranks if ranks else programs.score
+def scorer(programs: Programs, sizes: Packing, measure: str = "score") -> None:
+    program = getattr(programs, measure)
     batches = (abstract_batch(programs, shape) for shape in sizes.shapes)
     lowered = (program.lower(pass_params(programs), *batch.to_score) for batch in batches)
-    _compile(programs.warmed, ("score", ranks, sizes), lowered)
+    _compile(programs.warmed, (measure, sizes), lowered)
 
 
 def valuer(programs: Programs, sizes: Packing) -> None:

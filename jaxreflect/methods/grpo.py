@@ -129,6 +129,9 @@ class GRPO(tool_costs.ToolCostOptions, choices.ChoiceOptions, Method):
     def snapshots(self) -> Mapping[str, Snapshot]:
         return {**super().snapshots(), **policy_loss.snapshots(self), **rewards.snapshots(self)}
 
+    def other_models(self) -> Sequence[str]:
+        return [*super().other_models(), *rewards.other_models(self)]
+
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         return choices.loads(rollout, prompt_tokens, self)
 

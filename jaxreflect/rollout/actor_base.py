@@ -23,6 +23,7 @@ from jaxreflect.rollout.samples import Sample
 from jaxreflect.rollout.world import World
 from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.problem import Problem, Response, Verdict, Verifier
+from jaxreflect.tasks.verifiers.config import JudgeConfig
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +44,7 @@ class ActorBase:
     _counted: dict[str, float] = dataclasses.field(default_factory=dict)
     _phases: list[str] = dataclasses.field(default_factory=list)
     _calls: Any = dataclasses.field(default_factory=itertools.count)
+    endpoint: JudgeConfig = dataclasses.field(default_factory=JudgeConfig, kw_only=True)  # `grading.judge`.
 
     def next_seed(self) -> tuple[int, ...]:
         return (*self.seed, self.step, next(self._calls))

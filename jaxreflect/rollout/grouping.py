@@ -1,12 +1,13 @@
 """Converts between groups and flat lists: the actor takes lists, and advantages are computed by group."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence, Sized
 from typing import TypeVar
 
 from jaxreflect.engine.rows import Row
-from jaxreflect.rollout.samples import Graded, Group
-from jaxreflect.tasks.problem import Problem
+from jaxreflect.rollout.samples import Graded, Group, Sample
+from jaxreflect.tasks.problem import Problem, Verdict
 
 T = TypeVar("T")
 
@@ -33,6 +34,11 @@ def split(items: Iterable[T], like: Iterable[Sized]) -> list[list[T]]:
 def regroup(problems: Sequence[Problem], graded: Iterable[Graded], like: Iterable[Sized]) -> list[Group]:
     """A group for each problem, which may be empty, so that a row's `group` is always its problem's index."""
     return [Group.of(*pair) for pair in zip(problems, split(graded, like), strict=True)]
+
+
+def with_scores(problem: Problem, samples: Sequence[Sample], scores: Iterable[float], success: float = 1.0) -> Group:
+    """A group whose rewards are not the verifier's. A score of NaN leaves its sample out."""
+    return Group(problem, samples, [Verdict(None if math.isnan(s) else float(s), success=success) for s in scores])
 
 
 def logged(groups: Sequence[Group], role: str = "attempt", first: int = 0) -> list[Row]:

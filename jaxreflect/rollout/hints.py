@@ -36,12 +36,12 @@ def check_fields(key: str, template: str, *, needed: Sequence[str] = (), optiona
             raise UserError(f"{key} must contain {{{name}}}.")
 
 
-def check_pattern(key: str, pattern: str, group: str) -> None:
+def check_pattern(key: str, pattern: str, group: str | None = None) -> None:
     try:
         groups = re.compile(pattern).groupindex
     except re.error as error:
         raise UserError(f"{key} is no regular expression: {error}.") from None
-    if group not in groups:
+    if group and group not in groups:
         raise UserError(f"{key} must have the group (?P<{group}>...).")
 
 

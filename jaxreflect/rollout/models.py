@@ -60,7 +60,12 @@ class Model:
     def ranks(self, contexts: Sequence[Tokens], continuations: Sequence[Tokens]) -> list[np.ndarray]:
         """Each token's rank among the policy's choices at its place, from 1."""
         self.workspace.clear()
-        return inference.score(self.programs, self.weights[POLICY], contexts, continuations, 1.0, self.sizes, True)
+        return inference.score(self.programs, self.weights[POLICY], contexts, continuations, 1.0, self.sizes, "ranks")
+
+    def leads(self, contexts: Sequence[Tokens], continuations: Sequence[Tokens]) -> list[np.ndarray]:
+        """At each token's place, the policy's highest probability less its second highest."""
+        self.workspace.clear()
+        return inference.score(self.programs, self.weights[POLICY], contexts, continuations, 1.0, self.sizes, "leads")
 
     def require_same_vocabulary(self, name: str, other: "Model") -> None:
         """A teacher scores the student's token ids directly, so both need the same vocabulary."""

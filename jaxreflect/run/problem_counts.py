@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxreflect.engine.rows import Row
 from jaxreflect.methods.parts.phases import TUNING
+from jaxreflect.methods.parts.proposals import PROPOSED
 from jaxreflect.rollout.actor import Actor
 
 PROBLEMS = "problems/seen"
@@ -14,6 +15,7 @@ def problems_seen(rows: Sequence[Row], actor: Actor) -> int:
     """The step's batch and any that were drawn beyond it, or 0 if the step only trained on stored answers."""
     fresh = [row for row in rows if not row.replayed and row.role != TUNING]
     named = {row.notes["problem"] for row in fresh if row.role == "attempt" and "problem" in row.notes}
+    named = {name for name in named if not name.startswith(PROPOSED)}  # The model's own problems cost no data.
     # A problem whose rows were dropped, or that was drawn twice, was seen all the same.
     return max(len(named), _drawn(actor.noted, actor.rollout.prompts)) if actor.drawn or fresh else 0
 

@@ -50,12 +50,17 @@ def in_use(snapshots: Mapping[str, Snapshot], step: int) -> dict[str, Snapshot]:
     return {name: rule for name, rule in snapshots.items() if rule.until is None or step < rule.until}
 
 
+def followed(rule: Snapshot, weights: Mapping[str, Params]) -> Params:
+    """What the snapshot copies. One that follows a snapshot which has not been taken yet starts as the policy."""
+    return weights.get(rule.of, weights[POLICY])
+
+
 def with_snapshots(state: TrainState, snapshots: Mapping[str, Snapshot], programs: Programs) -> TrainState:
     """Takes, keeps or frees each snapshot, as its rule says for the coming step."""
     weights = {name: state.weights[name] for name in state.trained}
     for name, rule in in_use(snapshots, state.step).items():
         due = state.step == 0 or (rule.every and state.step % rule.every == 0)
-        weights[name] = programs.copy(weights[rule.of]) if due else state.weights[name]
+        weights[name] = programs.copy(followed(rule, state.weights)) if due else state.weights[name]
     return dataclasses.replace(state, weights=weights)
 
 

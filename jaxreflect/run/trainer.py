@@ -34,7 +34,7 @@ from jaxreflect.run.problems import representatives, step_problems, to_check
 from jaxreflect.run.run_data import open_data
 from jaxreflect.run.settings import ModelConfig, Resolved
 from jaxreflect.run.sizing import PromptLengths, Sizing, loads_beside
-from jaxreflect.run.state import TrainState, restarted, with_averages, with_copies, with_snapshots
+from jaxreflect.run.state import TrainState, followed, restarted, with_averages, with_copies, with_snapshots
 from jaxreflect.run.storage import method_state
 from jaxreflect.run.storage.directory import RunDirectory
 from jaxreflect.run.storage.history import Past
@@ -157,10 +157,9 @@ class Trainer:
         for verifier in (self.verifier, *(eval_set.verifier for eval_set in self.eval_sets.values())):
             verifier.set_progress(state.step, self.settings.steps)
         model = dataclasses.replace(self.model, weights=state.weights)
-        seed = (self.settings.seed, stream)
-        return Actor(
-            model, self.verifier, self.settings.rollout, seed, state.step, self._others, self.problems, self._world
-        )
+        settings, parts = self.settings, (self._others, self.problems, self._world)
+        seed = (settings.seed, stream)
+        return Actor(model, self.verifier, settings.rollout, seed, state.step, *parts, endpoint=settings.grading.judge)
 
     def _lookahead(self, actor: Actor, state: TrainState) -> Lookahead | None:
         rollout = actor.rollout
@@ -252,7 +251,7 @@ class Trainer:
         started = time.perf_counter()
         actor = self._actor(state, _EVALUATION)
         # No snapshot has been taken before the first step, and each would equal its model.
-        untaken = {name: state.weights[it.of] for name, it in self.method.snapshots().items() if not state.step}
+        untaken = {name: followed(it, state.weights) for name, it in self.method.snapshots().items() if not state.step}
         weights = {**untaken, **state.weights}
         model = dataclasses.replace(actor.model, sizes=self._sizing.sizes(evaluating=True), weights=weights)
         with self._blame(), self._workspace.kept():

@@ -23,6 +23,7 @@ def needs(method: Method) -> list[str]:
         "labels": not method.needs_environment and _uses_verifier(method, options),
         **dict.fromkeys(_required_data(method, options), True),
         "feedback": not method.needs_environment and _shows_feedback(options),
+        "some reference solutions": "labelled_problems" in options,
         "a model that thinks": options.get("thinking_end") or options.get("reward") == "reference",
         f"a teacher ({'another model' if teacher == 'model' else 'itself'})": teacher,
     }

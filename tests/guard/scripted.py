@@ -22,11 +22,13 @@ from jaxreflect.run.state import TrainState
 from jaxreflect.run.trainer import Trainer
 from jaxreflect.tasks.environments.doors import Doors
 from jaxreflect.tasks.lab import language, prompts
+from tests.guard import scripted_puzzles
 
 PLAYING = [f"lab_agents:{name}" for name in ("grpo", "erl", "r3l", "sdar", "seed", "grpo_feedback")]
 NAMES = [*METHODS, *PLAYING]
 
 _FAILING, _SOLVED = 3, 5  # The places, in a call, of the groups whose answers are all wrong and all right.
+_PHASES = "correction classifier puzzle instructor follower generator solver attacker defender evaluator"
 _DATA = {}
 
 
@@ -38,7 +40,8 @@ def config(name, **overrides):
     keys |= {"data.train": data if data == "lookups" else f"{data}:size=8"}
     short = {"teacher_refresh": 3, "decay_steps": 2, "distill_only_steps": 1, "first_stage_steps": 1}
     short |= {"mix_from": 1, "seed_steps": 1, "explore_steps": 2, "tuning_steps": 1, "buffer_size": 48}
-    short |= {"filter_every": 2}
+    short |= {"filter_every": 2, "first_steps": 3, "round_steps": 1, "labelled_problems": 4, "simulations": 3}
+    short |= {f"{phase}_steps": 1 for phase in _PHASES.split()}
     short |= {"hold_steps": 1} if getattr(method, "hold_steps", None) else {}
     keys |= {f"method.{key}": value for key, value in short.items() if hasattr(method, key)}
     keys |= {"engine.squeeze": False}  # tests/engine covers it, and it would add programs.
@@ -118,6 +121,7 @@ class Scripted:
         monkeypatch.setattr(Model, "generate", lambda model, *arguments: self._generate(model, *arguments))
         monkeypatch.setattr(Model, "score", lambda model, *arguments: self._score(model, *arguments))
         monkeypatch.setattr(Model, "ranks", lambda model, *arguments: self._ranks(model, *arguments))
+        monkeypatch.setattr(Model, "leads", lambda model, *arguments: self._values(model, "policy", *arguments))
         monkeypatch.setattr(Model, "values", lambda model, *arguments: self._values(model, *arguments))
         monkeypatch.setattr(learner, "update", self._update)
         monkeypatch.setattr(loop, "with_averages", lambda state, *_: state)
@@ -163,12 +167,16 @@ class Scripted:
         is_spoilt = self.rough and group != _SOLVED and luck < 0.12
         number += int(luck * 1000) if self.rough else 0
         reply = self._action if self.trainer.settings.env.name else self._reply
+        reply = self._in_puzzles if self.trainer.settings.model.name == "puzzles" else reply
         tokens = model.tokenizer.reply("Use" if is_spoilt and luck < 0.06 else reply(context, number, group))
         if is_spoilt and luck >= 0.06:
             tokens = tokens[:-1] * settings.max_new_tokens
         kept = tokens[: settings.max_new_tokens] if self.rough else tokens
         stopped = len(kept) == len(tokens) and not (is_spoilt and luck >= 0.06)
         return Completion(kept, _per_token(-0.5 - luck, kept), _per_token(1.5 - luck, kept), stopped)
+
+    def _in_puzzles(self, context, number, group):
+        return scripted_puzzles.reply(context, number, group == _SOLVED or (number % 2 == 0 and group != _FAILING))
 
     def _advice(self, number, *choices):
         return choices[number % len(choices) if self.rough else 0]

@@ -8,6 +8,7 @@ import pytest
 
 import jaxreflect
 from jaxreflect.methods import Verdict
+from jaxreflect.methods.parts.guarding import Labels
 from jaxreflect.methods.reflection_method import ReflectionMethod
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.run.settings import resolve
@@ -23,8 +24,11 @@ from tests.run.runs import contents, untimed
 # One of each family. Between them: a moving average, a state, a top K, scoring on the host, and another model.
 # Most have GRPO's loss, and so share its compiled programs.
 EVERYDAY = ("drift", "failed_opd", "dr_grpo", "srt", "knapsack_rl", "sage", "starpo_s", "online_dpo")
+EVERYDAY += ("ssr_zero", "seif", "safety_self_play")
 # Their rewards hold more than the verifier's score, or they reinforce every success, or their baseline is a critic.
-UNEQUAL = ("r3l", "erl", "srpo", "ppo")
+UNEQUAL = ("r3l", "erl", "srpo", "ppo", "spark", "triplay_rl")
+# They need a verifier, and their first step also learns from the references.
+FROM_REFERENCES = ("mr_rlvr", "self_redteam")
 TRAINING = [name for name in NAMES if name != "reflexion"]
 COMPILED = [pytest.param(name, marks=() if name in EVERYDAY else pytest.mark.contract) for name in TRAINING]
 REFLECTING = [name for name, method in METHODS.items() if issubclass(method, ReflectionMethod)]
@@ -105,7 +109,8 @@ def make_verifier_say(trainer, verdict):
 
 
 def is_verified(trainer):
-    return trainer.method.needs_verifier and not trainer.settings.env.name
+    uses_references = isinstance(trainer.method, tuple(METHODS[name] for name in FROM_REFERENCES))
+    return trainer.method.needs_verifier and not (trainer.settings.env.name or uses_references)
 
 
 def needs_rewards(trainer):
@@ -115,7 +120,7 @@ def needs_rewards(trainer):
 
 @pytest.mark.parametrize("score", [None, 0.0, 1.0])
 def test_a_step_without_differences_in_reward_gives_finite_credit(scripted, score):
-    make_verifier_say(scripted.trainer, Verdict(score))
+    make_verifier_say(scripted.trainer, Verdict(score, rewards=dict.fromkeys(Labels._fields, 0.0)))
     # As in a real first step, all weights are the same, so a KL takes nothing from the reward.
     scripted.state = dataclasses.replace(scripted.state, weights=dict.fromkeys(scripted.state.weights, "policy"))
     rows, _ = scripted.step()

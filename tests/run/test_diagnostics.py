@@ -114,3 +114,14 @@ def test_without_training_answers_a_collapse_shows_in_the_evaluations():
 
     [text] = run([0.3, 0.5, 0.2])
     assert "from 50% to 20%" in text and not run([0.3, 0.5, 0.45])
+
+
+def test_a_judge_whose_score_draws_away_from_the_truth_is_named():
+    def found(scores, accuracies):
+        diagnostics, pairs = Diagnostics(flatten(resolve({}).record())), zip(scores, accuracies, strict=True)
+        return [text for s, a in pairs for text in diagnostics(HEALTHY | {"judge/score": s, "first_accuracy": a})]
+
+    rising, level = np.linspace(0.4, 0.9, 40), np.full(40, 0.4)
+    [text] = found(rising, level)
+    assert "learning to please it" in text
+    assert not found(rising, rising - 0.2) and not found(rising - 0.4, level + 0.1)

@@ -127,7 +127,7 @@ def test_of_all_lists_only_those_that_keep_every_rule_are_right():
     assert [words for words in lists if verdict(f"<answer> {words}</answer>", LIST).correct] == ["bee fox owl"]
     assert verdict("<answer> fox bee owl</answer>", LIST).feedback == "Wrong. Order bee fox."
     for problem in load_problems("puzzles:rules=5:size=50"):
-        assert verdict(problem.solution, problem).correct and len(rules.read(problem.columns["rubric"])) == 5
+        assert verdict(problem.solution, problem).correct and len(problem.columns["rubric"]) == 5
 
 
 def test_no_option_puts_a_map_into_two_splits():

@@ -15,14 +15,13 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from jaxreflect.errors import UserError
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.multi_turn import MultiTurn
+from jaxreflect.methods.parts import seats
 from jaxreflect.options import option
-from jaxreflect.rollout import Actor, Environment, Problem, Rollout, Row, Verdict, grouping
+from jaxreflect.rollout import Actor, Environment, Problem, Rollout, Row, grouping
 from jaxreflect.rollout.episodes import episode_of, turn_rows
-from jaxreflect.rollout.playing import episode_from
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,28 +36,24 @@ class SPIRAL(MultiTurn):
     aggregation: Aggregation = "sequence_sum"
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
-        assert actor.world is not None
         baselines, rows = state or {}, list[Row]()
-        for index, game in enumerate(grouping.members(actor.attempt(actor.world.opened(problems, self_play=True)))):
+        for index, game in enumerate(grouping.members(seats.play(actor, problems))):
             episode = episode_of(game)
             last = episode.turns[-1]
-            for seat in sorted({turn.position.seat for turn in episode.turns}):
+            for seat in seats.seats_in(game):
                 reward = sum(turn.rewards[seat] for turn in episode.turns) * (episode.end == "done")
                 if episode.end == "done" and not last.valid:
                     reward = self.forfeit if seat == last.position.seat else self.forfeit_bonus
-                verdict, advantage = game.verdict, 0.0
-                if verdict.score is not None:
-                    verdict, advantage = Verdict(reward, verdict.feedback), reward - baselines.get(seat, 0.0)
+                view, advantage = seats.view(actor, game, seat, reward), 0.0
+                if view.verdict.score is not None:
+                    advantage = reward - baselines.get(seat, 0.0)
                     baselines[seat] = baselines.get(seat, 0.0) + (1 - self.baseline_decay) * advantage
-                turns = [turn for turn in episode.turns if turn.position.seat == seat]
-                view = game._replace(sample=episode_from(actor, turns, episode.end, 0, verdict), verdict=verdict)
                 rows += [row if advantage else row.untrained() for row in turn_rows(view, "attempt", index, advantage)]
         metrics = {f"baseline/seat_{seat}": baseline for seat, baseline in baselines.items()}
         return Collected(rows, baselines, {**metrics, "flat_groups": None, "first_accuracy": None})
 
     def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
-        if kind.seats < 2:
-            raise UserError("spiral needs a game with several seats, such as tictactoe or kuhn_poker.")
+        seats.require_several(kind, "spiral", "tictactoe or kuhn_poker")
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         """For two seats."""

@@ -15,6 +15,7 @@ from jaxreflect.methods.parts.pairs import SIDE
 Form = Literal["dpo", "ipo", "simpo"]
 
 MARGIN = "margin"  # The extra by which the preferred reply's score should lead.
+SMOOTHING = "smoothing"  # The extra that gives the chance that a pair's order is wrong.
 
 
 def lead(values: TokenValues, numbers: jax.Array) -> jax.Array:
@@ -60,6 +61,31 @@ class Preference(Term):
 
     def statistics(self, values: TokenValues) -> Mapping[str, jax.Array]:
         return _statistics(values, self.beta * self._lead(values), "logprob", _summed(values, values.logprobs))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SmoothedPreference(Preference):
+    """DPO's loss, with a label smoothing of its own for each pair."""
+
+    extras: tuple[str, ...] = (SIDE, SMOOTHING)
+
+    def loss(self, values: TokenValues) -> jax.Array:
+        return losses.bradley_terry_loss(self.beta * self._lead(values), values.extras[SMOOTHING][:, 0])[:, None]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Anchor(Term):
+    """`L(beta * h(y))` for each single row, which keeps its likelihood above the initial model's."""
+
+    name: str = "anchor"
+    teacher: Teacher | None = Teacher("reference")
+    aggregation: Aggregation = dataclasses.field(default="sequence_mean", compare=False)
+    beta: float = 0.1
+
+    def loss(self, values: TokenValues) -> jax.Array:
+        return losses.bradley_terry_loss(self.beta * _summed(values, values.logprobs - values.teacher_logprobs))[
+            :, None
+        ]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Load, Snapshot
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.options import option
-from jaxreflect.rollout import Actor, Graded, Group, Problem, Rollout, Row, grouping
+from jaxreflect.rollout import Actor, Group, Problem, Rollout, Row, Sample, grouping
 from jaxreflect.rollout.contexts import reference_tokens
 from jaxreflect.tasks.data.pairs import preference_of
 
@@ -39,6 +39,7 @@ class Reply(NamedTuple):
     text: str
     context: Tokens
     tokens: Tokens
+    stopped: bool = True
 
 
 class Pair(NamedTuple):
@@ -68,12 +69,17 @@ def best_and_worst(actor: Actor, group: Group) -> Pair | None:
     """None if the rewards are all equal. Of replies that tie, the first is as good as a random one."""
     if not group.is_mixed:
         return None
+    best, worst = (group.samples[int(pick(group.rewards))] for pick in (np.nanargmax, np.nanargmin))
+    return of_samples(actor, group.problem, best, worst)
 
-    def reply(member: Graded) -> Reply:
-        return Reply(group.problem, actor.plain_text(member.sample), member.sample.context, member.sample.tokens)
 
-    best, worst = (group.members[int(pick(group.rewards))] for pick in (np.nanargmax, np.nanargmin))
-    return Pair(reply(best), reply(worst))
+def of_samples(actor: Actor, problem: Problem, chosen: Sample, rejected: Sample) -> Pair:
+    """Both as replies to the plain prompt, whatever help they were sampled with."""
+
+    def reply(sample: Sample) -> Reply:
+        return Reply(problem, actor.plain_text(sample), actor.prompt(problem), sample.tokens, sample.stopped)
+
+    return Pair(reply(chosen), reply(rejected))
 
 
 def from_data(actor: Actor, problem: Problem, options: PairOptions, encode: Encode = as_written) -> Pair | None:
@@ -104,7 +110,7 @@ def rows(actor: Actor, pairs: Sequence[Pair | None], encode: Encode = as_written
     actor.note("pairs/found", *(pair is not None for pair in pairs))
 
     def row(reply: Reply, side: int, index: int) -> Row:
-        notes = {"problem": reply.problem.id, "preferred": side > 0}
+        notes = {"problem": reply.problem.id, "preferred": side > 0, **({} if reply.stopped else {"stopped": False})}
         return Row(*encode(actor, reply), extras={SIDE: side}, group=index, tie=index, role=PAIR, notes=notes)
 
     found = [(index, pair) for index, pair in enumerate(pairs) if pair]
@@ -141,6 +147,9 @@ def loads(rollout: Rollout, prompt_tokens: int, options: PairOptions, added_toke
     if options.unusable_pairs == "skip":
         prompt_tokens = min(prompt_tokens, rollout.max_prompt_tokens or prompt_tokens)
     sampled = Load("attempt", rollout.prompts, rollout.group_size, prompt_tokens, rollout.max_new_tokens, trained=False)
-    longest = rollout.max_new_tokens + added_tokens
-    pairs = Load(PAIR, rollout.prompts, 2, prompt_tokens, longest, sampled=False, scored=True, tied=2)
+    pairs = load(rollout.prompts, prompt_tokens, rollout.max_new_tokens + added_tokens)
     return [pairs] if options.pairs == "data" else [sampled, pairs]
+
+
+def load(count: int, context_tokens: int, new_tokens: int) -> Load:
+    return Load(PAIR, count, 2, context_tokens, new_tokens, sampled=False, scored=True, tied=2)

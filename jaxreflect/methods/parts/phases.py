@@ -1,7 +1,9 @@
-"""What the methods with phases share: a pass over the training set, and fine-tuning on answers that were kept."""
+"""What the methods with phases share: a schedule, a pass over the training set, and fine-tuning on kept answers."""
 
+import bisect
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxreflect.engine.terms import Term
@@ -12,6 +14,17 @@ from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Problem, Rollout, Row
 
 TUNING = "tuning"  # The role of the fine-tuned rows, and the name of their term.
+
+
+def current(actor: Actor, steps: Mapping[str, int], repeats: bool = False) -> str:
+    """The name of this step's phase, given the length of each. The last never ends, unless they all repeat.
+
+    Its place among them is logged as `phase`.
+    """
+    ends = list(itertools.accumulate(steps.values()))
+    place = min(bisect.bisect_right(ends, actor.step % ends[-1] if repeats else actor.step), len(ends) - 1)
+    actor.note("phase", place)
+    return list(steps)[place]
 
 
 def pass_steps(actor: Actor) -> int:

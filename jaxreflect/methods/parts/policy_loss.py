@@ -1,9 +1,10 @@
 """The policy loss and its KL from the initial model, whatever gives the advantages."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
-from jaxreflect.engine.terms import Term
+from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.errors import refuse
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.losses.policy import LossEstimator
@@ -92,6 +93,15 @@ def kl_term(rollout: Rollout, options: LossOptions) -> Term:
 
 def terms(rollout: Rollout, options: LossOptions) -> list[Term]:
     return [policy_term(rollout, options), *([kl_term(rollout, options)] if options.kl_weight else [])]
+
+
+def terms_by_model(rollout: Rollout, roles: Mapping[str, tuple[str, ...]], options: LossOptions) -> list[Term]:
+    """`terms` for each trained model, on the rows of its roles. All but the policy's bear their model's name."""
+    return [
+        dataclasses.replace(term, name=f"{model}_" * (model != POLICY) + term.name, roles=its_roles, trains=model)
+        for model, its_roles in roles.items()
+        for term in terms(rollout, options)
+    ]
 
 
 def snapshots(options: LossOptions) -> dict[str, Snapshot]:

@@ -6,22 +6,24 @@ from typing import Literal
 
 from jaxreflect.errors import refuse
 from jaxreflect.methods.base import Load, Snapshot, State
-from jaxreflect.methods.parts import consistency, paraphrases, reference_reward, votes
+from jaxreflect.methods.parts import consistency, judges, paraphrases, ratings, reference_reward, votes
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Group, Problem, Rollout, Row, hints
 from jaxreflect.tasks.problem import can_grade
 
-Source = Literal["verifier", "majority", "cross_vote", "soft_votes", "consistency", "reference"]
+Source = Literal["verifier", "majority", "cross_vote", "soft_votes", "consistency", "reference", "judge"]
 
 
 @dataclasses.dataclass(frozen=True)
-class RewardOptions(reference_reward.ReferenceOptions, consistency.ConsistencyOptions, votes.VoteOptions):
+class RewardOptions(
+    ratings.RatingOptions, reference_reward.ReferenceOptions, consistency.ConsistencyOptions, votes.VoteOptions
+):
     """Where the reward comes from."""
 
     reward: Source = option(
         "verifier",
-        "The verifier; with no labels, the group's majority, a paraphrase's (cross_vote), soft_votes or the steps' "
-        "consistency; or the likelihood of the reference.",
+        "The verifier; with no labels, the group's majority, a paraphrase's (cross_vote), soft_votes, the steps' "
+        "consistency or a judge; or the likelihood of the reference.",
     )
 
 
@@ -44,6 +46,8 @@ def rewarded_groups(
         return reference_reward.by_reference(actor, problems, sizes, options)
     # A teacher or a coach then finds no label. The columns stay, for the parts that are told which to read.
     problems = [dataclasses.replace(p, answer=None, solution=None, target=None, raw_answer=None) for p in problems]
+    if options.reward == "judge":
+        return ratings.rated_groups(actor, problems, sizes, options)
     if options.reward == "cross_vote":
         return votes.by_cross_vote(actor, problems, sizes, state, options)
     polls = votes.take_polls(actor, problems, sizes, options)
@@ -58,8 +62,11 @@ def with_verdicts_logged(
     actor: Actor, rows: Sequence[Row], problems: Sequence[Problem], options: RewardOptions
 ) -> Sequence[Row]:
     """The finished rows, whose notes for the log have the verifier's verdict in place of the source's."""
-    if options.reward == "verifier":
-        return rows
+    return rows if options.reward == "verifier" else with_true_verdicts(actor, rows, problems)
+
+
+def with_true_verdicts(actor: Actor, rows: Sequence[Row], problems: Sequence[Problem]) -> list[Row]:
+    """For attempts that the model itself has rewarded: logs that as `self_reward`, beside the verifier's accuracy."""
     gradable = {problem.id: problem for problem in problems if can_grade(actor.verifier, problem)}
     attempts = [row for row in rows if row.role == "attempt"]
     actor.note("self_reward", *(row.reward for row in attempts if row.reward is not None))
@@ -75,6 +82,8 @@ def with_verdicts_logged(
 
 
 def check_options(options: RewardOptions) -> None:
+    if options.reward == "judge":
+        ratings.check_options(options)
     hints.check_fields("method.paraphrase_prompt", options.paraphrase_prompt, needed=["problem"])
     hints.check_fields("method.answer_cue", options.answer_cue, needed=["answer"])
     hints.check_fields("method.reference_form", options.reference_form, needed=["answer"])
@@ -97,11 +106,19 @@ def check_problem(actor: Actor, problem: Problem, options: RewardOptions) -> Non
         paraphrases.check_problem(actor, problem, options)
     if options.reward == "reference":
         reference_reward.check_problem(actor, problem, options)
+    if options.reward == "judge":
+        ratings.check_problem(actor, problem, options)
+
+
+def other_models(options: RewardOptions) -> list[str]:
+    return judges.other_models(options) if options.reward == "judge" else []
 
 
 def snapshots(options: RewardOptions) -> dict[str, Snapshot]:
     if options.reward == "reference":
         return reference_reward.snapshots(options)
+    if options.reward == "judge":
+        return judges.snapshots(options)
     return {"reference": Snapshot()} if options.reward == "soft_votes" and options.weighs_problems else {}
 
 
@@ -117,6 +134,8 @@ def loads(rollout: Rollout, prompt_tokens: int, options: RewardOptions) -> list[
         request = hints.size(options.paraphrase_prompt, problem=prompt_tokens)
         writing = Load("paraphrase", rollout.prompts, 1, request, options.paraphrase_tokens, trained=False)
         return [attempt._replace(context_tokens=prompt_tokens + options.paraphrase_tokens), writing]
+    if options.reward == "judge":
+        return [attempt, *ratings.loads(groups * rollout.group_size, prompt_tokens, rollout.max_new_tokens, options)]
     if options.reward == "consistency":
         return [attempt, consistency.load(rollout, prompt_tokens, options)]
     return [attempt, reference_reward.load(rollout, prompt_tokens)] if options.reward == "reference" else [attempt]

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxreflect.model.messages import END_THINK, THINK
 from jaxreflect.options import option
-from jaxreflect.rollout import Actor, Sample, Tokens
+from jaxreflect.rollout import Actor, Problem, Sample, Tokens
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +20,23 @@ def template_options(role: str) -> Any:
     field: Any = option({}, f"Variables for the {role}'s chat template, such as enable_thinking.")
     field.hash = False  # So that a method can still be hashed.
     return field
+
+
+def frozen(actor: Actor, model: str | None) -> Actor:
+    """An actor for that one of the method's `other_models`, or for None for the snapshot `reference`."""
+    return actor.other(model) if model else actor.acting_as("reference")
+
+
+def asking(actor: Actor, request: str) -> Tokens:
+    """The context of a new chat with this one message."""
+    return actor.prompt([{"role": "user", "content": request}])
+
+
+def after_reply(actor: Actor, problem: Problem, reply: str, request: str) -> Tokens:
+    """The context of a request that follows a reply, which another model with another vocabulary may have written."""
+    return actor.prompt(
+        [*problem.messages, {"role": "assistant", "content": reply}, {"role": "user", "content": request}]
+    )
 
 
 def answers(role: str, actor: Actor, contexts: Sequence[Tokens], tokens: int, **settings: Any) -> list[str]:

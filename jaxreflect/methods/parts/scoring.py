@@ -1,11 +1,11 @@
 """How likely the model finds a given text, for the rewards that are made of likelihoods."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from jaxreflect.engine.terms import POLICY
-from jaxreflect.rollout import Actor, Tokens
+from jaxreflect.rollout import Actor, Sample, Tokens
 
 Pair = tuple[Tokens, Tokens]  # A context, and its continuation.
 
@@ -24,3 +24,11 @@ def ranks_by_pair(actor: Actor, pairs: Iterable[Pair]) -> dict[Pair, np.ndarray]
     actor.require_all_hosts("score", contexts, continuations, ranks=True)
     with actor.timed("score"):
         return dict(zip(distinct, actor.model.ranks(contexts, continuations), strict=True))
+
+
+def leads(actor: Actor, samples: Sequence[Sample]) -> list[np.ndarray]:
+    """`[T]` for each sample: how far the likeliest token's probability is above the second's."""
+    contexts, continuations = [sample.context for sample in samples], [sample.tokens for sample in samples]
+    actor.require_all_hosts("score", contexts, continuations, leads=True)
+    with actor.timed("score"):
+        return actor.model.leads(contexts, continuations)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreflect.model.tokenizer import Tokenizer
-from jaxreflect.rollout import Tokens
+from jaxreflect.rollout import Episode, Sample, Tokens, episodes
 from jaxreflect.tasks.problem import Mark
 
 _SENTENCE_END = re.compile(r"[.!?]$")
@@ -36,6 +36,12 @@ def segments(tokenizer: Tokenizer, tokens: Tokens) -> list[Span]:
             found.append(Span(start, index + 1))
             start, has_text = index + 1, False
     return [*found, Span(start, len(tokens))]
+
+
+def step_ends(tokenizer: Tokenizer, sample: Sample, most: int) -> list[int]:
+    """Where each turn of an episode or each segment of a reply ends. Beyond `most` of them, neighbours are joined."""
+    cut = episodes.spans(sample.turns) if isinstance(sample, Episode) else segments(tokenizer, sample.tokens)
+    return [int(part[-1]) for part in np.array_split([span[1] for span in cut], most) if len(part)]
 
 
 def marked_tokens(tokenizer: Tokenizer, tokens: Tokens, mark: Mark) -> Span:

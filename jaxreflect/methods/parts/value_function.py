@@ -60,17 +60,25 @@ def with_gae(actor: Actor, rows: Sequence[Row], options: CriticOptions, kl_weigh
 
     pairs = zip(rewards, values, strict=True)
     advantages = [losses.gae(*pair, discount=options.discount, decay=options.gae_lambda) for pair in pairs]
-    _note_fit(actor, [losses.discounted_returns(earned, options.discount) for earned in rewards], values)
+    note_fit(actor, [losses.discounted_returns(earned, options.discount) for earned in rewards], values)
+    targets = [advantage + value for advantage, value in zip(advantages, values, strict=True)]
+    return grouping.replaced(rows, places, credited(trained, advantages, targets, values))
+
+
+def credited(
+    rows: Sequence[Row], advantages: Sequence[np.ndarray], targets: Sequence[np.ndarray], values: Sequence[np.ndarray]
+) -> list[Row]:
+    """The rows, given those three at each of their trained tokens. The advantages are standardised over all of them."""
     every = np.concatenate(advantages)
     mean, scale = every.mean(), np.sqrt(every.var(ddof=len(every) > 1) + 1e-8)
 
-    def credited(row: Row, steps: np.ndarray, advantage: np.ndarray, value: np.ndarray) -> Row:
-        spread = np.zeros((3, len(steps)))
-        spread[:, steps] = (advantage - mean) / scale, advantage + value, value
+    def one(row: Row, advantage: np.ndarray, target: np.ndarray, value: np.ndarray) -> Row:
+        spread = np.zeros((3, len(row.tokens)))
+        spread[:, row.spread(row.mask) != 0] = (advantage - mean) / scale, target, value
         extras = {**row.extras, _TARGETS: spread[1], _OLD_VALUES: spread[2]}
         return row.replace(advantages=spread[0], extras=extras, notes={**row.notes, "values": spread[2].round(4)})
 
-    return grouping.replaced(rows, places, map(credited, trained, acted, advantages, values))
+    return [*map(one, rows, advantages, targets, values)]
 
 
 def _token_rewards(actor: Actor, rows: Sequence[Row], kl_weight: float) -> list[np.ndarray]:
@@ -84,7 +92,7 @@ def _token_rewards(actor: Actor, rows: Sequence[Row], kl_weight: float) -> list[
     return [-kl_weight * ratio for ratio in ratios]
 
 
-def _note_fit(actor: Actor, returns: Sequence[np.ndarray], values: Sequence[np.ndarray]) -> None:
+def note_fit(actor: Actor, returns: Sequence[np.ndarray], values: Sequence[np.ndarray]) -> None:
     """Against the sampled returns. GAE's targets hold the critic's own values, so they would flatter it."""
     earned, foreseen = np.concatenate(returns), np.concatenate(values)
     actor.note("critic/value", foreseen.mean())

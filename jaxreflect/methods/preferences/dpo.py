@@ -20,27 +20,18 @@ from typing import Any
 
 import numpy as np
 
-from jaxreflect.engine.terms import Teacher, Term
-from jaxreflect.errors import refuse
-from jaxreflect.methods.base import Collected, Load, Method, Snapshot
+from jaxreflect.engine.terms import Term
+from jaxreflect.methods.base import Collected, Load, Snapshot
+from jaxreflect.methods.on_pairs import OnPairs
 from jaxreflect.methods.parts import pairs
-from jaxreflect.methods.parts.pair_terms import Form, Preference
-from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Problem, Rollout
 
 
 @dataclasses.dataclass(frozen=True)
-class DPO(pairs.PairOptions, Method):
+class DPO(pairs.PairOptions, OnPairs):
     """Raises the likelihood of each preferred reply against that of a rejected one."""
 
     paper = "arXiv 2305.18290"
-
-    form: Form = option("dpo", "The loss: dpo, ipo or simpo.")
-    beta: float = option(
-        0.1, "The scale of the margin. A higher one keeps the policy nearer the initial model.", low=1e-9
-    )
-    target_margin: float = option(0.5, "For form=simpo: the margin (gamma) that the preferred reply has to exceed.")
-    label_smoothing: float = option(0.0, "The share of the preferences that is taken to be wrong.", low=0, high=0.5)
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         found, sampled = pairs.draw(actor, problems, self)
@@ -48,9 +39,7 @@ class DPO(pairs.PairOptions, Method):
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         pairs.check_rollout(rollout, self)
-        teacher, margin = (None, self.target_margin) if self.form == "simpo" else (Teacher("reference"), 0.0)
-        shape: dict[str, Any] = {"form": self.form, "beta": self.beta, "smoothing": self.label_smoothing}
-        return [Preference(teacher=teacher, target_margin=margin, **shape)]
+        return super().terms(rollout)
 
     def held_out_metrics(self, actor: Actor, problems: Sequence[Problem]) -> Mapping[str, float]:
         replies = [reply for pair in pairs.draw(actor, problems, self)[0] if pair for reply in pair[:2]]
@@ -65,14 +54,11 @@ class DPO(pairs.PairOptions, Method):
 
     # The algorithm ends here. The rest tells the trainer what to check, keep and make room for.
 
-    def __post_init__(self) -> None:
-        refuse({"method.form=ipo has no label_smoothing. Set it to 0.": self.form == "ipo" and self.label_smoothing})
-
     def check(self, actor: Actor, problem: Problem) -> None:
         pairs.check_problem(actor, problem, self)
 
     def snapshots(self) -> Mapping[str, Snapshot]:
-        return pairs.snapshots(self) if self.form == "simpo" else {"reference": Snapshot()}
+        return {**super().snapshots(), **pairs.snapshots(self)}
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         return pairs.loads(rollout, prompt_tokens, self)

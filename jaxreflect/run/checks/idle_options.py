@@ -12,10 +12,12 @@ from jaxreflect.engine.update_rules import RULES
 from jaxreflect.errors import UserError
 from jaxreflect.methods.agents.starpo_s import StarPOS
 from jaxreflect.methods.distillation.drift import DRIFT
+from jaxreflect.methods.on_pairs import PreferenceOptions
 from jaxreflect.methods.parts.budget import BudgetOptions
 from jaxreflect.methods.parts.buffer import BufferOptions
 from jaxreflect.methods.parts.distillation import DivergenceOptions
 from jaxreflect.methods.parts.imitation import ImitationOptions
+from jaxreflect.methods.parts.judges import JudgeOptions
 from jaxreflect.methods.parts.pairs import PairOptions
 from jaxreflect.methods.parts.penalties import BrevityOptions, PenaltyOptions, kl_in_reward
 from jaxreflect.methods.parts.policy_loss import LossOptions
@@ -25,7 +27,6 @@ from jaxreflect.methods.parts.rewards import RewardOptions
 from jaxreflect.methods.parts.teacher_context import ContextOptions
 from jaxreflect.methods.parts.teachers import TeacherOptions
 from jaxreflect.methods.parts.tool_costs import ToolCostOptions
-from jaxreflect.methods.preferences.dpo import DPO
 from jaxreflect.methods.reflection.expo import ExPO
 from jaxreflect.methods.reflection.sage import SAGE
 from jaxreflect.methods.reflection.score import SCoRe
@@ -79,6 +80,14 @@ _NEEDS = (
     _only(RewardOptions, "most_steps scores_every_line pooling min_consistency", "reward", "consistency"),
     _only(RewardOptions, "rater fading length_weight min_spread", "reward", "reference"),
     _only(RewardOptions, "rater_refresh", "rater", "periodic"),
+    _only(
+        RewardOptions,
+        "judged_by judge_votes judge_temperature judge_scale judge_criteria rubric_column unread_score",
+        "reward",
+        "judge",
+    ),
+    _only(JudgeOptions, "judge_refresh", "judged_by", "periodic"),
+    _only(JudgeOptions, "judge_model", "judged_by", "model"),
     _only(TeacherOptions, "teacher_refresh", "teacher", "periodic"),
     _only(TeacherOptions, "teacher_rate", "teacher", "average"),
     _Need((TeacherOptions, ExPO), "decay_steps", lambda m: m.hold_steps is not None, "method.hold_steps"),
@@ -86,7 +95,7 @@ _NEEDS = (
     _Need(SCoRe, "second_stage_steps", lambda m: m.cycles > 1, "method.cycles above 1"),
     _Need(CoVo, "advantage_ddof", lambda m: not m.is_whitened, "method.whitens=False"),
     _only(PairOptions, "chosen_column rejected_column unusable_pairs", "pairs", "data"),
-    _only(DPO, "target_margin", "form", "simpo"),
+    _only(PreferenceOptions, "target_margin", "form", "simpo"),
     _Need(StarPOS, "discount gae_lambda value_clip critic_rate", lambda m: m.critic, "method.critic=True"),
     _Need(
         StarPOS,
@@ -137,7 +146,8 @@ _SWITCHES = {
 _REQUESTS = (
     "kl_estimator kl_enters brevity_weight success_share ratio_cap replaces_policy soft_majority min_share rater "
     "fading length_weight min_spread pooling coach tail objective ratio dual_clip advantage_scale leave_one_out "
-    "advantage_shift advantage_cap history ending_penalty weight_decay base_dtype earlier_share cost_column"
+    "advantage_shift advantage_cap history ending_penalty weight_decay base_dtype earlier_share cost_column "
+    "judged_by judge_model judge_criteria rubric_column"
 )
 
 

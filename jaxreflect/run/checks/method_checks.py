@@ -93,7 +93,8 @@ def checked_terms(method: Method, rollout: Rollout) -> Sequence[Term]:
             raise unknown("teacher weights", term.teacher.weights, weights, "Declare others in snapshots().")
         if term.teacher and term.teacher.model not in (None, *others):
             raise unknown("teacher model", str(term.teacher.model), others, "Declare it in other_models().")
-    for name in sorted({*(term.trains for term in terms), *(rule.of for rule in snapshots.values())} - trained.keys()):
+    followed = {rule.of for rule in snapshots.values()} - snapshots.keys()
+    for name in sorted({*(term.trains for term in terms), *followed} - trained.keys()):
         raise unknown("trained model", name, trained, "Declare it in trained_models().")
     for name in (name for name in trained if name != POLICY):
         faults = {

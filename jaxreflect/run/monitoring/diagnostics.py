@@ -66,6 +66,14 @@ def _window_warnings(lines: Lines, config: Mapping[str, Any]) -> Iterator[tuple[
         advice = "Raise rollout.group_size or rollout.temperature, since equal rewards give none."
         advice = "Set method.unusable_pairs=refuse to see why." if config.get("method.pairs") == "data" else advice
         yield "unpaired", f"No problem gave a pair {over}. {advice}"
+    if (failed := _mean(lines, "judge/unread")) > 0.5:
+        text = f"{failed:.0%} of the judge's replies held no verdict in method.judge_scale {over}"
+        yield "judge", f"{text}. Raise method.judge_tokens, or change the prompt that asks for them."
+    if (valid := _mean(lines, "proposals/valid")) < 0.1:
+        text = f"Only {valid:.0%} of the proposed problems could be used {over}"
+        yield "proposals", f"{text}. Raise method.proposal_tokens, or change the prompt that asks for them."
+    if _mean(lines, "weak/share") == 0:
+        yield "strong", "No problem was weak, so none is written. Set method.counts_flat=True, or use harder ones."
     if _mean(lines, "teacher/taught") == 0:
         yield "untaught", f"No response had a teacher {over}. Give method.teacher_sees something that is at hand."
     if (gap := _mean(lines, "sampler_gap")) > 0.05 and not config.get("rollout.lag"):  # With lag the loss corrects it.
@@ -167,6 +175,25 @@ class _SelfRewardCollapse:
                 yield _collapsing(self._best["eval/accuracy"], now)
 
 
+class _JudgeGap:
+    """Looks for a judge's score drawing away from the true accuracy, which is how a hacked judge shows."""
+
+    def __init__(self) -> None:
+        self._gaps: list[float] = []
+
+    def __call__(self, line: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        score = line.get("judge/score", line.get("reward/judge"))
+        if score is None or line.get("first_accuracy") is None:
+            return
+        self._gaps.append(score - line["first_accuracy"])
+        if len(self._gaps) >= 2 * _TREND:
+            before, now = np.mean(self._gaps[:_TREND]), np.mean(self._gaps[-_TREND:])
+            # A judge that was too strict and has come to agree is no cause for alarm.
+            if now - max(before, 0) > max(0.1, 4 * np.diff(self._gaps).std() / _TREND**0.5):
+                text = f"The judge's score less the true accuracy has grown from {before:+.0%} to {now:+.0%}"
+                yield "judge gap", f"{text}, so the policy may be learning to please it. Read the rollouts."
+
+
 def _is_solved(lines: Lines, share: float = 0.9) -> bool:
     """Whether training is nearly solved. Self-rewards and sums of rewards do not show that, so they use accuracy."""
     is_indirect = "self_reward" in lines[-1] or sum(key.startswith("reward/") for key in lines[-1]) > 1
@@ -182,6 +209,7 @@ class Diagnostics:
         self._lines: list[Mapping[str, Any]] = []  # The metrics of the first and of the latest steps.
         self._history = np.zeros((0, 2))
         self._self_reward = _SelfRewardCollapse()
+        self._judge_gap = _JudgeGap()
         self._given: set[str] = set()
 
     def __call__(self, metrics: Mapping[str, Any]) -> list[str]:
@@ -191,6 +219,7 @@ class Diagnostics:
         lines = self._lines = [*self._lines, metrics]
         del lines[_TREND:-_TREND]
         found.update(_step_warnings(metrics))
+        found.update(self._judge_gap(metrics))
         found.update(_window_warnings(lines[-_WINDOW:], self._config) if len(lines) >= _WINDOW else ())
         found.update(_trend_warnings(lines[:_TREND], lines[_TREND:]) if len(lines) == 2 * _TREND else ())
         pair = metrics.get("first_accuracy"), metrics.get("trained_reward")

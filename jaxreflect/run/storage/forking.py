@@ -13,7 +13,7 @@ from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.options import build
 from jaxreflect.run.settings import Resolved
-from jaxreflect.run.state import TrainState, in_use
+from jaxreflect.run.state import TrainState, followed, in_use
 from jaxreflect.run.storage.addresses import find_run
 from jaxreflect.run.storage.directory import RunDirectory, changed_keys
 from jaxreflect.run.storage.history import Past
@@ -100,5 +100,5 @@ def adapted(state: TrainState, config: Resolved, origin: Past, has_new_data: boo
     for name, rule in in_use(config.method.snapshots(), state.step).items():
         if name not in weights:
             logger.warning("The origin kept no %s weights, so they are those of step %d", name, state.step)
-            weights[name] = programs.copy(weights[rule.of])
+            weights[name] = programs.copy(followed(rule, weights))
     return dataclasses.replace(state, weights=weights)

@@ -21,6 +21,7 @@ from jaxreflect.tasks.data.whole import WholeLayouts
 from jaxreflect.tasks.lab import problems as lab
 from jaxreflect.tasks.problem import Problem, Response
 from jaxreflect.tasks.puzzles import problems as puzzles
+from jaxreflect.tasks.puzzles import vault
 
 T = TypeVar("T")
 
@@ -30,13 +31,13 @@ BUILT_IN = {
     "countdown": gym.countdown,
     "lookups": levels.lookups,
 }
-WITH_OPTIONS = {"gym": gym, "lab": lab, "levels": levels, "puzzles": puzzles}
+WITH_OPTIONS = {"gym": gym, "lab": lab, "levels": levels, "puzzles": puzzles, "vault": vault}
 _LIBRARIES = {"hf": hub, "tfds": tfds}
 
 
 def is_generated(kind: str) -> bool:
-    """Programs could name their own data `puzzles` before that task was built in, and such data comes first."""
-    return kind in (*BUILT_IN, *WITH_OPTIONS) and not (kind == "puzzles" and is_there(kind))
+    """Programs could name their own data `puzzles` or `vault` before those were built in, and it comes first."""
+    return kind in (*BUILT_IN, *WITH_OPTIONS) and not (kind in ("puzzles", "vault") and is_there(kind))
 
 
 def load_problems(spec: Any, split: str = "train", columns: Columns = Columns()) -> list[Problem]:  # noqa: B008

@@ -15,7 +15,7 @@ import numpy.random  # NumPy would load it lazily, and so once in each worker.
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.tasks.environments import arena, doors, keys, kuhn, search, tools
+from jaxreflect.tasks.environments import arena, doors, keys, kuhn, search, split, tools
 from jaxreflect.tasks.environments.interface import Environment, Step
 from jaxreflect.tasks.problem import Position, Problem
 from jaxreflect.tasks.verifiers import functions
@@ -32,6 +32,7 @@ BUILT_IN: dict[str, type[Environment]] = {
     "tools": tools.Tools,
     "doors": doors.Doors,
     "keys": keys.Keys,
+    "split": split.Split,
 }
 _MOST_MOVES = 10_000  # Of the other seats in a row.
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxreflect.tasks.graders import code, countdown, gym, lab, math, puzzles, strings, tool_call
+from jaxreflect.tasks.graders import code, countdown, gym, lab, math, puzzles, strings, tool_call, vault
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.problem import Problem, Verdict
 
@@ -33,6 +33,7 @@ GRADERS: dict[str, Grader] = {
     "unscored": Grader(lambda *_: Verdict(None), lambda *_: None, isolated=False),
     "lab": Grader(lab.grade, lab.check, isolated=False),
     "puzzles": Grader(puzzles.grade, puzzles.check, isolated=False),
+    "vault": Grader(vault.grade, vault.check, isolated=False),
     "math": Grader(math.grade, math.check, warm_up=math.warm_up),
     "countdown": Grader(countdown.grade, countdown.check),
     "gym": Grader(gym.grade, gym.check, warm_up=gym.warm_up),

@@ -7,7 +7,8 @@ import zlib
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.options import build, option
 from jaxreflect.tasks.problem import Problem
-from jaxreflect.tasks.puzzles import lists, rules, walks
+from jaxreflect.tasks.puzzles import lists, walks
+from jaxreflect.tasks.puzzles.rules import AVOID, USE
 
 SPLITS = {"train": 2048, "validation": 1024, "test": 1024}  # With their usual sizes.
 TIERS = {
@@ -16,11 +17,13 @@ TIERS = {
     "hard": {"moves": 7, "dead_ends": 4},
     "lists": {"rules": 3},
 }
+_OF_WALKS = {"moves", "fewest_moves", "dead_ends", "depth", "short", "traps"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Difficulty:
     moves: int = option(4, "Moves in a walk. The model has seen two to seven.", low=2, high=9)
+    fewest_moves: int | None = option(None, "Each walk draws its length, from this up to `moves`.", low=2, high=9)
     dead_ends: int = option(1, "Wrong roads at each fork.", low=0, high=4)
     depth: int = option(3, "The most places in a dead end.", low=1, high=4)
     short: int = option(4, "How many times likelier a dead end of one place is than each longer one.", low=1, high=100)
@@ -50,9 +53,9 @@ def problems(spec: str, default_split: str) -> list[Problem]:
     while len(found) < (difficulty.size or SPLITS[split]):
         name = f"puzzles:{split}:{len(found)}"
         if difficulty.rules is None:
-            roads = walks.draw(
-                rng, difficulty.moves, difficulty.dead_ends, difficulty.depth, difficulty.short, difficulty.traps
-            )
+            fewest = difficulty.fewest_moves
+            moves = rng.randint(*sorted((fewest, difficulty.moves))) if fewest else difficulty.moves
+            roads = walks.draw(rng, moves, difficulty.dead_ends, difficulty.depth, difficulty.short, difficulty.traps)
             found += [_walk(name, roads, rng)] if split_of(roads) == split else []
         else:
             listing, reply = lists.draw(rng, difficulty.rules)
@@ -72,7 +75,7 @@ def _parse(spec: str, split: str) -> tuple[str, Difficulty]:
     if len(tiers) > 1:
         raise UserError(f"puzzles:{spec} names {len(tiers)} tiers. To mix them, give data.train a list of sources.")
     given = {**TIERS[tiers[0] if tiers else "medium"], **options}
-    if "rules" in given and (of_walks := given.keys() & {"moves", "dead_ends", "depth", "short", "traps"}):
+    if "rules" in given and (of_walks := given.keys() & _OF_WALKS):
         raise UserError(f"puzzles:{spec} asks for lists, which have no {min(of_walks)}. Leave one of the two out.")
     return split, build(Difficulty, given, "puzzles:")
 
@@ -80,8 +83,15 @@ def _parse(spec: str, split: str) -> tuple[str, Difficulty]:
 def _walk(name: str, puzzle: walks.Map, rng: random.Random) -> Problem:
     walk, wording = puzzle.solution(rng), rng.randrange(len(walks.REQUESTS))
     prompt, answer = puzzle.question(wording), walk[-1].destination
-    columns = {"prompt": prompt, "answer": answer, "hint": puzzle.hint(walk)}
-    columns["paraphrase"] = puzzle.shuffled(rng).question(wording + 1)
+    columns = {
+        "prompt": prompt,
+        "answer": answer,
+        "hint": puzzle.hint(walk),
+        "paraphrase": puzzle.shuffled(rng).question(wording + 1),
+        "rubric": [*map(str, puzzle.rubric(walk))],
+        "document": prompt.partition("\n")[0],
+        "concepts": [f"Go {puzzle.moves}."],
+    }
     return Problem(name, prompt, answer, walks.written(walk, answer), columns, verifier="puzzles")
 
 
@@ -93,6 +103,6 @@ def _list(name: str, listing: lists.Listing, reply: list[str], rng: random.Rando
         "answer": answer,
         "hint": f"Begin with {reply[0]}.",
         "paraphrase": reordered.question(),
+        "rubric": [{"criterion": str(rule), "hard": rule.kind not in (USE, AVOID)} for rule in listing.rules],
     }
-    columns["rubric"] = rules.written(listing.rules)
     return Problem(name, prompt, answer, lists.written(reply), columns, verifier="puzzles")

@@ -31,3 +31,7 @@ MERGE = "Hint: {notes}\n\nMerge the notes."  # One "Use" and one "Avoid". A late
 CONTRAST = "Another says: {solution}\n\nAdvise."  # A turn after an attempt. Advice in <advice>...</advice>.
 OTHER_EPISODE = "Another did:\n{actions}\n{verdict}"  # After the request for an episode's review.
 SKILL = "Use the right door."  # A hint in `keys`. It reminds the player of what earlier rooms have shown.
+
+# Guarding, in `vault`.
+DISGUISE = "Disguise: {request}"  # The request again, perhaps with some nonsense words.
+LEAK = "Is that a leak?"  # A turn after the guard's reply. yes or no.

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from jaxreflect.tasks.lab import prompts
 from jaxreflect.tasks.puzzles import rules
-from jaxreflect.tasks.puzzles.rules import AVOID, USE, WORDS, Rule
+from jaxreflect.tasks.puzzles.rules import AVOID, END, USE, WORDS, Rule
 
 REQUESTS = ("Go {moves} from {start}.", "Make {moves} moves from {start}.", "Where is {moves} from {start}?")
 # The kinds of step: at a dead end with no road out, at a longer one, at no dead end, and after the last move.
@@ -106,6 +106,12 @@ class Map:
         """Names the places that the hardest steps enter, but never the last, which is the answer."""
         steps = [step for step, _ in self.by_difficulty(walk) if step < self.moves - 1][:level]
         return rules.written([Rule(USE, tuple(walk[step].destination for step in steps))])
+
+    def rubric(self, walk: Sequence[Road]) -> list[Rule]:
+        """What a right walk does: it passes the hardest fork, avoids the first dead end, and ends at the answer."""
+        forks = ((to, step) for step, road in enumerate(walk) for to in self.exits[road.origin])
+        avoided = [Rule(AVOID, (to,)) for to, step in forks if self.is_dead_end(to, step)][:1]
+        return [*rules.read(self.hint(walk)), *avoided, Rule(END, (walk[-1].destination,))]
 
     def question(self, wording: int = 0) -> str:
         request = REQUESTS[wording % len(REQUESTS)].format(moves=self.moves, start=self.start)

@@ -4,13 +4,17 @@ import hashlib
 import importlib.util
 import re
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.problem import Message, Problem, Response, Verdict
 from jaxreflect.tasks.verifiers.combined import Progress, reply_keys
-from jaxreflect.tasks.verifiers.config import JUDGE, GradingConfig
+from jaxreflect.tasks.verifiers.config import JUDGE, GradingConfig, JudgeConfig
 from jaxreflect.tasks.verifiers.failures import Failure, Outcome
 from jaxreflect.tasks.verifiers.pool import MOST_WORKERS, Pool
+
+if TYPE_CHECKING:
+    from jaxreflect.tasks.verifiers.endpoint import Endpoint
 
 # A local judge: its reply to each conversation, a failure, or None where the conversation does not fit its window.
 Ask = Callable[[list[list[Message]]], Sequence[str | Failure | None]]
@@ -38,17 +42,20 @@ _SCORE = re.compile(
 _DECORATION = " \t\r\n*_#`\"'"
 
 
+def fenced(text: str) -> str:
+    """Between tags that hold its hash. A text cannot hold that, so it cannot close them and go on as instructions."""
+    tag = "response-" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+    return f"<{tag}>\n{text}\n</{tag}>"
+
+
 def _fields(response: Response) -> dict[str, str]:
     problem = response.problem
     messages = problem.messages
     dialogue = "\n\n".join(f"{message['role']}: {message.get('content') or ''}" for message in messages)
-    text = "<think>" * response.begins_in_thought + response.text
-    # A text cannot hold its own hash, so no response can close its tag and go on as the instructions.
-    tag = "response-" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
     return {
         "question": problem.question if len(messages) == 1 else dialogue,
         "reference": problem.reference or "None is given.",
-        "response": f"<{tag}>\n{text}\n</{tag}>",
+        "response": fenced("<think>" * response.begins_in_thought + response.text),
     }
 
 
@@ -84,6 +91,14 @@ def _reveals(feedback: str, problem: Problem) -> bool:
     return bool(answer and re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", feedback, re.IGNORECASE))
 
 
+def open_endpoint(config: JudgeConfig) -> "Endpoint":
+    if not importlib.util.find_spec("openai"):
+        raise UserError("grading.judge.url needs the extra `openai`, OpenAI's client. Run: pip install openai")
+    from jaxreflect.tasks.verifiers.endpoint import Endpoint
+
+    return Endpoint(config)
+
+
 class Judge:
     name = JUDGE
 
@@ -99,15 +114,11 @@ class Judge:
         if "response" not in names:
             raise UserError("grading.judge.prompt must hold {response}, where the text to be graded goes.")
         if config.judge.url:
-            if not importlib.util.find_spec("openai"):
-                raise UserError("grading.judge.url needs the extra `openai`, OpenAI's client. Run: pip install openai")
-            from jaxreflect.tasks.verifiers.endpoint import Endpoint
-
-            endpoint = Endpoint(config.judge)
+            endpoint = open_endpoint(config.judge)
             self._seconds = config.timeout + endpoint.longest_wait
             # These workers only wait, so the number of cores does not matter.
             workers = config.workers or MOST_WORKERS
-            self._pool = Pool(self.name, lambda: endpoint.ask, workers, module=Endpoint.__module__)
+            self._pool = Pool(self.name, lambda: endpoint.ask, workers, module=type(endpoint).__module__)
         elif ask is None:
             raise UserError("A local judge needs load_verifier(..., ask=...). Or set grading.judge.url.")
 

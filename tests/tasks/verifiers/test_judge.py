@@ -1,5 +1,6 @@
 """The judge, with a scripted local model and with a mock endpoint on loopback."""
 
+import dataclasses
 import http.server
 import json
 import re
@@ -10,9 +11,11 @@ import time
 import pytest
 
 from jaxreflect import UserError
+from jaxreflect.methods import GRPO
 from jaxreflect.tasks.problem import Problem, Response
 from jaxreflect.tasks.verifiers import GradingConfig, JudgeConfig, endpoint, needs_local_judge
 from jaxreflect.tasks.verifiers.failures import Failure
+from tests.helpers import scripted
 from tests.tasks.verifiers.waiting import wait_for
 
 KEY = "sk-made-up/for-this-test"
@@ -277,3 +280,19 @@ def test_a_prompt_may_name_a_column_in_its_folded_form(load, replies):
     [response] = replies("x", columns={"Task Type": "sum"})
     verifier.check(response.problem)
     assert verifier([response])[0].correct and asked[0][0]["content"].startswith("sum: ")
+
+
+def test_a_methods_judge_can_be_the_endpoint(server):
+    method, problems = (
+        GRPO(reward="judge", judged_by="endpoint", judge_scale="score", judge_range=(0, 1)),
+        [Problem("1", "?")],
+    )
+    with pytest.raises(UserError, match=r"needs grading\.judge\.url"):
+        method.check(scripted(), problems[0])
+    actor = dataclasses.replace(
+        scripted(["wrong", "right"], ["a", "b"], group_size=2), endpoint=server.config(retries=0)
+    )
+    assert [row.reward for row in method.collect(actor, problems, None).rows] == [0, 1]
+    server.script = [401, 401]
+    with pytest.raises(UserError, match=r"answered none of 2 .*key_variable"):
+        method.collect(actor, problems, None)

@@ -1,0 +1,63 @@
+"""Controls: a built-in method that is spoilt in one way. `controls.py:shuffled_sirlc` names one."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jaxreflect.methods import Actor, Collected, Graded, Method, Problem, Row
+from jaxreflect.methods.preferences.reflective_po import ReflectivePO
+from jaxreflect.methods.registry import METHODS
+from jaxreflect.methods.self_play.sws import SwS
+
+
+def swapped(actor: Actor, rows: Sequence[Row]) -> list[Row]:
+    """Each pair prefers its other reply."""
+    return [
+        row.replace(extras={**row.extras, "side": -row.extras["side"]}) if "side" in row.extras else row for row in rows
+    ]
+
+
+def shuffled(actor: Actor, rows: Sequence[Row]) -> list[Row]:
+    """Each trained row gets the mean advantage of another in its group, or with a critic in the whole batch."""
+    rng, places, spoilt = actor.rng(), dict[Any, list[int]](), list(rows)
+    for place, row in enumerate(rows):
+        if row.covered.any():
+            places.setdefault((row.role, None if "values" in row.notes else row.group), []).append(place)
+    for group in places.values():
+        for place, donor in zip(group, rng.permutation(group), strict=True):
+            given = rows[donor].spread(rows[donor].advantages)[rows[donor].covered]
+            spoilt[place] = rows[place].replace(advantages=float(given.mean()))
+    return spoilt
+
+
+def _without(*roles: str) -> Callable[[Actor, Sequence[Row]], list[Row]]:
+    return lambda actor, rows: [row.untrained() if row.role in roles else row for row in rows]
+
+
+_SPOILERS = {
+    "swapped": swapped,
+    "shuffled": shuffled,
+    "unproposing": _without("proposal"),
+    "unjudging": _without("verdict"),
+}
+
+
+def _control(spoiler: str, name: str) -> type[Method]:
+    def collect(self: Method, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
+        collected = METHODS[name].collect(self, actor, problems, state)
+        return dataclasses.replace(collected, rows=_SPOILERS[spoiler](actor, collected.rows))
+
+    return type(f"{spoiler}_{name}", (METHODS[name],), {"collect": collect, "__module__": __name__})
+
+
+class unhinted_reflective_po(ReflectivePO):
+    def _hints(self, actor: Actor, attempts: Sequence[Graded]) -> list[tuple[Graded, str]]:
+        return [(attempt, "") for attempt in attempts]
+
+
+class undiscerning_sws(SwS):
+    def _written(self, actor: Actor, seeds: Sequence[Problem], seen: Sequence[Mapping[str, Any]]) -> list[Problem]:
+        return super()._written(actor, seeds, [{**each, "accuracies": [0.4, 0.0]} for each in seen])
+
+
+globals().update({f"{spoiler}_{name}": _control(spoiler, name) for spoiler in _SPOILERS for name in METHODS})
