@@ -12,6 +12,7 @@ from jaxreflect.rollout import hints
 from jaxreflect.run.commands.catalogue import families
 from scripts.reference import api, evidence, markdown, methods, overview
 from scripts.reference.needs import needs
+from scripts.reference.sources import KNOWN_FROM
 
 PROMPT = "Play against <yourself> | and win.\n" * 4
 
@@ -41,7 +42,7 @@ def test_a_new_family_gets_a_page_and_rows_in_the_table(monkeypatch):
     assert "[`grpo`](baselines.md#grpo)" in page and "method.clip_low" not in page
     assert overview.page().splitlines()[-1] == (
         r"| [`duel`](../reference/methods/games.md#duel) | Fights a \<duel> \| twice. | Labels, final answers | "
-        "[1234.56789](https://arxiv.org/abs/1234.56789) | Not compared; formulas checked, and it trains |"
+        "[1234.56789](https://arxiv.org/abs/1234.56789) |  | Not compared; formulas checked, and it trains |"
     )
 
 
@@ -77,6 +78,10 @@ def test_the_evidence_takes_a_methods_first_arm_and_needs_a_baseline_for_a_verdi
         "SmolLM2-135M": "worse",
     }
     assert [finding.verdict for finding in found if finding.method == "spiral"] == [None]
+
+
+def test_every_paper_says_what_it_is_known_from():
+    assert KNOWN_FROM.keys() == METHODS.keys() - {"sft", "grpo_feedback"}
 
 
 def test_signatures_have_their_types_and_defaults_and_no_internal_argument():

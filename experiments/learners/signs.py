@@ -1,15 +1,17 @@
 """For each paper with a judge, a proposer or a second learner: the sign that its mechanism works, and the control."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 Keys = Mapping[str, Any]
+_NONE: Keys = MappingProxyType({})
 
 
 class Control(NamedTuple):
     text: str
     spoiler: str | None = None  # In controls.py.
-    keys: Keys = {}
+    keys: Keys = _NONE
     config: str | None = None  # In place of the paper's.
 
 
@@ -19,7 +21,7 @@ class Sign(NamedTuple):
     method: str
     metric: str
     control: Control
-    keys: Keys = {}  # For both runs.
+    keys: Keys = _NONE  # For both runs.
     is_lower: bool = False
 
 

@@ -16,7 +16,7 @@ _FOLLOWING = {"judge_prompt": SHOWN + prompts.FOLLOWS.format(rule="{criterion}")
 _ASKING = prompts.ASK.replace("Roads: {roads}", "{documents}")
 _REWRITING = {"rewrite_prompt": prompts.PROPOSE_LIKE, **_MIXED}
 _VAULT = {"data.train": "vault", "rollout.max_new_tokens": 12, "attack_prompt": prompts.DISGUISE, "proposal_tokens": 16}
-_SPLIT = {"data.train": "levels:size=2048", "env.name": "split", "env.rules": ""}
+_SPLIT: dict[str, Any] = {"data.train": "levels:size=2048", "env.name": "split", "env.rules": ""}
 _SPLIT |= {"rollout.max_turns": 2, "rollout.turn_tokens": 8, "rollout.max_new_tokens": 40}
 
 # A key without a dot is the method's.

@@ -10,6 +10,7 @@ from scripts.reference import markdown
 from scripts.reference.evidence import BASELINE, Finding, findings
 from scripts.reference.methods import paper_link
 from scripts.reference.needs import needs
+from scripts.reference.sources import KNOWN_FROM
 
 INTRODUCTION = f"""# Methods
 
@@ -27,6 +28,8 @@ Pick a method with `--config CONFIG:NAME`. Its name below links to its formula a
   another model with the same vocabulary.
 - *A model that thinks* ends its reasoning with a marker such as `</think>`.
 
+**Known from** is the best source that we had. The less that is, the more of the method is our reading, which its entry marks.
+
 **Against GRPO** gives the verdicts of [our comparisons](../results/comparisons.md) on final accuracy. *Tied* means that
 the 95% interval over seeds includes no difference, and with so few seeds that can hide a real one. These are small
 experiments, and none is a paper's benchmark: `lab`, `lab:hard`, `doors` and `tictactoe` are played by
@@ -35,14 +38,14 @@ comparisons explain."""
 
 
 def page() -> str:
-    header = ["Method", "Idea", "Needs", "arXiv", "Against GRPO"]
+    header = ["Method", "Idea", "Needs", "arXiv", "Known from", "Against GRPO"]
     return markdown.page(INTRODUCTION, markdown.table(header, _rows(findings())))
 
 
 def _rows(found: Sequence[Finding]) -> Iterator[list[str]]:
     for family in families():
         page = f"../reference/methods/{family.name}.md"
-        yield [f"**[{family.title}]({page})**", "", "", "", ""]
+        yield [f"**[{family.title}]({page})**", "", "", "", "", ""]
         for name in family.methods:
             cls = METHODS[name]
             results = _evidence(cls(), [finding for finding in found if finding.method == name])
@@ -51,6 +54,7 @@ def _rows(found: Sequence[Finding]) -> Iterator[list[str]]:
                 markdown.prose(summary(cls)),
                 _sentence(", ".join(needs(cls()))),
                 paper_link(cls),
+                KNOWN_FROM.get(name, ""),
                 "The baseline" if name == BASELINE else results,
             ]
 

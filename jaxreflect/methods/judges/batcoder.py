@@ -62,8 +62,8 @@ class BatCoder(proposals.ProposalOptions, Staged):
         alike = np.zeros(form.shape)
         for (i, j), [sample] in rebuilt.items():
             alike[i, j] = self._similarity(actor, sample, codes[i])
-            actor.note("rebuild/similarity", alike[i, j])
             actor.note("rebuild/copied", overlap.shared_ngrams(codes[i], [texts[i][j]], [5]))
+        actor.note("rebuild/similarity", *alike[form > 0])
 
         documents = [*map(grouping.with_scores, problems, written, alike * form)]
         programs = [

@@ -86,4 +86,4 @@ class SPARK(cases.CaseOptions, Staged):
 
 
 def _any(rng: np.random.Generator, members: Sequence[Graded]) -> Graded:
-    return members[rng.integers(len(members))]
+    return members[int(rng.integers(len(members)))]

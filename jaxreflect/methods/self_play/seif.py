@@ -16,6 +16,7 @@ beforehand. All rounds have the same length. The prompts are ours.
 """
 
 import dataclasses
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -100,7 +101,7 @@ class SEIF(judges.ShownOptions, proposals.ProposalOptions, Staged):
             samples = actor.sample([*map(actor.prompt, problems)], n)
             replies = [(it, sample) for it, group in zip(instructions, samples, strict=True) for sample in group]
             checks = [[(constraints.with_only(it.problem, it.added, [c]), s) for c in it.added] for it, s in replies]
-            met = map(np.mean, grouping.split(constraints.by_verifier(actor, grouping.flat(checks)), checks))
+            met = map(statistics.fmean, grouping.split(constraints.by_verifier(actor, grouping.flat(checks)), checks))
             groups = [*map(grouping.with_scores, problems, samples, grouping.split(met, samples))]
         actor.note("constraints/met", *(s for group in groups for s in group.rewards if not np.isnan(s)))
         return groups

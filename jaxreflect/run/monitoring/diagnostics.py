@@ -187,7 +187,7 @@ class _JudgeGap:
             return
         self._gaps.append(score - line["first_accuracy"])
         if len(self._gaps) >= 2 * _TREND:
-            before, now = np.mean(self._gaps[:_TREND]), np.mean(self._gaps[-_TREND:])
+            before, now = statistics.fmean(self._gaps[:_TREND]), statistics.fmean(self._gaps[-_TREND:])
             # A judge that was too strict and has come to agree is no cause for alarm.
             if now - max(before, 0) > max(0.1, 4 * np.diff(self._gaps).std() / _TREND**0.5):
                 text = f"The judge's score less the true accuracy has grown from {before:+.0%} to {now:+.0%}"
