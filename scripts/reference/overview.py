@@ -28,7 +28,8 @@ Pick a method with `--config CONFIG:NAME`. Its name below links to its formula a
   another model with the same vocabulary.
 - *A model that thinks* ends its reasoning with a marker such as `</think>`.
 
-**Known from** is the best source that we had. The less that is, the more of the method is our reading, which its entry marks.
+**Known from** is the best source that we had. The less that is, the more of the method is our reading, which its
+entry marks.
 
 **Against GRPO** gives the verdicts of [our comparisons](../results/comparisons.md) on final accuracy. *Tied* means that
 the 95% interval over seeds includes no difference, and with so few seeds that can hide a real one. These are small

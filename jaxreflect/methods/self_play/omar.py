@@ -8,8 +8,8 @@ The tokens' advantages are standardised over the batch, and the loss is PPO's.
 **Departures.** Seats speak in the order that the environment sets, where the paper has all speak at once.
 
 **Our reading.** We had the abstract alone, so both levels are ours. The critic's target at every token of a turn is
-that turn's advantage plus its value, so that it goes on predicting the reward. A turn's advantage is counted from its end, so the
-better the critic, the less of the turn's own effect it holds. `turn_reward=return` adds the value back.
+that turn's advantage plus its value, so that it goes on predicting the reward. A turn's advantage is counted from its
+end, so the better the critic, the less of the turn's own effect it holds. `turn_reward=return` adds the value back.
 """
 
 import dataclasses
