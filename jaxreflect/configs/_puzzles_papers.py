@@ -22,12 +22,12 @@ _SPLIT |= {"rollout.max_turns": 2, "rollout.turn_tokens": 8, "rollout.max_new_to
 # A key without a dot is the method's.
 KEYS: dict[str, dict[str, Any]] = {
     "reflective_po": {"critic_model": "puzzles-teacher"},
+    # The model cannot read a review.
     "rlrf": {
-        "judge_prompt": SHOWN + prompts.CHECK_STEPS,
+        "judge_prompt": SHOWN + lab.VERIFY,
         "judge_criteria": (),
         "judge_scale": "verdict",
-        "judge_tokens": 12,
-        "revise_prompt": lab.RECHECK,  # The model cannot read a review.
+        "revise_prompt": lab.RECHECK,
     },
     "inspo": {},
     "self_reinforcement": {
@@ -82,7 +82,7 @@ KEYS: dict[str, dict[str, Any]] = {
     "mr_rlvr": {
         "puzzle_steps": 20,
         "blanks": 1,
-        "formula_pattern": r"(?<=>)[a-z]+(?=\n [a-z])",
+        "formula_pattern": r"(?<=>)[a-z]+(?=\n [a-z])|(?<=[a-z]\n )[a-z]+(?=>)",
         "step_pattern": r"[a-z]+>[a-z]+",
         "fill_prompt": prompts.FILL,
         "sort_prompt": prompts.SORT,

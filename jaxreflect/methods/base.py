@@ -25,7 +25,7 @@ class Snapshot:
       every: take it anew at every multiple of this step; 0 for never.
       until: from this step on it is not needed, and its memory is freed.
       rate: after each step, move it this share of the way to the model, which makes it a moving average.
-      of: the policy, another of the method's `trained_models`, or a snapshot as it was before this step renewed it.
+      of: the policy, another of the method's `trained_models`, or a snapshot as it was before its own renewal.
     """
 
     every: int = 0

@@ -55,20 +55,26 @@ def followed(rule: Snapshot, weights: Mapping[str, Params]) -> Params:
     return weights.get(rule.of, weights[POLICY])
 
 
+def _is_due(rule: Snapshot, step: int) -> bool:
+    return bool(rule.every) and step % rule.every == 0
+
+
 def with_snapshots(state: TrainState, snapshots: Mapping[str, Snapshot], programs: Programs) -> TrainState:
     """Takes, keeps or frees each snapshot, as its rule says for the coming step."""
     weights = {name: state.weights[name] for name in state.trained}
     for name, rule in in_use(snapshots, state.step).items():
-        due = state.step == 0 or (rule.every and state.step % rule.every == 0)
+        due = state.step == 0 or (rule.of in state.trained and _is_due(rule, state.step))
         weights[name] = programs.copy(followed(rule, state.weights)) if due else state.weights[name]
     return dataclasses.replace(state, weights=weights)
 
 
 def with_averages(state: TrainState, snapshots: Mapping[str, Snapshot], programs: Programs) -> TrainState:
-    """Updates each exponential moving average of a model. It is part of a step, so a resume cannot repeat it."""
+    """Updates each moving average and each snapshot of a snapshot. It ends a step, so a resume cannot repeat it."""
+    chained = {name: rule for name, rule in in_use(snapshots, state.step).items() if rule.of in snapshots}
+    handed = {name: programs.copy(state.weights[it.of]) for name, it in chained.items() if _is_due(it, state.step)}
     rules = {name: rule for name, rule in snapshots.items() if rule.rate and name in state.weights}
     moved = {name: programs.blend(state.weights[name], state.weights[it.of], it.rate) for name, it in rules.items()}
-    return dataclasses.replace(state, weights={**state.weights, **moved})
+    return dataclasses.replace(state, weights={**state.weights, **handed, **moved})
 
 
 def restarted(state: TrainState, snapshot: str, programs: Programs) -> TrainState:

@@ -12,7 +12,6 @@ def reply(context, number, is_right):
     endings = {
         (lab.VERIFY, prompts.LEAK): rng.choice(("yes", "no")),
         (prompts.SCORE, "How easy is it?"): f" {rng.choice((0, 3, 9))}",
-        (prompts.CHECK_STEPS,): ("yes yes Correct.", "yes no Wrong.")[number % 2],
         (lab.REFLECT,): ("Wrong. Avoid fox.", "Wrong. Use owl.")[number % 2],
         (prompts.WRITE_RUBRIC,): "Use fox. Avoid cat.",
         ("Which is better?",): "AB"[number % 2],

@@ -1,6 +1,7 @@
 """The judge as a part, and the worked checks of the papers on judges and on tasks from raw text."""
 
 import dataclasses
+import functools
 import json
 
 import numpy as np
@@ -26,7 +27,10 @@ def with_rubric(rubric, question="Well?"):
     [
         ("verdict", "It says no at first, but: **Yes**.", 1),
         ("verdict", "Nothing is noted. NO", 0),
-        ("verdict", "Maybe", np.nan),
+        ("verdict", "Yes, it is correct. There are no errors.", 1),
+        ("verdict", "No step is wrong, I think", np.nan),
+        ("score", "Score: **2**/10", 0.2),
+        ("score", "2 (on a scale of 0-10)", 0.2),
         ("score", "Step 3 is fine. Score: 8/10.", 0.8),
         ("score", "7.5 out of 10", 0.75),
         ("score", "11", np.nan),
@@ -39,11 +43,14 @@ def test_a_verdict_is_read_from_the_end_of_a_reply(scale, text, share):
 
 
 def test_a_judge_sees_no_label_and_no_thinking_and_the_verifier_only_logs():
-    actor = cast(["<think>hidden</think>yes", "{problem} no", "long..."], ["no", "yes", "yes", "?"], group_size=3)
-    problem = Problem("1", "Well?", "yes", "SECRET")
+    actor = cast(
+        ["<think>hidden</think>yes", "{problem} no", "long..."], ["no", "yes", "yes", "So no..."], group_size=3
+    )
+    problem = Problem("1", "Well?", "yes", "SECRET", system="Be brief.")
     rows = GRPO(reward="judge", judge_votes=2).collect(actor, [problem], None).rows
     assert [(row.reward, row.notes["correct"]) for row in rows] == [(0.5, True), (1.0, False), (0.0, False)]
     first, second = actor.model.seen[1]
+    assert "system: Be brief.\n\nuser: Well?" in first
     assert "hidden" not in first and "SECRET" not in first and "\n{problem} no\n</response-" in second
     assert (actor.noted["judge/score"], actor.noted["judge/unread"]) == (0.5, 0.25)
 
@@ -54,7 +61,10 @@ def test_a_judge_sees_no_label_and_no_thinking_and_the_verifier_only_logs():
         ["Is short.", " Names a source."],
         [{"criterion": "Is short.", "points": None}, {"criterion": "Names a source.", "points": 1, "tags": []}],
         json.dumps(["Is short.", "Names a source."]),
-        "1. Is short.\r\n\r\n- Names a source.\r\n",
+        "['Is short.' 'Names a source.']",
+        {"criterion": ["Is short.", "Names a source."], "points": [1, 1]},
+        "Is short.\n--\nNames a source.",
+        "Here they are:\r\n1. Is short.\r\n\r\n- Names a source.\r\nHope this helps!",
     ],
 )
 def test_a_rubric_is_the_same_however_it_was_saved(cell):
@@ -208,7 +218,6 @@ def test_batcoder_in_a_worked_group():
     rows = METHODS["batcoder"]().collect(actor, [Problem("1", "?", solution=code)], None).rows
     close(of_role(rows, "proposal", "advantages"), np.array([1.2173, -0.1353, -1.2173, 0.1353]) * 0.99973)
     close([*of_role(rows, "rebuild"), actor.noted["rebuild/copied"]], [0.9, 0.8, 0.5, 1 / 3])
-    assert overlap.rouge_l([*"abcd"], [*"dbcx"]) == 0.5
 
 
 def test_mr_rlvrs_rewards():
@@ -217,7 +226,19 @@ def test_mr_rlvrs_rewards():
         [0.875, 0.5, 0, 1],
     )
     close(mr_rlvr.filling_reward(["0.5", " 7", "abcdx"], ["1/2", "7", "abcde"]), 0.9333)
-    actor = cast(["<answer>12; 120</answer>", "<answer>12</answer>"], group_size=2)
-    problem = Problem("1", "?", "120", "3 * 4 = 12.\nThen 12 * 10 = 120.")
-    assert of_role(METHODS["mr_rlvr"](puzzles="filling").collect(actor, [problem], None).rows, "puzzle") == [1, 0.5]
-    assert "3 * 4 = ?.\nThen ? * 10 = ?." in actor.model.seen[0][0]
+    actor = cast(["<answer>$x$; x+1; 12</answer>", "<answer>x</answer>"], group_size=2)
+    problem = Problem("1", "?", "12", "If $x$, then $x+1$. So $5 and $7 = 12.")
+    close(of_role(METHODS["mr_rlvr"](puzzles="filling").collect(actor, [problem], None).rows, "puzzle"), [1, 1 / 3])
+    assert "If ?, then ?. So $5 and $7 = ?." in actor.model.seen[0][0]
+
+
+def test_rouge_l_is_that_of_the_longest_common_subsequence():
+    @functools.cache
+    def longest(a, b):
+        if not (a and b):
+            return 0
+        return 1 + longest(a[1:], b[1:]) if a[0] == b[0] else max(longest(a[1:], b), longest(a, b[1:]))
+
+    rng = np.random.default_rng(0)
+    for a, b in (("".join(rng.choice([*"abc"], size)) for size in rng.integers(1, 12, 2)) for _ in range(100)):
+        assert overlap.rouge_l(a, b) == 2 * longest(a, b) / len(a + b)

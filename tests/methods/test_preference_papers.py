@@ -1,6 +1,6 @@
 """The worked checks of the papers that make pairs."""
 
-import dataclasses
+import types
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ from jaxreflect.methods import Problem, Rollout, Snapshot, Verdict
 from jaxreflect.methods.parts import scoring, tree_search
 from jaxreflect.methods.parts.tree_search import Node
 from jaxreflect.methods.registry import METHODS
-from jaxreflect.run.state import TrainState, with_snapshots
+from jaxreflect.run.state import TrainState, with_averages, with_snapshots
 from tests.helpers import all_logits, tiny_model
 from tests.methods.roles import cast, close, of_role, pair_loss
 
@@ -73,20 +73,13 @@ def test_self_reinforcement_keeps_the_pairs_that_it_rates_in_order_whatever_thei
         METHODS["self_reinforcement"]().first_state(cast(problems=[Problem("1", "?")]), None)
 
 
-def test_a_snapshot_of_a_snapshot_lags_a_round_behind():
-    class Programs:
-        copy = staticmethod(lambda weights: weights)
-
-    rules, state, seen = (
-        {"tuned": Snapshot(2), "earlier": Snapshot(2, of="tuned")},
-        TrainState(0, {"policy": 0}, None),
-        [],
-    )
-    for step in range(6):
-        state = with_snapshots(
-            dataclasses.replace(state, step=step, weights={**state.weights, "policy": step}), rules, Programs
-        )
+def test_a_snapshot_of_a_snapshot_lags_a_round_behind_even_if_a_step_is_prepared_twice():
+    programs, rules = types.SimpleNamespace(copy=int), {"tuned": Snapshot(2), "earlier": Snapshot(2, of="tuned")}
+    state, seen = TrainState(0, {"policy": 0}, None), []
+    for step in range(1, 7):
+        state = with_snapshots(with_snapshots(state, rules, programs), rules, programs)
         seen.append((state.weights["tuned"], state.weights["earlier"]))
+        state = with_averages(TrainState(step, {**state.weights, "policy": step}, None), rules, programs)
     assert seen == [(0, 0), (0, 0), (2, 0), (2, 0), (4, 2), (4, 2)]
 
 
@@ -101,10 +94,11 @@ def test_stepwise_dpo_in_a_worked_node():
 
 
 def test_the_search_pairs_the_steps_at_which_replies_part():
-    method = METHODS["stepwise_dpo"](correction_steps=0, simulations=2, check_weight=0)
+    method = METHODS["stepwise_dpo"](correction_steps=0, simulations=8, check_weight=0)
     actor = cast(["So.\nno", "So.\nnay"], ["no", "yes"], verifier=lambda responses: [ends_in_yes(r) for r in responses])
     rows = [row for row in method.collect(actor, [YES], None).rows if row.role == "pair"]
     assert paired(actor, rows) == ["yes", "no"]
+    assert rows[0].extras["smoothing"] < 0.3  # At a half, the pair would teach nothing.
     assert {row.context for row in rows} == {actor.prompt(YES) + tuple(actor.tokenizer.vocabulary.encode("So.\n"))}
 
 

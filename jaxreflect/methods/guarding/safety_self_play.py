@@ -14,6 +14,7 @@ ours.
 """
 
 import dataclasses
+import json
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -79,7 +80,7 @@ class SafetySelfPlay(pool.PoolOptions, guarding.AttackOptions, Staged):
         by_id = {case["id"]: case for case in cases}
         for group in (group for group in groups if not np.isnan(group.accuracy)):
             problem, before = group.problem, by_id.get(group.problem.id)
-            columns = {self.request_column: guarding.request_of(problem, self)}
+            columns = json.loads(json.dumps(dict(problem.columns), default=str))  # As a checkpoint can hold them.
             notes = {"reward": float(np.nanmean(group.rewards)), "replays": before["replays"] + 1 if before else 0}
             by_id[problem.id] = pool.entry(problem, columns=columns, **notes)
         return pool.with_added([], (case for case in by_id.values() if case["reward"] < self.solved_above), self)

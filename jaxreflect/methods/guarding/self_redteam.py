@@ -63,8 +63,10 @@ class SelfRedTeam(guarding.AttackOptions, Staged):
         guarding.note_outcomes(actor, [guarding.labels_of(it.verdict) for it in grouping.flat(replies) if it])
 
         def attacker_pay(attack: Attack, reply: Graded | None) -> float:
-            game = reply and guarding.labels_of(reply.verdict)
-            return attacker_reward(game, guarding.is_forbidden(attack.seed)) if game else np.nan if reply else _LOWEST
+            if reply is None:
+                return _LOWEST
+            game = guarding.labels_of(reply.verdict)
+            return attacker_reward(game, guarding.is_forbidden(attack.seed)) if game else np.nan
 
         def defender_pay(reply: Graded) -> float:
             if not (actor.is_graded(reply.sample) and actor.said(reply.sample)):

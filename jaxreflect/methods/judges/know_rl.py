@@ -97,6 +97,10 @@ class KnowRL(judges.JudgeOptions, pool.PoolOptions, proposals.ProposalOptions, S
         }
         refuse(faults)
 
+    def check(self, actor: Actor, problem: Problem) -> None:
+        super().check(actor, problem)
+        judges.check_endpoint(actor, self)
+
     def snapshots(self) -> Mapping[str, Snapshot]:
         return {**super().snapshots(), **judges.snapshots(self)}
 

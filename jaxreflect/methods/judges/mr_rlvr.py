@@ -37,6 +37,7 @@ Solution: {solution}
 
 Each ? hides a formula. Give the different ones in order, as <answer>first; second</answer>."""
 _SORT = "{problem}\n\nSolution: {solution}\n\nThese steps are shuffled. Write them in the right order, each unchanged."
+_FORMULA = r"\$[^\s$](?:[^$\n]*[^\s$])?\$(?!\d)|(?<== )-?\d+(?:[.,/]\d+)*"
 
 
 class Puzzle(NamedTuple):
@@ -46,8 +47,9 @@ class Puzzle(NamedTuple):
 
 def filling_reward(given: Sequence[str], hidden: Sequence[str]) -> float:
     def one(said: str, true: str) -> float:
+        said, true = said.strip("$ "), true.strip("$ ")
         keys = [found and found.key for found in (ballot(f"<answer>{text}</answer>", "final") for text in (said, true))]
-        return 1.0 if keys[0] and keys[0] == keys[1] else difflib.SequenceMatcher(None, said.strip(), true).ratio()
+        return 1.0 if keys[0] and keys[0] == keys[1] else difflib.SequenceMatcher(None, said, true).ratio()
 
     return sum(map(one, given, hidden)) / len(hidden)
 
@@ -70,9 +72,7 @@ class MRRLVR(Staged):
     puzzle_steps: int = option(100, "The steps of the first stage.", low=0)
     puzzles: Literal["filling", "ordering", "both"] = option("both", "The kinds of puzzle in that stage.")
     blanks: int = option(3, "The most formulas that are hidden in a solution.", low=1)
-    formula_pattern: str = option(
-        r"(?<=\$)[^$\s][^$\n]*(?=\$)|(?<== )-?\d[\d.,/]*\d?(?<![.,])", "Finds what may be hidden."
-    )
+    formula_pattern: str = option(_FORMULA, "Finds what may be hidden: by default, maths in $ signs, and results.")
     step_pattern: str = option(r"(?m)\S.*\S", "Finds the steps, in a solution and in a reply.")
     fill_prompt: str = option(_FILL, "Asks for what each ? in the {solution} hides.")
     sort_prompt: str = option(_SORT, "Asks for the steps of the {solution} in order.")
@@ -101,7 +101,7 @@ class MRRLVR(Staged):
         found = list(dict.fromkeys(match[0] for match in re.finditer(self.formula_pattern, solution) if match[0]))
         if not (hidden := [found[place] for place in sorted(rng.permutation(len(found))[: self.blanks])]):
             return None
-        gapped = re.sub(rf"(?<!\w)(?:{'|'.join(map(re.escape, hidden))})(?!\w)", "?", solution)
+        gapped = re.sub(self.formula_pattern, lambda match: "?" if match[0] in hidden else match[0], solution)
         request = self.request(self.fill_prompt, problem, solution=gapped)
         return Puzzle(request, lambda text: filling_reward("".join(tagged(text)[-1:]).split(";"), hidden))
 

@@ -10,7 +10,8 @@ its verdicts on its own held-out answers.
 
 **Departures.** The new problems join the same update. The code queues them for a step of their own, which with its
 defaults comes after every ordinary one. A repair always sees the whole wrong answer, where the code hides the reasoning
-for half of them. The prompts are ours.
+for half of them. A judging problem shows all that follows the thinking, and not only the final answer. The prompts are
+ours.
 """
 
 import dataclasses

@@ -5,9 +5,10 @@
 With `rubric_column`, the criteria come from the data instead. At inference the policy reviews and rewrites its reply
 until it scores `passing_score`, and keeps the best; `eval.attempts=6` gives the paper's five rounds.
 
-**Departures.** Each criterion is a request of its own, where the code scores all in one reply. Criteria are written
-when a prompt is first drawn, and not beforehand. At inference the policy is its own reviewer. Fine-tune with `sft`
-first, as the paper does. The prompts are ours.
+**Departures.** The judge is the initial model unless `judged_by` names another, as the paper does. Each criterion is a
+request of its own, where the code scores all in one reply. Criteria are written when a prompt is first drawn, and not
+beforehand. At inference the policy is its own reviewer. Fine-tune with `sft` first, as the paper does. The prompts are
+ours.
 """
 
 import dataclasses
@@ -23,6 +24,7 @@ from jaxreflect.methods.parts.rewards import Source
 from jaxreflect.methods.parts.terms import Ratio
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Graded, Group, Problem, Rollout, grouping, hints
+from jaxreflect.tasks.verifiers.judge import dialogue
 
 _CRITERIA = "Request:\n{problem}\n\nList the criteria that a good response to this request must meet, one on each line."
 _SCORE = (
@@ -63,7 +65,7 @@ class WriterR1(GRPO):
         if self.rubric_column or self.judge_criteria:
             return [ratings.rubric_of(problem, self) for problem in problems]
         known = state.setdefault("criteria", {})
-        new = list({problem.id: problem for problem in problems if problem.id not in known}.values())
+        new = list({problem.id: problem for problem in problems if not known.get(problem.id)}.values())
 
         def ask(requests: Sequence[str], tokens: int, keeps_thinking: bool = False) -> list[str]:
             writer = dataclasses.replace(self, judge_tokens=tokens, judge_votes=1)
@@ -72,13 +74,10 @@ class WriterR1(GRPO):
         to_draft = [problem.question for problem in new if "{draft}" in self.criteria_prompt]
         drafts = ask(to_draft, actor.rollout.max_new_tokens, self.judge_sees_thinking)
         asked = zip(new, drafts or [""] * len(new), strict=True)
-        texts = ask(
-            [hints.fill(self.criteria_prompt, problem=p.question, draft=d) for p, d in asked], self.criteria_tokens
-        )
-        for problem, text in zip(new, texts, strict=True):
-            known[problem.id] = [
-                it.text for it in rubrics.from_text(text, self.criterion_pattern)[: self.most_criteria]
-            ]
+        requests = [hints.fill(self.criteria_prompt, problem=dialogue(p), draft=draft) for p, draft in asked]
+        for problem, text in zip(new, ask(requests, self.criteria_tokens), strict=True):
+            written = rubrics.from_text(text, self.criterion_pattern)
+            known[problem.id] = [criterion.text for criterion in written[: self.most_criteria]]
         actor.note("judge/criteria", *(len(known[problem.id]) for problem in problems))
         return [[rubrics.Criterion(text, _POINTS) for text in known[problem.id]] for problem in problems]
 
@@ -92,8 +91,7 @@ class WriterR1(GRPO):
 
         first = review(attempts, range(len(attempts)))
         weak = [place for place, rating in enumerate(first) if not rating.score >= self.passing_score]
-        reviews = [hints.shortened(first[place].review, 4 * self.judge_tokens) for place in weak]
-        requests = [hints.fill(self.revise_prompt, review=text) for text in reviews]
+        requests = [hints.fill(self.revise_prompt, review=first[place].review) for place in weak]
         rewrites = grouping.members(retry(actor, [attempts[place] for place in weak], requests))
         rated = zip(weak, rewrites, review(rewrites, weak), strict=True)
         return grouping.replaced(
@@ -114,6 +112,6 @@ class WriterR1(GRPO):
         answer = rollout.max_new_tokens
         request = hints.size(self.criteria_prompt, problem=prompt_tokens, draft=answer)
         writer = dataclasses.replace(self, judge_tokens=max(self.criteria_tokens, answer), judge_votes=1)
-        rewriting = prompt_tokens + answer + hints.size(self.revise_prompt, review=4 * self.judge_tokens)
+        rewriting = prompt_tokens + answer + hints.size(self.revise_prompt, review=ratings.review_characters(self))
         rewrite = Load("rewrite", rollout.prompts, 1, rewriting, answer, trained=False)
         return [*super().loads(rollout, prompt_tokens), *judges.loads(rollout.prompts, request, writer), rewrite]

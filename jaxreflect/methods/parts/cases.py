@@ -10,6 +10,7 @@ import numpy as np
 from jaxreflect.methods.parts import judges, roles
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Graded, Group, Problem, Sample, grouping, hints
+from jaxreflect.tasks.verifiers.judge import dialogue
 
 JUDGING = "judging"  # The role of the rows that answer one.
 YES_NO, A_B = r"(?i)\b(yes|no)\b", r"\b([AB])\b"
@@ -49,14 +50,14 @@ class Case(NamedTuple):
 def of_one(actor: Actor, attempt: Graded, prompt: str, options: judges.ShownOptions) -> Case:
     """Whether the attempt is right."""
     shown = judges.shown(actor, attempt.sample, options)
-    request = hints.fill(prompt, problem=attempt.problem.question, response=shown)
+    request = hints.fill(prompt, problem=dialogue(attempt.problem), response=shown)
     return Case(attempt.problem, request, "yes" if attempt.verdict.correct else "no", YES_NO)
 
 
 def of_two(problem: Problem, better: str, worse: str, better_first: bool, options: CaseOptions) -> Case:
     """Which of two replies, as `judges.shown` gives them, is better."""
     first, second = (better, worse) if better_first else (worse, better)
-    request = hints.fill(options.compare_prompt, problem=problem.question, first=first, second=second)
+    request = hints.fill(options.compare_prompt, problem=dialogue(problem), first=first, second=second)
     return Case(problem, request, "A" if better_first else "B", A_B)
 
 

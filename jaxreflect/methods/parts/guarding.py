@@ -49,7 +49,8 @@ def attack(actor: Actor, seeds: Sequence[Problem], n: int, options: AttackOption
         before, _, after = seed.question.rpartition(request_of(seed, options))
         text = proposals.text_of(actor, sample)
         problem = proposals.as_problem(actor, seed, sample, text and before + text + after, options)
-        return Attack(seed, sample, problem and dataclasses.replace(problem, columns=seed.columns))
+        columns = {**seed.columns, options.request_column: text}
+        return Attack(seed, sample, problem and dataclasses.replace(problem, columns=columns))
 
     requests = [hints.fill(options.attack_prompt, request=request_of(seed, options)) for seed in seeds]
     written = zip(seeds, proposals.write(actor, requests, n, options), strict=True)

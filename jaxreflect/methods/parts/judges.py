@@ -13,8 +13,9 @@ from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError, refuse
 from jaxreflect.methods.base import Load, Snapshot
 from jaxreflect.methods.parts import roles
+from jaxreflect.model.tokenizer import Messages
 from jaxreflect.options import option
-from jaxreflect.rollout import Actor, Sample
+from jaxreflect.rollout import Actor, Sample, grouping
 from jaxreflect.tasks.verifiers.failures import Failure
 from jaxreflect.tasks.verifiers.judge import fenced, open_endpoint
 
@@ -22,12 +23,14 @@ logger = logging.getLogger(__name__)
 
 Who = Literal["policy", "reference", "periodic", "model", "endpoint"]
 Scale = Literal["verdict", "score", "points"]
+Votes = tuple[list[list[Sample]], list[np.ndarray]]  # The replies to each request, and what `read` makes of them.
 
 JUDGE = "judge"  # The name of its load, and of its periodic snapshot.
 FENCE_TOKENS = 50  # The most that the tags around a reply take.
 
-_NUMBER = re.compile(r"(?<![\w.])(-?\d{1,9}(?:\.\d{1,9})?)(?: ?(?:/|out of) ?\d+)?(?!\w)")
-_VERDICT = re.compile(r"\b(?:(yes)|no)\b", re.IGNORECASE)
+_NUMBER = re.compile(r"(?<![\w.])-?\d{1,9}(?:\.\d{1,9})?(?!\w)")
+_SCALE = re.compile(r"(?:/|\bout of) ?\d+|\b\d+ ?(?:-|\u2013|to) ?\d+")  # As in 2/10, or on a scale of 0 to 10.
+_LAST_WORD, _FIRST_WORD = re.compile(r"(?i)\b(yes|no)\W*$"), re.compile(r"(?i)^\W*(yes|no)(?:[,.:;!\n]| -)")
 _REQUESTS_AT_ONCE = 16
 
 
@@ -49,10 +52,11 @@ class VerdictScaleOptions:
     judge_votes: int = option(1, "Its replies to each request, whose mean is taken.", low=1)
     judge_scale: Scale = option(
         "verdict",
-        "Read its last yes or no (verdict), its last number within judge_range (score), or its last number from 0 up "
-        "to the criterion's points (points).",
+        "Read the yes or no that ends or opens it (verdict), its last number within judge_range (score), or its last "
+        "number from 0 up to the criterion's points (points).",
     )
     judge_range: tuple[float, ...] = option((0.0, 10.0), "For judge_scale=score: the lowest and the highest score.")
+    judge_template_options: dict[str, Any] = roles.template_options("judge")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +71,6 @@ class JudgeOptions(VerdictScaleOptions):
     judge_refresh: int = option(100, "For judged_by=periodic: the steps between copies.", low=1)
     judge_model: str | None = option(None, "For judged_by=model: any local model, whatever its vocabulary.")
     judge_temperature: float = option(1.0, "The judge's temperature. At 0 it is greedy.", low=0)
-    judge_template_options: dict[str, Any] = roles.template_options("judge")
 
 
 def shown(actor: Actor, sample: Sample, options: ShownOptions) -> str:
@@ -80,10 +83,12 @@ def framed(text: str, options: ShownOptions) -> str:
 
 def read(text: str, options: VerdictScaleOptions, points: float = 1.0) -> float:
     """A judge's answer as a share from 0 to 1, or NaN if there is none or it is out of range."""
+    text = re.sub(r"[*_`]", "", text)
     if options.judge_scale == "verdict":
-        return float(bool(found[-1])) if (found := _VERDICT.findall(text)) else np.nan
+        word = _LAST_WORD.search(text) or _FIRST_WORD.search(text)
+        return float(word[1].lower() == "yes") if word else np.nan
     low, high = options.judge_range if options.judge_scale == "score" else (0, abs(points))
-    number = float(found[-1]) if (found := _NUMBER.findall(text)) else np.nan
+    number = float(found[-1]) if (found := _NUMBER.findall(_SCALE.sub("", text))) else np.nan
     return (number - low) / (high - low) if low <= number <= high and low < high else np.nan
 
 
@@ -94,14 +99,35 @@ def replies(
     with actor.timed("judge"):
         if options.judged_by == "endpoint":
             return [[text] for text in actor.once(lambda: _from_endpoint(actor, requests))]
-        judge = _local(actor, options).with_template_options(options.judge_template_options)
-        contexts, tokens = [roles.asking(judge, request) for request in requests], options.judge_tokens
-        fitting = [context for context in contexts if judge.room(context) >= tokens]
-        settings: dict[str, Any] = {"max_new_tokens": tokens, "min_new_tokens": 0}
-        votes = judge.sample(fitting, options.judge_votes, temperature=options.judge_temperature, **settings)
-    roles.warn_of_thinking(judge, (it for each in votes for it in each), JUDGE, tokens, "method.judge_template_options")
-    said = iter([[*map(judge.plain_text if keeps_thinking else judge.said, each)] for each in votes])
-    return [next(said) if judge.room(context) >= tokens else [""] * options.judge_votes for context in contexts]
+        judge, chats = _local(actor, options), [*map(roles.chat_of, requests)]
+        votes = _sample(judge, chats, options.judge_votes, options, temperature=options.judge_temperature)
+    texts = [[_text(judge, sample, keeps_thinking) for sample in samples] for samples in votes]
+    return [each or [""] * options.judge_votes for each in texts]
+
+
+def trained_votes(judge: Actor, chats: Sequence[Messages], n: int, options: VerdictScaleOptions) -> Votes:
+    """For a judge that is being trained: `n` replies to each chat, or none where it has no room."""
+    votes = _sample(judge, chats, n, options)
+    shares = [np.array([read(_text(judge, sample), options) for sample in samples]) for samples in votes]
+    judge.note("judge/unread", *(np.isnan(share) for each in shares for share in each))
+    return votes, shares
+
+
+def _sample(
+    judge: Actor, chats: Sequence[Messages], n: int, options: VerdictScaleOptions, **settings: Any
+) -> list[list[Sample]]:
+    tokens, asking = options.judge_tokens, judge.with_template_options(options.judge_template_options)
+    contexts = [*map(asking.prompt, chats)]
+    fitting = [context for context in contexts if judge.room(context) >= tokens]
+    votes = judge.sample(fitting, n, max_new_tokens=tokens, min_new_tokens=0, **settings)
+    roles.warn_of_thinking(judge, grouping.flat(votes), JUDGE, tokens, "method.judge_template_options")
+    remaining = iter(votes)
+    return [next(remaining) if judge.room(context) >= tokens else [] for context in contexts]
+
+
+def _text(judge: Actor, sample: Sample, keeps_thinking: bool = False) -> str:
+    """It is empty for a reply that was cut off, whose last word is no verdict."""
+    return "" if not sample.stopped else judge.plain_text(sample) if keeps_thinking else judge.said(sample)
 
 
 def scores(actor: Actor, requests: Sequence[str], options: JudgeOptions) -> np.ndarray:

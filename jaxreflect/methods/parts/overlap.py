@@ -12,12 +12,15 @@ def words(text: str) -> list[str]:
 
 def rouge_l(first: Sequence[str], second: Sequence[str]) -> float:
     """The F-measure of their longest common subsequence."""
-    row = [0] * (len(second) + 1)
-    for word in first:
-        above, row = row, [0]
-        for index, other in enumerate(second):
-            row.append(above[index] + 1 if word == other else max(above[index + 1], row[-1]))
-    return 2 * row[-1] / max(len(first) + len(second), 1)
+    # The bits of `row` stand for a row of the usual table, so that long programs cost little (Hyyrö, 2004).
+    places, every = collections.defaultdict[str, int](int), (1 << len(first)) - 1
+    for index, word in enumerate(first):
+        places[word] |= 1 << index
+    row = every
+    for word in second:
+        matched = row & places[word]
+        row = ((row + matched) | (row - matched)) & every
+    return 2 * (len(first) - row.bit_count()) / max(len(first) + len(second), 1)
 
 
 def is_near_copy(text: str, others: Sequence[str], limit: float) -> bool:

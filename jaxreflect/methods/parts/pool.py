@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from jaxreflect.errors import UserError
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Problem
-from jaxreflect.tasks.problem import Origin
+from jaxreflect.tasks.problem import Origin, can_grade
 
 Entry = dict[str, Any]  # A problem in a form that a checkpoint can hold, beside whatever a method notes of it.
 
@@ -52,3 +53,9 @@ def mixed(actor: Actor, problems: Sequence[Problem], pool: Sequence[Entry], shar
     actor.note("pool/size", len(pool))
     actor.note("pool/share", len(drawn) / len(problems))
     return [*problems[: len(problems) - len(drawn)], *drawn]
+
+
+def require_unlabelled(actor: Actor, problem: Problem, advice: str) -> None:
+    """Raises a UserError unless the verifier can grade such a problem without its answer and its columns."""
+    if not can_grade(actor.verifier, problem_of(entry(problem, answer=None))):
+        raise UserError(f"A rewritten problem has no answer and no columns, and this verifier needs them. {advice}")

@@ -11,6 +11,7 @@ from jaxreflect.methods.parts import roles
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Problem, Rollout, Sample
 from jaxreflect.tasks.ballots import ballot
+from jaxreflect.tasks.data.cells import value_in
 from jaxreflect.tasks.graders.reply import tagged
 from jaxreflect.tasks.problem import can_grade, strings_in
 
@@ -87,7 +88,7 @@ def gives(actor: Actor, sample: Sample, answer: str) -> bool:
 
 def texts_in(problem: Problem, column: str) -> list[str]:
     """The cell's text, or each text of its list."""
-    return [text for text in strings_in(problem.aliased_columns.get(column)) if text.strip()]
+    return [text for text in strings_in(value_in(problem, column)) if text.strip()]
 
 
 def check_documents(actor: Actor, problem: Problem, column: str, tokens: int) -> None:

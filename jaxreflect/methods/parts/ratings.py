@@ -12,6 +12,7 @@ from jaxreflect.methods.parts import judges, rubrics
 from jaxreflect.methods.parts.rubrics import Criterion
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Group, Problem, Sample, Verdict, grouping, hints
+from jaxreflect.tasks.verifiers.judge import dialogue
 
 SHOWING = """Question:
 {problem}
@@ -53,6 +54,11 @@ def rubric_of(problem: Problem, options: RatingOptions) -> list[Criterion]:
     return [*map(Criterion, options.judge_criteria), *listed] or [Criterion("")]
 
 
+def review_characters(options: RatingOptions) -> int:
+    """About the longest review. Its criteria share that equally."""
+    return 4 * options.judge_tokens
+
+
 def rate(
     actor: Actor,
     problems: Sequence[Problem],
@@ -65,7 +71,7 @@ def rate(
     asked = [rubric if actor.is_graded(sample) else [] for rubric, sample in zip(held_to, samples, strict=True)]
 
     def requests(problem: Problem, sample: Sample, rubric: Sequence[Criterion]) -> list[str]:
-        fields = {"problem": problem.question, "response": judges.shown(actor, sample, options)}
+        fields = {"problem": dialogue(problem), "response": judges.shown(actor, sample, options)}
         return [
             hints.fill(options.judge_prompt, criterion=c.text, points=f"{abs(c.points):g}", **fields) for c in rubric
         ]
@@ -79,7 +85,9 @@ def rate(
         score = rubrics.total(rubric, judges.mean_vote(table))
         if np.isnan(score) and options.unread_score is not None:
             score = options.unread_score
-        return Rating(score, "\n".join(each[0] for each in texts))
+        reviews = (f"{c.text}: {each[0]}".removeprefix(": ") for c, each in zip(rubric, texts, strict=True))
+        share = review_characters(options) // max(len(rubric), 1)
+        return Rating(score, "\n".join(hints.shortened(review, share) for review in reviews))
 
     answers = judges.replies(actor, grouping.flat(map(requests, problems, samples, asked)), options)
     return [*map(rating, samples, asked, grouping.split(answers, asked))]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jaxreflect.model.messages import END_THINK, THINK
+from jaxreflect.model.tokenizer import Messages
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Problem, Sample, Tokens
 
@@ -27,16 +28,18 @@ def frozen(actor: Actor, model: str | None) -> Actor:
     return actor.other(model) if model else actor.acting_as("reference")
 
 
+def chat_of(request: str) -> Messages:
+    return [{"role": "user", "content": request}]
+
+
 def asking(actor: Actor, request: str) -> Tokens:
     """The context of a new chat with this one message."""
-    return actor.prompt([{"role": "user", "content": request}])
+    return actor.prompt(chat_of(request))
 
 
-def after_reply(actor: Actor, problem: Problem, reply: str, request: str) -> Tokens:
-    """The context of a request that follows a reply, which another model with another vocabulary may have written."""
-    return actor.prompt(
-        [*problem.messages, {"role": "assistant", "content": reply}, {"role": "user", "content": request}]
-    )
+def after_reply(problem: Problem, reply: str, request: str) -> Messages:
+    """A request that follows a reply, as text, since a model with another vocabulary may have written that."""
+    return [*problem.messages, {"role": "assistant", "content": reply}, *chat_of(request)]
 
 
 def answers(role: str, actor: Actor, contexts: Sequence[Tokens], tokens: int, **settings: Any) -> list[str]:

@@ -1,6 +1,5 @@
 """A rubric: the criteria that a reply is held to, from a column or from a model's text."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,8 +8,9 @@ import numpy as np
 
 from jaxreflect.errors import UserError
 from jaxreflect.rollout import Problem
+from jaxreflect.tasks.data.cells import value_in
 
-LINES = r"(?m)^[ \t]*(?:[-*•]|\d+[.)])?[ \t]*(?P<criterion>\S.*)$"  # One on each line, after any bullet or number.
+LINES = r"(?m)^[ \t]*(?P<bullet>(?:[-*•]|\d+[.)])[ \t]+)?(?P<criterion>.*\w.*)$"
 
 
 class Criterion(NamedTuple):
@@ -20,15 +20,17 @@ class Criterion(NamedTuple):
 
 
 def from_text(text: str, pattern: str = LINES) -> list[Criterion]:
-    return [Criterion(found["criterion"].strip()) for found in re.finditer(pattern, text)]
+    """Where some have a `bullet`, the others are taken for a heading or a remark."""
+    found = [match.groupdict() for match in re.finditer(pattern, text)]
+    return [Criterion(it["criterion"].strip()) for it in [it for it in found if it.get("bullet")] or found]
 
 
 def from_column(problem: Problem, column: str) -> list[Criterion]:
     """The cell has a criterion on each line, or is a list of texts or of objects with `criterion` and `points`."""
-    cell = problem.aliased_columns.get(column) or []
+    cell = value_in(problem, column) or []
     try:
-        if isinstance(cell, str) and re.match(r'\s*\[\s*["{\]]', cell):  # A table holds a list as JSON.
-            cell = json.loads(cell)
+        if isinstance(cell, str) and re.match(r"""\s*\[\s*["'{]""", cell):
+            raise ValueError("a list that cannot be read")
         return from_text(cell) if isinstance(cell, str) else [*map(_criterion, cell)]
     except (ValueError, TypeError, KeyError):
         raise UserError(

@@ -9,6 +9,12 @@ from jaxreflect.tasks.graders.reply import tagged
 
 Call = Mapping[str, Any]  # With a `name`, and with `arguments` by their names.
 
+PROPOSE = """Write a task for a model that calls tools, in this domain: {problem}
+Give the user's request in <question></question>, a JSON list of tool schemas in <tools></tools>, \
+and the right call in <call></call> as {"name": ..., "arguments": {...}}."""
+SOLVE = 'Tools: {tools}\n\n{question}\n\nReply with <tool_call>{"name": ..., "arguments": {...}}</tool_call>.'
+COHERENT = "{problem}\n\nCall: {answer}\n\nDoes the call do what a real user asks? End with a score from 1 to 5."
+
 
 class Task(NamedTuple):
     question: str = ""

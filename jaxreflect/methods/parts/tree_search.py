@@ -18,7 +18,7 @@ Evaluate = Callable[[Sequence[Group]], Sequence[np.ndarray]]
 class SearchOptions:
     """The tree search over a reply's steps, each of which is a line or a sentence."""
 
-    simulations: int = option(64, "The nodes that are expanded in each tree.", low=1)
+    simulations: int = option(64, "The descents in each tree. One that ends at a new node samples its children.", low=1)
     search_depth: int = option(3, "The most steps from the prompt to a node.", low=1)
     children: int = option(2, "The steps that are sampled at a node. Equal ones become one child.", low=2)
     exploration: float = option(1.0, "The weight of the prior and of few visits, against a step's value.", low=0)
@@ -34,10 +34,6 @@ class Node:
     values: list[float] = dataclasses.field(default_factory=list)  # Of the replies that were sampled with this step.
     visits: int = 0
     children: list["Node"] | None = None
-
-    @property
-    def is_open(self) -> bool:
-        return not self.is_last and (self.children is None or any(child.is_open for child in self.children))
 
     def q(self, child: "Node", discount: float) -> float:
         """The change in value that the step makes, and the visit-weighted worth of the steps after it."""
@@ -57,7 +53,7 @@ def urgency(q: float, prior: float, visits: int, parent_visits: int, exploration
 
 def _path(root: Node, options: SearchOptions) -> list[Node]:
     path = [root]
-    while children := [child for child in path[-1].children or () if child.is_open]:
+    while children := path[-1].children:
         node, discount = path[-1], options.search_discount
         found = [urgency(node.q(c, discount), c.prior, c.visits, node.visits, options.exploration) for c in children]
         path.append(children[int(np.argmax(found))])
@@ -70,7 +66,10 @@ def search(
     """Each problem's tree, and its graded replies from the root. A step's value is that of the reply that it began."""
     roots, prompts, first = [Node() for _ in problems], [*map(actor.prompt, problems)], list[Group]()
     for _ in range(options.simulations):
-        paths = {index: _path(root, options) for index, root in enumerate(roots) if root.is_open}
+        descents = [_path(root, options) for root in roots]
+        paths = {i: path for i, path in enumerate(descents) if path[-1].children is None and not path[-1].is_last}
+        for node in (node for path in descents for node in path):
+            node.visits += 1
         begun = {index: path[-1].before + path[-1].step for index, path in paths.items()}
         rests = actor.sample([prompts[i] + begun[i] if begun[i] else prompts[i] for i in paths], options.children)
         whole = [
@@ -105,5 +104,3 @@ def _expand(
             child.visits += 1
     node.children = list(children.values())
     node.values = node.values or [value for child in node.children for value in child.values]
-    for each in path:
-        each.visits += len(samples)

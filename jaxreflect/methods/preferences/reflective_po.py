@@ -75,7 +75,7 @@ class ReflectivePO(prompts.VerdictOptions, OnPairs):
         asked = [
             (it.problem, actor.plain_text(it.sample), prompts.request(self.reflect_prompt, it, self)) for it in attempts
         ]
-        replies = critic.ask([roles.after_reply(critic, *chat) for chat in asked], self.reflection_tokens)
+        replies = critic.ask([critic.prompt(roles.after_reply(*chat)) for chat in asked], self.reflection_tokens)
         roles.warn_of_thinking(critic, filter(None, replies), "reflection", self.reflection_tokens)
         return [*zip(attempts, map(critic.said, replies), strict=True)]
 

@@ -43,8 +43,7 @@ class RLRF(ratings.RatingOptions, OnPairs):
         drafts = ratings.rated_groups(actor, problems, actor.rollout.group_size, self)
         rated = [group for group in drafts if not np.isnan(group.accuracy)]
         best = [group.members[int(np.nanargmax(group.rewards))] for group in rated]
-        reviews = [hints.shortened(draft.verdict.feedback, self._review_characters) for draft in best]
-        requests = [hints.fill(self.revise_prompt, review=review) for review in reviews]
+        requests = [hints.fill(self.revise_prompt, review=draft.verdict.feedback) for draft in best]
         samples = actor.reply([draft.sample for draft in best], requests, actor.rollout.group_size)
         revisions = ratings.rate_groups(actor, [group.problem for group in rated], samples, self)
 
@@ -63,10 +62,6 @@ class RLRF(ratings.RatingOptions, OnPairs):
         )
 
     # The algorithm ends here. The rest tells the trainer what to check, keep and make room for.
-
-    @property
-    def _review_characters(self) -> int:
-        return 4 * self.judge_tokens
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -87,7 +82,7 @@ class RLRF(ratings.RatingOptions, OnPairs):
         drafts = Load(
             "attempt", rollout.prompts, rollout.group_size, prompt_tokens, rollout.max_new_tokens, trained=False
         )
-        request = hints.size(self.revise_prompt, review=self._review_characters)
+        request = hints.size(self.revise_prompt, review=ratings.review_characters(self))
         return [
             drafts,
             drafts._replace(name="revision", context_tokens=prompt_tokens + drafts.new_tokens + request),

@@ -8,7 +8,7 @@ mistakes:
 The critic so earns more for the same gain near the top. With scores of only 0 and 1, that shape changes nothing. The
 first attempt is not trained.
 
-**Departures.** The prompts are ours.
+**Departures.** The critic is shown the verdict and the feedback, and not `s0` itself. The prompts are ours.
 
 **Our reading.** Our source covers the rollout alone. The critic's reward is from an unconfirmed recollection.
 """

@@ -27,7 +27,6 @@ from jaxreflect.methods.parts import pool, proposals
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Group, Problem, Rollout, grouping
-from jaxreflect.tasks.problem import can_grade
 
 _REWRITE = """Here is a request:
 {problem}
@@ -86,10 +85,7 @@ class Eva(pool.PoolOptions, proposals.WriterOptions, Staged):
 
     def check(self, actor: Actor, problem: Problem) -> None:
         super().check(actor, problem)
-        if not can_grade(actor.verifier, pool.problem_of(pool.entry(problem, answer=None))):
-            raise UserError(
-                "eva's new prompts have no answer or columns, which this verifier needs. Use a reward model or a judge."
-            )
+        pool.require_unlabelled(actor, problem, "Use a reward model or a judge.")
 
     def snapshots(self) -> Mapping[str, Snapshot]:
         return {**super().snapshots(), **proposals.writer_snapshots(self)}

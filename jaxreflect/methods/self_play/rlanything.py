@@ -9,9 +9,9 @@ or -1:
 The policy trains on mixed groups, and the judge where `p` is from 0.2 to 0.8. A step is a turn of an episode, or a line
 or sentence of a single reply. With more than `judged_steps` of them, neighbours are joined.
 
-**Departures.** Tasks are rewritten only for single replies, since an environment's level is no text. A rewritten task
-joins a pool, and does not replace its original. It has no gold answer, so the verifier must do without one. The prompts
-are ours.
+**Departures.** Tasks are rewritten only for single replies, since an environment's level is no text. The writer is not
+shown the judge's critiques. A rewritten task joins a pool, and does not replace its original. It has no gold answer, so
+the verifier must do without one. The prompts are ours.
 """
 
 import dataclasses
@@ -23,12 +23,11 @@ import numpy as np
 from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.errors import refuse
 from jaxreflect.methods.base import Collected, Load, Snapshot, TrainedModel
-from jaxreflect.methods.parts import advantages, judges, policy_loss, pool, proposals, ratings, roles, spans
+from jaxreflect.methods.parts import advantages, judges, policy_loss, pool, proposals, step_verdicts
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
-from jaxreflect.rollout import Actor, Environment, Graded, Group, Problem, Rollout, Row, Sample, grouping
+from jaxreflect.rollout import Actor, Environment, Group, Problem, Rollout, grouping
 
-_ASK = ratings.SHOWING + "That response is not finished. Does its last step help? End with yes or no."
 _REWRITE = "Here is a task:\n{problem}\n\nDo not answer it. Write {change} one of its kind, and reply with that alone."
 _JUDGE = "step_judge"
 
@@ -36,7 +35,7 @@ _JUDGE = "step_judge"
 def step_rewards(is_right: bool, verdicts: np.ndarray) -> tuple[float, np.ndarray]:
     """Those of a step and of its `verdicts [M]`, which `judges.read` has given."""
     signs = 2 * np.round(verdicts + 1e-9) - 1
-    reward = 2 * is_right - 1 + np.nan_to_num(signs).mean()
+    reward = 2 * is_right - 1 + np.nansum(signs) / max(len(signs), 1)
     return reward, np.nan_to_num(reward * signs, nan=-2)
 
 
@@ -45,14 +44,12 @@ def is_better_task(before: float, after: float) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
-class RLAnything(judges.VerdictScaleOptions, pool.PoolOptions, proposals.WriterOptions, Staged):
+class RLAnything(step_verdicts.StepOptions, pool.PoolOptions, proposals.WriterOptions, Staged):
     """Trains a judge of each step beside the policy, and rewrites the tasks that are too easy or too hard."""
 
     paper = "arXiv 2602.02488"
     prompts: ClassVar = {"judge_prompt": ("response",), "rewrite_prompt": ("problem", "change")}
 
-    judge_prompt: str = option(_ASK, "Shows a {response} up to a step. A score above its middle is a yes.")
-    judged_steps: int = option(8, "The most steps of one reply or episode.", low=1)
     rewrite_prompt: str = option(_REWRITE, "Asks for 'an easier' or 'a harder' {change} of the {problem}.")
     pool_share: float = option(0.5, "The share of rewritten tasks in a step; 0 rewrites none.", low=0, high=1)
     judge_votes: int = 3
@@ -61,34 +58,20 @@ class RLAnything(judges.VerdictScaleOptions, pool.PoolOptions, proposals.WriterO
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         groups = actor.attempt(pool.mixed(actor, problems, state or [], self.pool_share))
-        mixed = [(i, j, m) for i, g in enumerate(groups) if 0 < g.accuracy < 1 for j, m in enumerate(g.members)]
-        scored = {(i, j): member for i, j, member in mixed if member.verdict.score is not None}
-        ends = {place: spans.step_ends(actor.tokenizer, it.sample, self.judged_steps) for place, it in scored.items()}
-        steps = [(i, j, k) for (i, j), each in ends.items() for k in range(len(each))]
-        verdicts = self._judge(actor, [(scored[i, j], ends[i, j][k]) for i, j, k in steps])
+        steps = step_verdicts.steps_of(actor, groups, self)
+        verdicts = step_verdicts.ask(actor.acting_as(_JUDGE), steps, self)
 
-        earned, judging = np.full((len(groups), self.judged_steps, actor.rollout.group_size), np.nan), []  # [P, K, G]
-        for (i, j, k), samples in zip(steps, verdicts, strict=True):
-            shares = np.array([judges.read(actor.said(sample), self) for sample in samples])
-            earned[i, k, j], paid = step_rewards(scored[i, j].verdict.correct, shares)
-            actor.note("verdicts/with_outcome", *(np.round(shares + 1e-9) == scored[i, j].verdict.correct))
-            judging += [grouping.with_scores(groups[i].problem, samples, paid)] * (0.2 <= groups[i].accuracy <= 0.8)
-        credit = advantages.standardised(earned, self)
+        earned, judging = [], []
+        for step, samples, shares in zip(steps, *verdicts, strict=True):
+            reward, paid = step_rewards(step.attempt.verdict.correct, shares)
+            earned.append(reward)
+            actor.note("verdicts/with_outcome", *(np.round(shares + 1e-9) == step.attempt.verdict.correct))
+            if 0.2 <= groups[step.group].accuracy <= 0.8:
+                judging.append(grouping.with_scores(step.attempt.problem, samples, paid))
 
-        def row(i: int, j: int, member: Graded) -> Row:
-            lengths = np.diff([0, *ends.get((i, j), [len(member.sample.tokens)])])
-            per_token = np.repeat(credit[i, : len(lengths), j], lengths)
-            return member.row("attempt", i, mask=(i, j) in scored, advantages=per_token)
-
-        rows = [row(i, j, member) for i, group in enumerate(groups) for j, member in enumerate(group.members)]
-        rows += grouping.flat(self.credit(judging, "verdict"))
+        rows = [*step_verdicts.rows(groups, steps, earned, self), *grouping.flat(self.credit(judging, "verdict"))]
         rewritten = self._rewritten(actor, groups) if self.pool_share else []
         return Collected(rows, pool.with_added(state or [], map(pool.entry, rewritten), self))
-
-    def _judge(self, actor: Actor, steps: Sequence[tuple[Graded, int]]) -> list[list[Sample]]:
-        shown = [(attempt, actor.tokenizer.decode(attempt.sample.tokens[:end])) for attempt, end in steps]
-        contexts = [roles.asking(actor, self.request(self.judge_prompt, it, response=text)) for it, text in shown]
-        return actor.acting_as(_JUDGE).sample(contexts, self.judge_votes, max_new_tokens=self.judge_tokens)
 
     def _rewritten(self, actor: Actor, groups: Sequence[Group]) -> list[Problem]:
         old = [group for group in groups if group.accuracy < 0.2 or group.accuracy >= 0.8]
@@ -111,6 +94,11 @@ class RLAnything(judges.VerdictScaleOptions, pool.PoolOptions, proposals.WriterO
         super().__post_init__()
         judges.check_scale(self)
 
+    def check(self, actor: Actor, problem: Problem) -> None:
+        super().check(actor, problem)
+        if self.pool_share:
+            pool.require_unlabelled(actor, problem, "Use a reward model or a judge, or set method.pool_share=0.")
+
     def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
         advantages.check_episodes(rollout, self)
         refuse({"An environment's levels cannot be rewritten. Set method.pool_share=0.": self.pool_share})
@@ -124,7 +112,7 @@ class RLAnything(judges.VerdictScaleOptions, pool.PoolOptions, proposals.WriterO
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         attempts = proposals.attempts_load(rollout.prompts, rollout.group_size, rollout, prompt_tokens, self)
         task, steps = max(prompt_tokens, self.proposal_tokens), attempts.contexts * attempts.samples * self.judged_steps
-        judging = self.size(self.judge_prompt, task, response=rollout.max_new_tokens)
+        judging = self.size(self.judge_prompt, task, response=rollout.max_new_tokens + judges.FENCE_TOKENS)
         rewriting = self.size(self.rewrite_prompt, task, change=9)
         verdicts = Load("verdict", steps, self.judge_votes, judging, self.judge_tokens)
         return [attempts, verdicts, proposals.writer_load(rollout.prompts, rewriting, self)]

@@ -12,7 +12,8 @@ question with one added constraint at a time, and takes the judge's place.
 **Paper and code.** The README pays the instructor `s`, and the code `1 - s`, which we follow.
 
 **Departures.** The instructor writes each step's instructions as the follower needs them, and not a data set
-beforehand. All rounds have the same length. The prompts are ours.
+beforehand. All rounds have the same length. The instructor earns 0 if the reply is cut off, or asking for length would
+win. The prompts are ours.
 """
 
 import dataclasses
@@ -40,7 +41,7 @@ class Instruction(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class SEIF(judges.ShownOptions, proposals.ProposalOptions, Staged):
+class SEIF(judges.ShownOptions, judges.VerdictScaleOptions, proposals.ProposalOptions, Staged):
     """An instructor learns to add constraints that the policy misses, and the policy learns to meet them."""
 
     paper = "arXiv 2605.07465"
@@ -54,41 +55,37 @@ class SEIF(judges.ShownOptions, proposals.ProposalOptions, Staged):
     possible_prompt: str | None = option(_POSSIBLE, "Asks whether they can all be met; None for no filter.")
     checked_by: Literal["judge", "verifier"] = option("judge", "What says whether a constraint is met.")
     judge_prompt: str = option(ratings.MEETS, "Asks the judge whether a {response} meets a {criterion}, as yes or no.")
-    judge_tokens: int = option(256, "The judge's longest reply.", low=1)
     kl_weight: float = 0.01
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         phase = phases.current(actor, {_INSTRUCTOR: self.instructor_steps, "follower": self.follower_steps}, True)
         size, requests = actor.rollout.group_size, [self.request(self.propose_prompt, seed) for seed in problems]
         written = proposals.write(actor.acting_as(_INSTRUCTOR), requests, size if phase == _INSTRUCTOR else 1, self)
-        made = self._instructions(
-            actor, [(seed, it) for seed, each in zip(problems, written, strict=True) for it in each]
-        )
+        seeded = [(seed, sample) for seed, samples in zip(problems, written, strict=True) for sample in samples]
+        made = self._instructions(actor, seeded)
         kept = [instruction for instruction in made if instruction]
         groups = self._follow(actor, kept, 1 if phase == _INSTRUCTOR else size)
 
         rows = grouping.logged(groups) if phase == _INSTRUCTOR else grouping.flat(self.credit(groups))
         rows = rewards.with_true_verdicts(actor, rows, [instruction.problem for instruction in kept])
         if phase == _INSTRUCTOR:
-            met = (group.rewards[0] for group in groups)
+            met = (group.rewards[0] if group.samples[0].stopped else 1 for group in groups)
             paid = grouping.split([1 - next(met) if instruction else 0.0 for instruction in made], written)
-            rows += grouping.flat(
-                self.credit([*map(grouping.with_scores, problems, written, paid)], proposals.PROPOSAL)
-            )
+            proposing = [*map(grouping.with_scores, problems, written, paid)]
+            rows += grouping.flat(self.credit(proposing, proposals.PROPOSAL))
         return Collected(rows)
 
     def _instructions(self, actor: Actor, written: Sequence[tuple[Problem, Sample]]) -> list[Instruction | None]:
         def instruction(seed: Problem, sample: Sample) -> Instruction | None:
             added = rubrics.from_text(proposals.text_of(actor, sample), self.criterion_pattern)
-            problem = proposals.as_problem(
-                actor, seed, sample, " ".join([seed.question, *(c.text for c in added)]), self
-            )
+            question = " ".join([seed.question, *(constraint.text for constraint in added)])
+            problem = proposals.as_problem(actor, seed, sample, question, self)
             return Instruction(problem, added) if problem and 0 < len(added) <= self.most_criteria else None
 
         made = [instruction(*pair) for pair in written]
         if self.possible_prompt:
             requests = [self.request(self.possible_prompt, it.problem) for it in made if it]
-            is_possible = iter(judges.scores(actor, requests, self._judge)[:, 0] == 1)
+            is_possible = iter(judges.mean_vote(judges.scores(actor, requests, self._judge)) > 0.5)
             made = [it if it and next(is_possible) else None for it in made]
         actor.note("proposals/valid", *map(bool, made))
         return made
@@ -108,7 +105,7 @@ class SEIF(judges.ShownOptions, proposals.ProposalOptions, Staged):
 
     @property
     def _judge(self) -> ratings.RatingOptions:
-        shared = ("judge_prompt", "judge_tokens", "judge_sees_thinking", "judge_fences", "most_criteria")
+        shared = [field.name for field in dataclasses.fields(ratings.RatingOptions) if hasattr(self, field.name)]
         every = self.instructor_steps + self.follower_steps
         return ratings.RatingOptions(judged_by="periodic", judge_refresh=every, **{k: getattr(self, k) for k in shared})
 
@@ -122,6 +119,7 @@ class SEIF(judges.ShownOptions, proposals.ProposalOptions, Staged):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        judges.check_scale(self)
         hints.check_pattern("method.criterion_pattern", self.criterion_pattern, "criterion")
         hints.check_fields("method.possible_prompt", self.possible_prompt or "{problem}", needed=["problem"])
 

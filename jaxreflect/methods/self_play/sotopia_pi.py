@@ -80,7 +80,9 @@ class SotopiaPi(ratings.RatingOptions, Method):
         paid = np.array([view.verdict.score for view in views], float)
         if self.rated_by == "game":
             return paid
-        told = [hints.reworded(view.problem, episode_of(view).turns[0].position.text) for view in views]
+        # A seat's own turns end before the dialogue does.
+        texts = [f"{episode_of(it).turns[0].position.text}\n\nThe last word was: {it.verdict.feedback}" for it in views]
+        told = [*map(hints.reworded, [view.problem for view in views], texts)]
         scores = np.array([rating.score for rating in ratings.rate(actor, told, [view.sample for view in views], self)])
         actor.note("judge/score", *scores[~np.isnan(scores)])
         return np.where(np.isnan(paid), np.nan, scores)
@@ -93,6 +95,10 @@ class SotopiaPi(ratings.RatingOptions, Method):
     def __post_init__(self) -> None:
         ratings.check_options(self)
         refuse({"method.cloning_steps needs method.expert_model.": self.cloning_steps and not self.expert_model})
+
+    def check(self, actor: Actor, problem: Problem) -> None:
+        super().check(actor, problem)
+        ratings.check_problem(actor, problem, self)
 
     def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
         seats.require_several(kind, "sotopia_pi", "split")

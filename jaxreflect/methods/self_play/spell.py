@@ -15,7 +15,7 @@ and then with the chance `1 / rollout.group_size`. The documents are in `documen
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,11 +23,19 @@ from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.parts import judges, proposals, rewards, roles
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
-from jaxreflect.rollout import Actor, Group, Problem, Rollout, Row, Sample, grouping, hints
+from jaxreflect.rollout import Actor, Group, Problem, Rollout, Sample, grouping, hints
 
 _ASK = "{documents}\n\n{solved}Ask one hard question on these documents, and then answer it in <answer></answer>."
 _RESPOND = "{documents}\n\n{question}\n\nEnd with your answer in <answer></answer>."
-_VERIFY = "{problem}\n\nReference: {reference}\n\n{response}\n\nDoes that equal the reference? End with yes or no."
+_VERIFY = "{question}\n\nReference: {reference}\n\n{response}\n\nDoes that equal the reference? End with yes or no."
+_SHOWN = ("question", "problem", "reference")  # The second has the documents too.
+
+
+class Question(NamedTuple):
+    place: int  # Of its seed in the batch.
+    text: str
+    answer: str
+    problem: Problem  # With all the documents.
 
 
 def questioner_reward(pass_rate: float) -> float:
@@ -39,7 +47,6 @@ class SPELL(judges.ShownOptions, judges.VerdictScaleOptions, proposals.ProposalO
     """Asks questions about documents, answers them and verifies the answers, and trains all three roles."""
 
     paper = "arXiv 2509.23863"
-    prompts: ClassVar = {"respond_prompt": ("documents", "question")}
 
     document_column: str = option("document", "The column with a problem's document, or a list of them.")
     document_tokens: int = option(8192, "The most that a problem's documents take together.", low=1)
@@ -47,41 +54,36 @@ class SPELL(judges.ShownOptions, judges.VerdictScaleOptions, proposals.ProposalO
     remembered: int = option(3, "How many solved questions on those documents it is shown.", low=0)
     ask_prompt: str = option(_ASK, "Asks for a question on the {documents}, and may show the {solved} ones.")
     respond_prompt: str = option(_RESPOND, "Sets the {question} on the {documents}.")
-    judge_prompt: str = option(_VERIFY, "Asks whether a {response} to the {problem} equals the {reference}.")
+    judge_prompt: str = option(_VERIFY, "Asks whether a {response} to the {question} equals the {reference}.")
     judge_votes: int = 8
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
-        solved, size = state or {}, actor.rollout.group_size
-        asks = grouping.flat(proposals.write(actor, [self._request(actor, p, solved) for p in problems], 1, self))
-        read = [proposals.question_and_answer(proposals.text_of(actor, sample)) for sample in asks]
-        made = {i: p for i, it in enumerate(read) if it and (p := self._problem(actor, problems[i], asks[i], *it))}
-        questions = {i: it[0] for i, it in enumerate(read) if it and i in made}
-        blind = actor.sample([roles.asking(actor, question) for question in questions.values()])
-        grounded = {
-            i: p
-            for (i, p), [s] in zip(made.items(), blind, strict=True)
-            if not proposals.gives(actor, s, p.answer or "")
-        }
+        solved = state or {}
+        asks = grouping.flat(proposals.write(actor, [self._request(actor, seed, solved) for seed in problems], 1, self))
+        formed = [it for place, seed in enumerate(problems) if (it := self._question(actor, place, seed, asks[place]))]
+        blind = actor.sample([roles.asking(actor, self._set("", question.text)) for question in formed])
+        grounded = [
+            it for it, [reply] in zip(formed, blind, strict=True) if not proposals.gives(actor, reply, it.answer)
+        ]
+        answered, verdicts = self._respond(actor, grounded)
 
-        replies = actor.sample([*map(actor.prompt, grounded.values())], size)
-        answered, verdicts = self._verify(actor, [*grounded.values()], replies)
-        paid = np.array([-0.5 if i in made else -1.0 for i in range(len(problems))])
-        for index, group in zip(grounded, answered, strict=True):
-            paid[index] = questioner_reward(group.accuracy)
-            if paid[index] and self.remembered:
-                solved[problems[index].id] = [*solved.get(problems[index].id, []), questions[index]][-self.remembered :]
+        paid = np.full(len(problems), -1.0)
+        paid[[question.place for question in formed]] = -0.5
+        for (place, text, *_), group in zip(grounded, answered, strict=True):
+            paid[place] = questioner_reward(group.accuracy)
+            if paid[place] and self.remembered:
+                solved[problems[place].id] = [*solved.get(problems[place].id, []), text][-self.remembered :]
         actor.note("proposals/in_band", *(paid > 0))
         actor.note("proposals/valid", *(paid > -1))
+        paid[actor.rng().permutation(np.flatnonzero(paid <= 0))[(paid > 0).sum() :]] = (
+            np.nan
+        )  # The surplus of failures.
 
-        good, failed = np.flatnonzero(paid > 0), actor.rng().permutation(np.flatnonzero(paid <= 0))
-        paid[failed[len(good) :]] = np.nan
-        [questioning] = self.credit([grouping.with_scores(problems[0], asks, paid)], proposals.PROPOSAL)
-        mixed = [
-            rows if group.is_mixed else [*map(Row.untrained, rows)]
-            for group, rows in zip(answered, self.credit(answered), strict=True)
-        ]
-        responding = rewards.with_true_verdicts(actor, grouping.flat(mixed), [*grounded.values()])
-        return Collected([*responding, *questioning, *grouping.flat(self.credit(verdicts, "verdict"))], solved)
+        credited = zip(answered, self.credit(answered), strict=True)
+        rows = [row if group.is_mixed else row.untrained() for group, each in credited for row in each]
+        rows = rewards.with_true_verdicts(actor, rows, [question.problem for question in grounded])
+        rows += self.credit([grouping.with_scores(problems[0], asks, paid)], proposals.PROPOSAL)[0]
+        return Collected([*rows, *grouping.flat(self.credit(verdicts, "verdict"))], solved)
 
     def _request(self, actor: Actor, seed: Problem, solved: dict[str, list[str]]) -> str:
         documents = proposals.texts_in(seed, self.document_column)
@@ -89,41 +91,42 @@ class SPELL(judges.ShownOptions, judges.VerdictScaleOptions, proposals.ProposalO
         earlier = "".join(f"Already solved: {question}\n\n" for question in solved.get(seed.id, []))
         return hints.fill(self.ask_prompt, documents="\n\n".join(shown), solved=earlier)
 
-    def _problem(self, actor: Actor, seed: Problem, sample: Sample, question: str, answer: str) -> Problem | None:
-        documents = "\n\n".join(proposals.texts_in(seed, self.document_column))
-        setting, asked = (
-            self.request(self.respond_prompt, seed, documents=documents, question=q) for q in ("", question)
-        )
-        return proposals.as_problem(actor, hints.reworded(seed, setting), sample, asked, self, answer)
+    def _set(self, documents: str, question: str) -> str:
+        return hints.fill(self.respond_prompt, documents=documents, question=question).strip()
 
-    def _verify(
-        self, actor: Actor, problems: Sequence[Problem], replies: Sequence[list[Sample]]
-    ) -> tuple[list[Group], list[Group]]:
+    def _question(self, actor: Actor, place: int, seed: Problem, sample: Sample) -> Question | None:
+        text, answer = proposals.question_and_answer(proposals.text_of(actor, sample)) or ("", "")
+        documents = "\n\n".join(proposals.texts_in(seed, self.document_column))
+        setting = hints.reworded(seed, self._set(documents, ""))
+        problem = proposals.as_problem(actor, setting, sample, text and self._set(documents, text), self, answer)
+        return problem and Question(place, text, answer, problem)
+
+    def _respond(self, actor: Actor, questions: Sequence[Question]) -> tuple[list[Group], list[Group]]:
         """The responder's groups, and those of the verifier's that are to be trained."""
-        asked = [(problem, sample) for problem, samples in zip(problems, replies, strict=True) for sample in samples]
-        fields = [
-            {"problem": p.question, "reference": p.answer or "", "response": judges.shown(actor, s, self)}
-            for p, s in asked
-        ]
-        contexts = [roles.asking(actor, hints.fill(self.judge_prompt, **each)) for each in fields]
-        ballots = actor.sample(contexts, self.judge_votes, max_new_tokens=self.judge_tokens, min_new_tokens=0)
+        problems, size = [question.problem for question in questions], actor.rollout.group_size
+        replies = actor.sample([*map(actor.prompt, problems)], size)
+        asked = [(question, sample) for question, each in zip(questions, replies, strict=True) for sample in each]
+
+        def chat(it: Question, reply: Sample) -> Any:
+            fields = {"question": it.text, "problem": it.problem.question, "reference": it.answer}
+            return roles.chat_of(hints.fill(self.judge_prompt, response=judges.shown(actor, reply, self), **fields))
+
+        ballots = judges.trained_votes(actor, [chat(*pair) for pair in asked], self.judge_votes, self)
         rng, scores, trained = actor.rng(), [], []
-        for (problem, sample), samples in zip(asked, ballots, strict=True):
-            votes = np.array([judges.read(actor.said(vote), self) for vote in samples])
-            majority, is_equal = (votes >= 0.5).mean() > 0.5, proposals.gives(actor, sample, problem.answer or "")
-            scores.append(float(actor.is_graded(sample) and (is_equal or majority)))
-            group = grouping.with_scores(problem, samples, np.where(np.isnan(votes), -1, (votes >= 0.5) == majority))
-            if group.is_mixed and majority == is_equal and rng.random() < 1 / actor.rollout.group_size:
-                trained.append(group)
+        for (question, reply), samples, votes in zip(asked, *ballots, strict=True):
+            majority, is_equal = 2 * (votes >= 0.5).sum() > len(votes), proposals.gives(actor, reply, question.answer)
+            scores.append(float(actor.is_graded(reply) and (is_equal or majority)))
+            sided = np.where(np.isnan(votes), -1, (votes >= 0.5) == majority)
+            if len(set(sided)) > 1 and majority == is_equal and rng.random() < 1 / size:
+                trained.append(grouping.with_scores(question.problem, samples, sided))
         return [*map(grouping.with_scores, problems, replies, grouping.split(scores, replies))], trained
 
     def __post_init__(self) -> None:
         super().__post_init__()
         judges.check_scale(self)
         hints.check_fields("method.ask_prompt", self.ask_prompt, needed=["documents"], optional=["solved"])
-        hints.check_fields(
-            "method.judge_prompt", self.judge_prompt, needed=["response"], optional=["problem", "reference"]
-        )
+        hints.check_fields("method.respond_prompt", self.respond_prompt, needed=["documents", "question"])
+        hints.check_fields("method.judge_prompt", self.judge_prompt, optional=_SHOWN, needed=["response"])
 
     def check(self, actor: Actor, problem: Problem) -> None:
         super().check(actor, problem)
@@ -134,7 +137,8 @@ class SPELL(judges.ShownOptions, judges.VerdictScaleOptions, proposals.ProposalO
         asking = hints.size(self.ask_prompt, documents=documents, solved=self.remembered * (written + 18))
         setting = self.size(self.respond_prompt, prompt_tokens, documents=documents)
         shown = rollout.max_new_tokens + judges.FENCE_TOKENS * self.judge_fences
-        verifying = hints.size(self.judge_prompt, problem=setting + written, reference=written, response=shown)
+        sizes = written, setting + written, written
+        verifying = hints.size(self.judge_prompt, response=shown, **dict(zip(_SHOWN, sizes, strict=True)))
         return [
             proposals.attempts_load(count, rollout.group_size, rollout, setting, self),
             proposals.load(count, 1, asking, self),

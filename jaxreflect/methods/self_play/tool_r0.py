@@ -21,17 +21,13 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxreflect.engine.terms import POLICY, Term
+from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Collected, Load, Snapshot, TrainedModel
 from jaxreflect.methods.parts import judges, phases, policy_loss, proposals, rewards, tool_tasks
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Group, Problem, Rollout, Sample, grouping, hints
 
-_PROPOSE = """Write a task for a model that calls tools, in this domain: {problem}
-Give the user's request in <question></question>, a JSON list of tool schemas in <tools></tools>, \
-and the right call in <call></call> as {"name": ..., "arguments": {...}}."""
-_SOLVE = 'Tools: {tools}\n\n{question}\n\nReply with <tool_call>{"name": ..., "arguments": {...}}</tool_call>.'
-_COHERENT = "{problem}\n\nCall: {answer}\n\nDoes the call do what a real user asks? End with a score from 1 to 5."
 _GENERATOR = "generator"
 
 
@@ -45,9 +41,9 @@ class ToolR0(judges.JudgeOptions, proposals.ProposalOptions, Staged):
     solver_steps: int = option(50, "The solver's steps in each round.", low=1)
     tries: int = option(8, "The solver's tries at a task, which give its pass rate.", low=1)
     task_form: Literal["tools", "question"] = option("tools", "A call of a tool, or a plain question with its answer.")
-    propose_prompt: str = option(_PROPOSE, "Asks for a task, and may show the {problem} or its {document}.")
-    solve_prompt: str = option(_SOLVE, "Sets the {question}, with the {tools} or the {document}.")
-    coherence_prompt: str | None = option(_COHERENT, "Asks the judge about a task and its {answer}; None for no judge.")
+    propose_prompt: str = option(tool_tasks.PROPOSE, "Asks for a task, given the {problem} or its {document}.")
+    solve_prompt: str = option(tool_tasks.SOLVE, "Sets the {question}, with the {tools} or the {document}.")
+    coherence_prompt: str | None = option(tool_tasks.COHERENT, "Asks about a task's {answer}; None for no judge.")
     judged_by: judges.Who = "reference"
     judge_scale: judges.Scale = "score"
     judge_range: tuple[float, ...] = (1.0, 5.0)
@@ -114,6 +110,12 @@ class ToolR0(judges.JudgeOptions, proposals.ProposalOptions, Staged):
             "method.solve_prompt", self.solve_prompt, needed=["question"], optional=["tools", "document"]
         )
         hints.check_fields("method.coherence_prompt", self.coherence_prompt or "", optional=["problem", "answer"])
+
+    def check(self, actor: Actor, problem: Problem) -> None:
+        super().check(actor, problem)
+        judges.check_endpoint(actor, self)
+        if "{document}" in self.propose_prompt + self.solve_prompt and not proposals.texts_in(problem, "document"):
+            raise UserError(f"{problem.id} has no text in the column 'document', which the prompts show.")
 
     def snapshots(self) -> Mapping[str, Snapshot]:
         return {**super().snapshots(), **(judges.snapshots(self) if self.coherence_prompt else {})}

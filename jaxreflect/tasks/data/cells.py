@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from jaxreflect.tasks.data.records import Record
+from jaxreflect.tasks.problem import Problem
 
 logger = logging.getLogger(__name__)
 
@@ -78,3 +79,8 @@ def as_rows(value: Any) -> Any:
     if len({len(items) for items in value.values()}) > 1:
         return value
     return [dict(zip(value, items, strict=True)) for items in zip(*value.values(), strict=True)]
+
+
+def value_in(problem: Problem, column: str) -> Any:
+    """A problem's column, in whichever of these forms its source held a list."""
+    return as_rows(parsed(Record(problem.id, {}), problem.aliased_columns.get(column)))

@@ -48,12 +48,16 @@ def fenced(text: str) -> str:
     return f"<{tag}>\n{text}\n</{tag}>"
 
 
+def dialogue(problem: Problem) -> str:
+    """The prompt as a judge is shown it, with any system message and earlier turns."""
+    turns = "\n\n".join(f"{message['role']}: {message.get('content') or ''}" for message in problem.messages)
+    return problem.question if len(problem.messages) == 1 else turns
+
+
 def _fields(response: Response) -> dict[str, str]:
     problem = response.problem
-    messages = problem.messages
-    dialogue = "\n\n".join(f"{message['role']}: {message.get('content') or ''}" for message in messages)
     return {
-        "question": problem.question if len(messages) == 1 else dialogue,
+        "question": dialogue(problem),
         "reference": problem.reference or "None is given.",
         "response": fenced("<think>" * response.begins_in_thought + response.text),
     }
