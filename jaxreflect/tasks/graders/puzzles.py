@@ -32,7 +32,7 @@ def _grade_walk(text: str, answer: str | None, puzzle: walks.Map) -> Verdict:
         marks = [Mark(*line.span(), mistake.label) for line in lines[mistake.step : mistake.step + 1]]
         return Verdict(0.0, str(mistake), answer, marks=marks)
     walk = [move for move in moves if move]
-    places_named = set(re.findall(r"[a-z]+", steps.after_steps(text))) & {*WORDS, *puzzle.exits}
+    places_named = set(re.findall(r"[a-z]+", steps.after_steps(text).lower())) & {*WORDS, *puzzle.exits}
     if answer != walk[-1].destination or places_named != {answer}:
         return Verdict(0.0, prompts.WRONG, answer, marks=[Mark(lines[-1].end(), len(text), walks.ENDING)])
     key_step, label = puzzle.by_difficulty(walk)[0]

@@ -74,7 +74,10 @@ def _parse(spec: str, split: str) -> tuple[str, Difficulty]:
     given = {**TIERS[tiers[0] if tiers else "medium"], **options}
     if "rules" in given and (of_walks := given.keys() & {"moves", "dead_ends", "depth", "short", "traps"}):
         raise UserError(f"puzzles:{spec} asks for lists, which have no {min(of_walks)}. Leave one of the two out.")
-    return split, build(Difficulty, given, "puzzles:")
+    difficulty = build(Difficulty, given, "puzzles:")
+    if "rules" in given and difficulty.rules is None:
+        raise UserError(f"puzzles:{spec} asks for lists, so rules needs a number from 0 to 5.")
+    return split, difficulty
 
 
 def _walk(name: str, puzzle: walks.Map, rng: random.Random) -> Problem:
