@@ -44,50 +44,37 @@ _MBPP, _HOTPOTQA = DATA / "mbpp/sanitized-mbpp.json", DATA / "hotpotqa/qa_train.
 _TRL = ("--trl", PEERS / "bin/python")
 
 EXPERIMENTS: dict[str, Script | Sweeps] = {
-    "replication": Sweeps(
-        "TRACE and Reflect-Retry-Reward beside their controls, on the lab",
-        "replication",
-        {"": ["replications/on_lab.py"]},
-        tables=["replications/show.py"],
-        extras=["lab"],
-    ),
+    "replication": Sweeps("TRACE beside its controls, on puzzles", "replication", {"": ["replications/on_puzzles.py"]}),
     "families": Sweeps(
         "The two best-known methods of each other family beside their controls, on puzzles",
         "families",
         {"walks": ["replications/families.py"], "replay": ["replications/replay.py"], "hard": ["replications/hard.py"]},
     ),
+    "agents": Sweeps(
+        "The methods for episodes beside GRPO, on held-out levels of keys",
+        "agents",
+        {"keys": ["replications/agents.py"], "same-rate": ["replications/agents_same_rate.py"]},
+        after=["agents/random_policy.py", "puzzles_agents:grpo"],
+    ),
+    "claims": Script("Prints the table of the papers' claims, from the stored results", ["replications/claims.py"]),
     "distillation": Sweeps(
-        "The distillation methods beside GRPO, on the lab's ordinary and hard splits",
+        "The distillation methods beside GRPO, on the first lab's ordinary and hard splits",
         "distillation",
         {"lab": ["distillation/on_lab.py"], "hard": ["distillation/on_lab.py", "--config.data.train=lab:hard"]},
         tables=["mechanisms.py"],
         extras=["lab"],
     ),
-    "reflection": Sweeps(
-        "The reflection methods beside GRPO, on the lab's ordinary and hard splits",
-        "reflection",
-        {"lab": ["reflection/on_lab.py"], "hard": ["reflection/on_hard.py"]},
-        tables=["mechanisms.py", "--at=end"],
-        extras=["lab"],
-    ),
     "without-labels": Sweeps(
-        "The methods that need no labels beside GRPO with them, on the lab",
+        "Two methods that need no labels beside GRPO with them, on the first lab",
         "without-labels",
         {"": ["choices/without_labels.py"]},
         tables=["choices/show.py", "without-labels"],
     ),
     "budgets": Sweeps(
-        "The methods that replay or allot samples, at equal sampled tokens, on the lab",
+        "The methods that replay or allot samples, at equal sampled tokens, on the first lab",
         "budgets",
         {"": ["choices/budgets.py"]},
         tables=["choices/show.py", "budgets"],
-    ),
-    "agents": Sweeps(
-        "The methods for episodes beside GRPO, at equal actions, in the lab's environment",
-        "agents",
-        {"": ["agents/on_doors.py"]},
-        tables=["agents/show.py"],
-        after=["agents/random_policy.py", "lab_agents:grpo"],
     ),
     "self-play": Sweeps(
         "SPIRAL on TicTacToe against itself, with one seed",
@@ -96,17 +83,13 @@ EXPERIMENTS: dict[str, Script | Sweeps] = {
         after=["agents/random_policy.py", "lab:spiral"],
         extras=["games"],
     ),
-    "lag": Sweeps("GRPO with replies from weights that are one step old, on the lab", "lag", {"": ["lag.py"]}),
-    "replication-rates": Sweeps(
-        "Chooses the learning rates of replication", "replication-rates", {"": ["replications/lab_rates.py"]}
-    ),
+    "lag": Sweeps("GRPO with replies from weights that are one step old, on the first lab", "lag", {"": ["lag.py"]}),
     "distillation-rates": Sweeps(
         "Chooses the learning rates of distillation", "distillation-rates", {"": ["distillation/lab_rates.py"]}
     ),
     "choices-rates": Sweeps(
         "Chooses the learning rates of without-labels and budgets", "choices-rates", {"": ["choices/rates.py"]}
     ),
-    "agents-rates": Sweeps("Chooses the learning rates of agents", "agents-rates", {"": ["agents/rates.py"]}),
     "smollm": Sweeps(
         "Six methods on SmolLM2-135M", "smollm/compare", {"": ["smollm/compare.py"]}, before=["smollm/examples.py"]
     ),

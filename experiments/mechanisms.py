@@ -1,7 +1,6 @@
 """Prints each sweep's table at equal sampled tokens, with how often each method's mechanism fired.
 
 python -m experiments distillation --show
-python -m experiments reflection --show
 """
 
 import argparse
@@ -16,14 +15,6 @@ SIGNS = (
     "contrast/selected",
     "distillation/",
     "boosted_policy/weight",
-    "retry/fired",
-    "retry/second_accuracy",
-    "memory/",
-    "reflection/",
-    "hint/",
-    "explanation/",
-    "verdict/",
-    "brevity/",
 )
 
 
@@ -37,10 +28,9 @@ def mechanism(folder: str, arm: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folders", nargs="+", help="sweeps' folders or result files")
-    parser.add_argument("--at", default="tokens")
     arguments = parser.parse_args()
     for folder in arguments.folders:
-        table, *others = (comparison := lab.compare(folder, at=arguments.at)).tables()
+        table, *others = (comparison := lab.compare(folder, at="tokens")).tables()
         rows = [[*row, mechanism(folder, row[0])] for row in table.rows]
         tables = [shown.markdown() for shown in (Table([*table.header, "Mechanism"], rows), *others)]
         print(folder, *tables, *comparison.notes(), sep="\n\n", end="\n\n")

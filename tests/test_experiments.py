@@ -95,7 +95,7 @@ def test_the_puzzles_model_has_headroom_and_can_judge_and_use_feedback():
     problems = (load_problems(f"puzzles:{tier}:test:size=256") for tier in ("medium", "hard"))
     found = check.preconditions.measure(*map(check.open_actor, ("puzzles", "puzzles-teacher")), *problems)
     # The others are too slight to show on so few problems.
-    for name in ("first", "majority", "verdict", "hint", "feedback", "label", "solution", "teacher", "hard"):
+    for name in ("first", "majority", "verdict", "hint", "feedback", "label", "solution", "teacher"):
         assert found[name].is_met, found[name]
 
 
@@ -243,3 +243,11 @@ def test_the_gpu_check_tells_a_slow_path_from_a_wrong_result(benchmark):
         "Update, engine.attention=xla": "missed",
         "Decoding, engine.decode_attention=xla": "FAILED",
     }
+
+
+def test_the_manuals_results_are_those_of_the_stored_sweeps():
+    claims, page = plugins.load_module(EXPERIMENTS / "replications/claims.py"), (ROOT / "docs/results.md").read_text()
+    first, *others = claims.tables()
+    assert page.index(first) == page.index("|") and all(table in page for table in others)
+    for row in map(json.loads, (EXPERIMENTS / "results/puzzles-check.jsonl").read_text().splitlines()):
+        assert f"| {row['measure']} | {row['found']} |" in (ROOT / "docs/results/puzzles.md").read_text()

@@ -67,13 +67,15 @@ def test_what_a_method_needs_follows_from_its_options_and_checks(name, options, 
 
 def test_the_evidence_takes_a_methods_first_arm_and_needs_a_baseline_for_a_verdict():
     found = evidence.findings()
-    # TRACE without annealing is worse than GRPO in the same sweep, but it is an ablation.
+    # The same sweep has six ablations of TRACE.
     assert [finding[1:4] for finding in found if finding.method == "trace" and finding.seeds == 5] == [
-        ("`lab`", 5, "tied")
+        ("`puzzles`", 5, "tied")
     ]
     assert {finding.task: finding.verdict for finding in found if finding.method == "sdpo"} == {
         "`lab`": "tied",
         "`lab:hard`": "better",
+        "`puzzles`": "worse",
+        "`puzzles:hard`": "worse",
         "SmolLM2-135M": "worse",
     }
     assert [finding.verdict for finding in found if finding.method == "spiral"] == [None]

@@ -13,6 +13,7 @@ from pathlib import Path
 import formats
 import learning
 import preconditions
+import shortcuts
 from asking import open_actor
 
 from jaxreflect.run import models
@@ -49,6 +50,7 @@ def main() -> None:
     print("\n| Measure | `puzzles` | `puzzles-teacher` |\n|---|---|---|")
     for name, share in student.items():
         print(f"| {name} | {share:.1%} | {teacher[name]:.1%} |")
+    print(f"\n{shortcuts.rules_of_thumb(arguments.split, arguments.problems)}")
     sys.exit(not all(row.is_met for row in found.values()))
 
 

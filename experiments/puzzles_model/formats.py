@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from asking import are_right, ask, attempts, balanced_accuracy, replies, retries
+from shortcuts import looking_ahead
 
 from jaxreflect.methods import Actor, Graded, Problem
 from jaxreflect.tasks.data import load_problems
@@ -146,6 +147,7 @@ def measure(actor: Actor, problems: Sequence[Problem], split: str) -> Shares:
     return {
         "A first attempt": _share(are_right(first)),
         **solving(actor, first),
+        **looking_ahead(actor, problems),
         **tiers(actor, split, count),
         **judging(actor, first),
         **rubrics(actor, split, count),

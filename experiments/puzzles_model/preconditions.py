@@ -17,6 +17,7 @@ from jaxreflect.rollout.world import World
 from jaxreflect.run.evaluation.statistics import majority_accuracy
 from jaxreflect.run.settings import resolve
 from jaxreflect.tasks.lab import prompts
+from jaxreflect.tasks.puzzles import walks
 
 VOTES = 8
 
@@ -81,7 +82,7 @@ def _feedback(actor: Actor, failures: Sequence[Graded]) -> Precondition:
     return better("A retry with feedback", told, untold, "a retry without")
 
 
-def _label(actor: Actor, successes: Sequence[Graded]) -> Precondition:
+def _label(actor: Actor, successes: Sequence[Graded]) -> dict[str, Precondition]:
     """TRACE's teacher sees the key span's label alone, and has to find that span likelier than the student does."""
     marks, written = [it.verdict.marks[0] for it in successes], [it.sample.tokens for it in successes]
     spans = [marked_tokens(actor.tokenizer, *pair) for pair in zip(written, marks, strict=True)]
@@ -90,9 +91,17 @@ def _label(actor: Actor, successes: Sequence[Graded]) -> Precondition:
         scores = actor.score([actor.prompt(problem) for problem in problems], written)
         return np.exp([logprobs[span.start : span.end].sum() for logprobs, span in zip(scores, spans, strict=True)])
 
+    def with_labels(labels: Sequence[str]) -> np.ndarray:
+        notes = [prompts.LABELS.format(labels=label) for label in labels]
+        return probabilities([*map(hints.with_note, plain, notes)])
+
     plain = [success.problem for success in successes]
-    labelled = [hints.with_note(p, prompts.LABELS.format(labels=m.label)) for p, m in zip(plain, marks, strict=True)]
-    return better("The key step's probability with its label", probabilities(labelled), probabilities(plain), "without")
+    true = with_labels([mark.label for mark in marks])
+    fixed = max((with_labels([label] * len(marks)) for label in (walks.NEAR, walks.FAR)), key=np.mean)
+    return {
+        "label": better("The key step's probability with its label", true, probabilities(plain), "without"),
+        "kind": better("The same", true, fixed, "the best fixed label"),
+    }
 
 
 def in_keys(actor: Actor, levels: Sequence[Problem]) -> dict[str, Precondition]:
@@ -125,7 +134,7 @@ def measure(
     hint = [prompts.HINT.format(hint=problem.columns["hint"]) for problem in problems]
     answer = [prompts.ANSWER.format(answer=problem.answer) for problem in problems]
     solution = [prompts.SOLUTION.format(solution=problem.solution) for problem in problems]
-    on_hard = are_right(attempts(actor, hard)).mean()
+    on_hard = are_right(grouping.members(actor.attempt(hard, VOTES))).mean()
     return {
         **_sampling(actor, problems),
         "verdict": _verdict(actor, first),
@@ -134,7 +143,7 @@ def measure(
         "answer": _with_note(actor, problems, "With the final answer", answer),
         "reflection": _reflection(actor, failures),
         "feedback": _feedback(actor, failures),
-        "label": _label(actor, successes),
+        **_label(actor, successes),
         "solution": _with_note(actor, problems, "With the reference solution", solution),
         "teacher": better("The teacher", are_right(attempts(teacher, problems)), are_right(first), "the student"),
         "hard": Precondition("First attempts on the hard tier", f"{on_hard:.1%}", "Under 1%", bool(on_hard < 0.01)),

@@ -1,4 +1,4 @@
-"""The arms of the first replication, which the lab's sweep and the pod's share."""
+"""The arms of TRACE's replication, which the sweep on `puzzles` and the pod's share."""
 
 from typing import Any
 

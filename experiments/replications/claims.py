@@ -1,4 +1,4 @@
-"""The papers' claims, each as one paired difference in a stored sweep. It prints the table of docs/results.md.
+"""The papers' claims, each as one paired difference in a stored sweep. It prints the tables of docs/results.md.
 
 python -m experiments claims
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxreflect.lab import readings
-from jaxreflect.lab.estimates import Estimate, paired
+from jaxreflect.lab.estimates import Estimate, estimate, paired
 from jaxreflect.lab.loading import load_arms
 from jaxreflect.lab.records import Arm
 from jaxreflect.lab.tables import Table
@@ -32,6 +32,7 @@ class Claim(NamedTuple):
     needs: Sequence[str]  # Preconditions, by their names in the check's results.
     metric: str = FIRST
     control_metric: str | None = None
+    less_start: bool = False  # Takes off the same difference before training.
 
 
 _ERRORS, _RRR = "TRACE, reverse KL on error spans", "reflect_retry_reward"
@@ -56,10 +57,8 @@ CLAIMS = {  # By sweep.
         Claim("Reflect-Retry-Reward improves second attempts.", _RRR, UNTRAINED, ["reflection"], TOLD),
         Claim("It improves first attempts too.", _RRR, UNTRAINED, ["reflection"]),
         Claim("Its second attempts beat those of a trained plain retry.", _RRR, "plain retry", ["reflection"], TOLD),
-        Claim(
-            "Without a verifier, SCoRe's second answer beats its first.", "score", "score", ["verdict"], ALONE, FIRST
-        ),
-        Claim("That second answer beats GRPO's one answer.", "score", "grpo", ["verdict"], ALONE, FIRST),
+        Claim("SCoRe raises the gain from a second answer.", "score", "score", ["verdict"], ALONE, FIRST, True),
+        Claim("Its second answer beats GRPO's one answer.", "score", "grpo", ["verdict"], ALONE, FIRST),
         Claim("SVR-R1's first answers beat GRPO's.", "svr_r1", "grpo", ["verdict"]),
         Claim("SRT learns without labels.", "srt", UNTRAINED, ["majority"]),
         Claim("Co-Reward beats SRT.", "co_reward", "srt", ["majority"]),
@@ -75,26 +74,41 @@ CLAIMS = {  # By sweep.
     ],
     "agents": [
         Claim("GiGPO beats GRPO.", "gigpo", "grpo", ["level"]),
+        Claim("It beats GRPO at the same learning rate.", "gigpo", "grpo, at GiGPO's rate", ["level"]),
         Claim("StarPO-S beats GRPO.", "starpo_s", "grpo", ["level"]),
         Claim("Within three attempts, LaMer beats GiGPO.", "lamer", "gigpo", ["lesson"], WITHIN),
         Claim("It beats GRPO with the same feedback.", "lamer", "grpo_feedback", ["lesson"], WITHIN),
         Claim("Within three attempts, PivoARL beats LaMer.", "pivoarl", "lamer", ["lesson"], WITHIN),
     ],
 }
+_ADDED = {"agents": ["agents-same-rate"]}  # Sweeps with further controls.
 
 
 @functools.cache
 def _arms(sweep: str) -> dict[str, Arm]:
-    return {arm.name: arm for arm in load_arms([RESULTS / f"{sweep}.json"])}
+    names = (sweep, *_ADDED.get(sweep, ()))
+    return {arm.name: arm for name in names for arm in load_arms([RESULTS / f"{name}.json"])}
 
 
 def difference(sweep: str, claim: Claim, budget: str) -> Estimate:
     arms = _arms(sweep)
-    at = readings.place([*arms.values()], FIRST, budget)
-    values = readings.values(arms[claim.arm], claim.metric, at)
-    if claim.control == UNTRAINED:
-        return paired(values, readings.values(arms[claim.arm], claim.metric, "start"))
-    return paired(values, readings.values(arms[claim.control], claim.control_metric or claim.metric, at))
+
+    def lead(at: str) -> dict[int, float]:
+        values = readings.values(arms[claim.arm], claim.metric, at)
+        control, at = (claim.arm, "start") if claim.control == UNTRAINED else (claim.control, at)
+        others = readings.values(arms[control], claim.control_metric or claim.metric, at)
+        return {seed: value - others[seed] for seed, value in values.items()}
+
+    leads = lead(readings.place([*arms.values()], FIRST, budget))
+    found = paired(leads, lead("start") if claim.less_start else dict.fromkeys(leads, 0.0))
+    assert found is not None
+    return found
+
+
+def is_at_grids_end(sweep: str, claim: Claim) -> bool:
+    """Whether either arm chose the lowest or the highest rate that it tried."""
+    tunings = [arm.tuning for name, arm in _arms(sweep).items() if name in (claim.arm, claim.control)]
+    return any(it.chosen in (next(iter(it.candidates)), next(reversed(it.candidates))) for it in tunings if it)
 
 
 def verdict(at_tokens: Estimate, at_problems: Estimate) -> str:
@@ -111,12 +125,35 @@ def table() -> str:
         unmet = [name for name in claim.needs if not is_met[name]]
         needs = f"{'Not met' if unmet else 'Met'}: {', '.join(unmet or claim.needs)}"
         shown = [readings.shown(estimate, True, sign="+") for estimate in found]
-        return [claim.text, needs, *shown, "Not testable here" if unmet else verdict(*found)]
+        outcome = verdict(*found) + " †" * is_at_grids_end(sweep, claim)
+        return [claim.text, needs, *shown, "Not testable here" if unmet else outcome]
 
     header = ["Claim", "Precondition", "At equal tokens", "At equal problems", "Verdict"]
     return Table(header, [row(sweep, claim) for sweep, claims in CLAIMS.items() for claim in claims]).markdown()
 
 
+def accuracies(sweep: str) -> str:
+    """Each arm's first attempts at both budgets, and its last attempts before and after training."""
+    arms = [*_arms(sweep).values()]
+    budgets = [readings.place(arms, FIRST, budget) for budget in readings.BUDGETS]
+
+    def row(arm: Arm) -> list[str]:
+        last = next((metric for metric in (WITHIN, TOLD, ALONE) if metric in arm.records[0].metrics), "")
+        places = [*((FIRST, at) for at in budgets), (last, "start"), (last, budgets[1])]
+        found = (estimate([*readings.values(arm, *place).values()]) for place in places)
+        rate = arm.records[0].config["optimizer.learning_rate"]
+        return [arm.name, f"{rate:g}", *(readings.shown(value, True) for value in found)]
+
+    header = ["Arm", "Rate", "At equal tokens", "At equal problems", "With retries, untrained", "Trained"]
+    rows = [*map(row, arms)]
+    width = 6 if any(row[-1] for row in rows) else 4
+    return Table(header[:width], [row[:width] for row in rows]).markdown()
+
+
+def tables() -> list[str]:
+    return [table(), *map(accuracies, CLAIMS)]
+
+
 if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
-    print(table())
+    print(*tables(), sep="\n\n")

@@ -1,4 +1,4 @@
-"""Makes the pictures in docs/images from the sweep of on_lab.py. It needs Chromium, and the extras lab and browser.
+"""Makes the pictures in docs/images from the sweep of on_puzzles.py. It needs Chromium, and the extras lab and browser.
 
 python experiments/replications/pictures.py runs/replication
 """
@@ -31,8 +31,7 @@ def viewer(folder: str) -> None:
 
 def main(folder: str) -> None:
     IMAGES.mkdir(exist_ok=True)
-    lab.figure(folder).savefig(IMAGES / "replication.png")
-    lab.figure(folder, axes=["step"], arms=["GRPO", "TRACE", SHOWN]).savefig(IMAGES / "curve.png")
+    lab.figure(folder, metric="reward", axes=["step"], arms=["GRPO", "TRACE", SHOWN]).savefig(IMAGES / "curve.png")
     viewer(folder)
 
 

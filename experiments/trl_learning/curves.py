@@ -11,7 +11,7 @@ from jaxreflect.lab.estimates import estimate
 from jaxreflect.lab.figures import COLOURS
 
 OURS, TRL, CONTROL = "jaxreflect", "TRL", "jaxreflect, half the rate"
-# Fixed beforehand, from the five GRPO runs of results/replication.json. Over their first 60 steps, a run's mean reward
+# Fixed beforehand, from five other GRPO runs of ours on this lab. Over their first 60 steps, a run's mean reward
 # has a standard deviation of 0.026 in the noisiest third, and of 0.015 over all steps. Each tolerance is three
 # standard errors of the difference between two means of five such runs.
 TOLERANCES = {"first third": 0.05, "second third": 0.05, "last third": 0.05, "all steps": 0.03}

@@ -10,19 +10,19 @@ from jaxreflect.lab.comparison import Summary
 RESULTS = Path(__file__).parents[2] / "experiments" / "results"
 BASELINE = "grpo"
 
-# Sweeps are compared at their end. The arms of these took equal steps, and are read at equal sampled tokens instead,
-# as in docs/results/comparisons.md.
-_AT_EQUAL_TOKENS = {"distillation", "distillation-hard"}
-# The section of that page for each sweep, whatever its split. Another sweep is linked to the top of the page.
+# Sweeps are read at equal sampled tokens. The arms of these ran to budgets of their own, and are read at their end.
+_AT_THEIR_END = {"budgets", "self-play", "smollm", "without-labels"}
+# Where the manual discusses each sweep, whatever its split.
 _SECTIONS = {
-    "agents": "#agents-on-the-lab",
-    "budgets": "#replay-and-budget-on-the-lab",
-    "distillation": "#the-distillation-methods-on-the-lab",
-    "reflection": "#the-reflection-methods-on-the-lab",
-    "replication": "#the-lab",
-    "self-play": "#self-play-on-the-lab",
-    "smollm": "#smollm2-135m",
-    "without-labels": "#learning-without-labels-on-the-lab",
+    "agents": "results.md#agents",
+    "budgets": "results/comparisons.md#replay-and-budget",
+    "distillation": "results/comparisons.md#the-distillation-methods",
+    "families": "results.md#the-other-families",
+    "families-replay": "results.md#replay",
+    "replication": "results.md#trace",
+    "self-play": "results/comparisons.md#self-play",
+    "smollm": "results/comparisons.md#smollm2-135m",
+    "without-labels": "results/comparisons.md#learning-without-labels",
 }
 _VERDICTS = {"higher": "better", "no clear difference": "tied", "lower": "worse"}
 
@@ -42,9 +42,9 @@ def findings() -> list[Finding]:
 
 def _of_sweep(file: Path) -> Iterator[Finding]:
     """A method's first arm is the method itself, and its later ones are ablations."""
-    rows = lab.compare(file, at="tokens" if file.stem in _AT_EQUAL_TOKENS else "end").rows
+    rows = lab.compare(file, at="end" if file.stem in _AT_THEIR_END else "tokens").rows
     seen, has_baseline = {BASELINE}, _method(rows[0]) == BASELINE
-    section = _SECTIONS.get(file.stem.removesuffix("-hard"), "")
+    section = _SECTIONS.get(file.stem.removesuffix("-hard"), "results.md")
     for row in rows:
         if (method := _method(row)) not in seen:
             seen.add(method)
@@ -61,4 +61,4 @@ def _task(row: Summary) -> str:
     config = row.arm.records[0].config
     if "/" in config["model.name"]:
         return config["model.name"].rpartition("/")[2].removesuffix("-Instruct")
-    return f"`{config.get('env.name') or config['data.train']}`"
+    return f"`{config.get('env.name') or config['data.train'].partition(':size=')[0]}`"

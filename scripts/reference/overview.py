@@ -27,11 +27,10 @@ Pick a method with `--config CONFIG:NAME`. Its name below links to its formula a
   another model with the same vocabulary.
 - *A model that thinks* ends its reasoning with a marker such as `</think>`.
 
-**Against GRPO** gives the verdicts of [our comparisons](../results/comparisons.md) on final accuracy. *Tied* means that
-the 95% interval over seeds includes no difference, and with so few seeds that can hide a real one. These are small
-experiments, and none is a paper's benchmark: `lab`, `lab:hard`, `doors` and `tictactoe` are played by
-[models of about a million parameters](../results/lab.md). Some runs adapt a default to their task, as the
-comparisons explain."""
+**Against GRPO** gives the verdicts of [our comparisons](../results.md) on the accuracy of first attempts, in most of
+them at equal sampled tokens. That is hard on a method that spends tokens on second attempts. *Tied* means that the 95%
+interval over seeds includes no difference, and with so few seeds that can hide a real one. These are small experiments,
+and none is a paper's benchmark: all tasks but SmolLM2's are played by models of about a million parameters."""
 
 
 def page() -> str:
@@ -70,8 +69,7 @@ def _evidence(method: Method, found: Sequence[Finding]) -> str:
     parts = []
     for verdict, phrase in phrases.items():
         tasks = [
-            f"[{finding.task}](../results/comparisons.md{finding.section})"
-            + f" {_seeds(finding.seeds)}" * (len(seeds) > 1)
+            f"[{finding.task}](../{finding.section})" + f" {_seeds(finding.seeds)}" * (len(seeds) > 1)
             for finding in found
             if finding.verdict == verdict
         ]
