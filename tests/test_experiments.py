@@ -95,7 +95,7 @@ def test_the_puzzles_model_has_headroom_and_can_judge_and_use_feedback():
     problems = (load_problems(f"puzzles:{tier}:test:size=256") for tier in ("medium", "hard"))
     found = check.preconditions.measure(*map(check.open_actor, ("puzzles", "puzzles-teacher")), *problems)
     # The others are too slight to show on so few problems.
-    for name in ("first", "majority", "verdict", "hint", "feedback", "label", "solution", "teacher"):
+    for name in ("first", "majority", "verdict", "hint", "feedback", "label", "solution", "teacher", "hard"):
         assert found[name].is_met, found[name]
 
 
