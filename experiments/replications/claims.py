@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxreflect.lab import readings
+from jaxreflect.lab import readings, tuning_notes
 from jaxreflect.lab.estimates import Estimate, estimate, paired
 from jaxreflect.lab.loading import load_arms
 from jaxreflect.lab.records import Arm
@@ -86,6 +86,7 @@ _ADDED = {"agents": ["agents-same-rate"]}  # Sweeps with further controls.
 
 @functools.cache
 def _arms(sweep: str) -> dict[str, Arm]:
+    """The files are loaded one by one, since loading them together would rename their arms."""
     names = (sweep, *_ADDED.get(sweep, ()))
     return {arm.name: arm for name in names for arm in load_arms([RESULTS / f"{name}.json"])}
 
@@ -106,9 +107,8 @@ def difference(sweep: str, claim: Claim, budget: str) -> Estimate:
 
 
 def is_at_grids_end(sweep: str, claim: Claim) -> bool:
-    """Whether either arm chose the lowest or the highest rate that it tried."""
-    tunings = [arm.tuning for name, arm in _arms(sweep).items() if name in (claim.arm, claim.control)]
-    return any(it.chosen in (next(iter(it.candidates)), next(reversed(it.candidates))) for it in tunings if it)
+    arms = (arm for name, arm in _arms(sweep).items() if name in (claim.arm, claim.control))
+    return any(any(tuning_notes.at_grids_end(arm)) for arm in arms)
 
 
 def verdict(at_tokens: Estimate, at_problems: Estimate) -> str:

@@ -29,13 +29,19 @@ def tables(arms: Sequence[Arm]) -> list[Table]:
     return [Table(["Tuning", "Chosen", "Score of each value", "By", "On", "With seeds"], rows)] * bool(rows)
 
 
+def at_grids_end(arm: Arm) -> Iterator[tuple[str, Any, str]]:
+    """Each tuned key whose chosen value is the lowest or the highest tried, with that value and which it is."""
+    if arm.tuning and arm.tuning.chosen:
+        for key, chosen in arm.tuning.candidates[arm.tuning.chosen].items():
+            if end := _end(chosen, [values[key] for values in arm.tuning.candidates.values()]):
+                yield key, chosen, end
+
+
 def warnings(arms: Sequence[Arm], metric: str, results: Mapping[str, Estimate | None]) -> Iterator[str]:
     """`results` has each arm's value of `metric`."""
     for arm in arms:
-        if arm.tuning and arm.tuning.chosen:
-            for key, chosen in arm.tuning.candidates[arm.tuning.chosen].items():
-                if end := _end(chosen, [values[key] for values in arm.tuning.candidates.values()]):
-                    yield f"The chosen {key} of {arm.name}, {chosen}, is the {end} tried. {_BEYOND}"
+        for key, chosen, which in at_grids_end(arm):
+            yield f"The chosen {key} of {arm.name}, {chosen}, is the {which} tried. {_BEYOND}"
     families = _families(arms)
     for family in families if readings.is_share(metric) or metric.endswith("reward") else ():
         means = {_rate(arm): (result.mean, arm.name) for arm in family if (result := results[arm.name])}
