@@ -243,3 +243,11 @@ def test_the_gpu_check_tells_a_slow_path_from_a_wrong_result(benchmark):
         "Update, engine.attention=xla": "missed",
         "Decoding, engine.decode_attention=xla": "FAILED",
     }
+
+
+def test_the_manuals_results_are_those_of_the_stored_sweeps():
+    claims, page = plugins.load_module(EXPERIMENTS / "replications/claims.py"), (ROOT / "docs/results.md").read_text()
+    first, *others = claims.tables()
+    assert page.index(first) == page.index("|") and all(table in page for table in others)
+    for row in map(json.loads, (EXPERIMENTS / "results/puzzles-check.jsonl").read_text().splitlines()):
+        assert f"| {row['measure']} | {row['found']} |" in (ROOT / "docs/results/puzzles.md").read_text()
