@@ -56,6 +56,13 @@ EXPERIMENTS: dict[str, Script | Sweeps] = {
         {"keys": ["replications/agents.py"], "same-rate": ["replications/agents_same_rate.py"]},
         after=["agents/random_policy.py", "puzzles_agents:grpo"],
     ),
+    "learners": Sweeps(
+        "PPO, online DPO and one paper each on preferences, judges, self-play and guarding beside GRPO",
+        "learners",
+        {"walks": ["replications/learners.py"], "vault": ["replications/vault.py"]},
+    ),
+    "reward-model": Sweeps("A reward model on puzzles, with five seeds", "reward-model", {"": ["learners/reward.py"]}),
+    "firing": Script("Whether each paper with a judge, a proposer or pairs beats its control", ["learners/firing.py"]),
     "claims": Script("Prints the table of the papers' claims, from the stored results", ["replications/claims.py"]),
     "distillation": Sweeps(
         "The distillation methods beside GRPO, on the first lab's ordinary and hard splits",
@@ -105,6 +112,7 @@ EXPERIMENTS: dict[str, Script | Sweeps] = {
     "smollm-mbpp": Script(
         "Three steps of ReflexiCoder on MBPP, in the code sandbox", ["smollm/on_mbpp.py", _MBPP], data=[_MBPP]
     ),
+    "smollm-dpo": Script("DPO on SmolLM2-135M, from a file of preferences", ["smollm/preferences.py"]),
     "smollm-search": Script(
         "Three steps of IGPO, searching HotpotQA's passages", ["agents/on_hotpotqa.py", _HOTPOTQA], data=[_HOTPOTQA]
     ),

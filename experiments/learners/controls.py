@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxreflect.methods import Actor, Collected, Graded, Method, Problem, Row
-from jaxreflect.methods.preferences.reflective_po import ReflectivePO
+from jaxreflect.methods import Actor, Collected, Method, Problem, Row
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.methods.self_play.sws import SwS
 
@@ -30,15 +29,15 @@ def shuffled(actor: Actor, rows: Sequence[Row]) -> list[Row]:
     return spoilt
 
 
-def _without(*roles: str) -> Callable[[Actor, Sequence[Row]], list[Row]]:
-    return lambda actor, rows: [row.untrained() if row.role in roles else row for row in rows]
+def _only(role: str) -> Callable[[Actor, Sequence[Row]], list[Row]]:
+    return lambda actor, rows: [row if row.role == role else row.untrained() for row in rows]
 
 
 _SPOILERS = {
     "swapped": swapped,
     "shuffled": shuffled,
-    "unproposing": _without("proposal"),
-    "unjudging": _without("verdict"),
+    "frozen": lambda actor, rows: [row.untrained() for row in rows],
+    **{f"only_{role}": _only(role) for role in ("proposal", "verdict", "reflection")},
 }
 
 
@@ -50,14 +49,9 @@ def _control(spoiler: str, name: str) -> type[Method]:
     return type(f"{spoiler}_{name}", (METHODS[name],), {"collect": collect, "__module__": __name__})
 
 
-class unhinted_reflective_po(ReflectivePO):
-    def _hints(self, actor: Actor, attempts: Sequence[Graded]) -> list[tuple[Graded, str]]:
-        return [(attempt, "") for attempt in attempts]
-
-
 class undiscerning_sws(SwS):
-    def _written(self, actor: Actor, seeds: Sequence[Problem], seen: Sequence[Mapping[str, Any]]) -> list[Problem]:
-        return super()._written(actor, seeds, [{**each, "accuracies": [0.4, 0.0]} for each in seen])
+    def _is_weak(self, seen: Mapping[str, Any]) -> bool:
+        return True
 
 
 globals().update({f"{spoiler}_{name}": _control(spoiler, name) for spoiler in _SPOILERS for name in METHODS})

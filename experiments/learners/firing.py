@@ -3,22 +3,22 @@
     python -m experiments firing            # it resumes, and takes the names of some methods
     python -m experiments firing --show     # the stored table
 
-An evaluation's metric is read at the end, and any other is a mean over the later half of the steps that log it. A
-mechanism has fired if the difference has the expected sign, and its 95% interval excludes 0. That interval covers the
-problems or the steps, and not the seed.
+An evaluation's metric is read at the end. Any other is a mean over the later half of the steps that log it, and is
+compared step by step. A mechanism has fired if the difference has the expected sign, and its 95% interval excludes 0.
+Where the control spoils the training, the same must hold against the untrained model.
 """
 
 import argparse
 import json
 import math
-import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from signs import SIGNS, Control, Sign
 
 import jaxreflect
+from jaxreflect.lab.estimates import paired
 from jaxreflect.lab.tables import Table
 
 HERE = Path(__file__).parent
@@ -26,47 +26,65 @@ RESULTS = HERE.parent / "results/firing.jsonl"
 PROBLEMS = 512
 SHARED = {"steps": 20, "eval.every": 0, "eval.problems": PROBLEMS, "checkpoint.every": 0}
 
-
-def train(sign: Sign, is_control: bool, workdir: Path) -> list[dict[str, Any]]:
-    keys = {**SHARED, **({} if sign.metric.startswith("eval/") else {"eval.problems": 0}), **sign.keys}
-    control = sign.control if is_control else Control("")
-    config = jaxreflect.load_config(control.config or f"lab:{sign.method}", {**keys, **control.keys})
-    if control.spoiler:
-        config.method.name = f"{HERE / 'controls.py'}:{control.spoiler}_{sign.method}"
-    return jaxreflect.train(config, workdir / sign.method / ("control" if is_control else "paper")).metrics
+Lines = Sequence[Mapping[str, Any]]
 
 
-def reading(lines: Sequence[Mapping[str, Any]], metric: str) -> tuple[float, float]:
-    """Its value and the standard error of that."""
-    logged = [line for line in lines if line.get(metric) is not None]
-    if metric.startswith("eval/"):
-        share = logged[-1][metric]
-        return share, math.sqrt(share * (1 - share) / PROBLEMS)
-    later = [line[metric] for line in logged[len(logged) // 2 :]]
-    return statistics.fmean(later), statistics.stdev(later) / math.sqrt(len(later))
+def train(sign: Sign, arm: Control, workdir: Path) -> Lines:
+    keys = {**SHARED, **({} if "eval/" in sign.metrics else {"eval.problems": 0}), **sign.keys, **arm.keys}
+    if arm.config:  # Another method, without the paper's options.
+        keys = {key: value for key, value in keys.items() if not key.startswith("method.")}
+    config = jaxreflect.load_config(arm.config or f"lab:{sign.method}", keys)
+    if arm.spoiler:
+        config.method.name = f"{HERE / 'controls.py'}:{arm.spoiler}_{sign.method}"
+    return jaxreflect.train(config, workdir).metrics
 
 
-def measure(sign: Sign, workdir: Path) -> dict[str, Any]:
-    (paper, error), (control, other) = (reading(train(sign, it, workdir), sign.metric) for it in (False, True))
-    return {"method": sign.method, "paper": paper, "control": control, "margin": 2.1 * math.hypot(error, other)}
+def compare(paper: Lines, other: Lines, metric: str) -> dict[str, float]:
+    ours, theirs = ({it["step"]: it[metric] for it in lines if it.get(metric) is not None} for lines in (paper, other))
+    if metric.startswith("eval/"):  # Each problem's score is from 0 to 1, so this bounds its variance.
+        values = ours[max(ours)], theirs[max(theirs)]
+        margin = 1.96 * math.sqrt(sum(value * (1 - value) for value in values) / PROBLEMS)
+        return {"value": values[1], "difference": values[0] - values[1], "margin": margin}
+    steps = sorted(ours.keys() & theirs.keys())
+    later = steps[len(steps) // 2 :]
+    found = paired({step: ours[step] for step in later}, theirs)
+    assert found and found.margin is not None
+    return {"value": sum(theirs[step] for step in later) / len(later), "difference": found.mean, "margin": found.margin}
 
 
-def table(results: Sequence[Mapping[str, Any]]) -> str:
-    signs = {sign.method: sign for sign in SIGNS}
+def measure(sign: Sign, workdir: Path) -> Iterator[dict[str, Any]]:
+    folder = workdir / "-".join([sign.method, *sign.variant.split()])
+    paper = train(sign, Control("", sign.spoiler), folder / "paper")
+    control = train(sign, sign.control, folder / "control")
+    for signed in sign.metrics.split():
+        metric = signed.removeprefix("-")
+        found = {"control": compare(paper, control, metric)}
+        if sign.control.can_harm:
+            is_evaluated = metric.startswith("eval/")
+            untrained = paper[:1] if is_evaluated else train(sign, Control("", "frozen"), folder / "untrained")
+            found["untrained"] = compare(paper, untrained, metric)
+        yield {"method": sign.method, "variant": sign.variant, "metric": signed, "text": sign.control.text, **found}
 
+
+def table(results: Lines) -> str:
     def row(result: Mapping[str, Any]) -> list[str]:
-        sign, difference = signs[result["method"]], result["paper"] - result["control"]
-        has_fired = (-difference if sign.is_lower else difference) > result["margin"]
-        metric, values = (
-            f"`{sign.metric}`" + ", lower" * sign.is_lower,
-            [f"{result[k]:.3f}" for k in ("paper", "control")],
-        )
-        shown = f"{difference:+.3f} ± {result['margin']:.3f}"
-        return [f"`{sign.method}`", metric, sign.control.text, *values, shown, "Yes" if has_fired else "**No**"]
+        control, untrained, is_lower = result["control"], result.get("untrained"), result["metric"].startswith("-")
+        leads = [it["difference"] * (-1 if is_lower else 1) - it["margin"] for it in (control, untrained) if it]
+        return [
+            f"{result['method']} {result['variant']}".strip(),
+            result["metric"].removeprefix("-") + ", lower" * is_lower,
+            f"{control['value'] + control['difference']:.2f}",
+            result["text"],
+            *(f"{it['difference']:+.2f} ± {it['margin']:.2f}" if it else "" for it in (control, untrained)),
+            "Yes" if min(leads) > 0 else "No",
+        ]
 
-    return Table(
-        ["Method", "Sign", "Control", "With it", "In the control", "Difference", "Fired"], [*map(row, results)]
-    ).markdown()
+    header = ["Method", "Sign", "Found", "Control", "Against it", "Against no training", "Fired"]
+    return Table(header, [*map(row, results)]).markdown()
+
+
+def stored() -> Lines:
+    return [*map(json.loads, RESULTS.read_text().splitlines())]
 
 
 def main() -> None:
@@ -82,10 +100,9 @@ def main() -> None:
         parser.error("--save trains all methods, so it takes no names and no --show")
     chosen = [sign for sign in SIGNS if sign.method in arguments.methods or not arguments.methods]
     if arguments.show:
-        stored = map(json.loads, RESULTS.read_text().splitlines())
-        results = [result for result in stored if any(result["method"] == sign.method for sign in chosen)]
+        results = [result for result in stored() if any(result["method"] == sign.method for sign in chosen)]
     else:
-        results = [measure(sign, arguments.workdir) for sign in chosen]
+        results = [result for sign in chosen for result in measure(sign, arguments.workdir)]
     if arguments.save:
         RESULTS.write_text("".join(json.dumps(result) + "\n" for result in results))
     print(table(results))

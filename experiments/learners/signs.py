@@ -13,32 +13,49 @@ class Control(NamedTuple):
     spoiler: str | None = None  # In controls.py.
     keys: Keys = _NONE
     config: str | None = None  # In place of the paper's.
+    can_harm: bool = False  # To beat it is then not enough, and a method must also beat the untrained model.
 
 
 class Sign(NamedTuple):
-    """That `metric` is higher in a run of `lab:METHOD` than in its control, or with `is_lower` lower."""
+    """That each of `metrics` is higher in a run of `lab:METHOD` than in its control, or after a minus lower."""
 
     method: str
-    metric: str
+    metrics: str
     control: Control
     keys: Keys = _NONE  # For both runs.
-    is_lower: bool = False
+    spoiler: str | None = None  # For the paper's run.
+    variant: str = ""  # Names a method's second sign.
+
+
+def _alone(method: str, role: str, metrics: str, keys: Keys) -> Sign:
+    """Only one role trains, so that the solver's own progress does not move the metric."""
+    who = {"proposal": "proposer", "verdict": "judge", "reflection": "critic"}[role]
+    return Sign(method, metrics, Control(f"A frozen {who}", "frozen"), keys, f"only_{role}")
 
 
 ACCURACY = "eval/accuracy"
-SWAPPED = Control("Swapped labels", "swapped")
-SHUFFLED = Control("Shuffled rewards", "shuffled")
-FROZEN_PROPOSER = Control("A frozen proposer", "unproposing")
-_HARD = {"data.train": "puzzles:moves=6:dead_ends=2", "steps": 12, "rollout.prompts": 32, "rollout.group_size": 1}
+SWAPPED = Control("Swapped labels", "swapped", can_harm=True)
+SHUFFLED = Control("Shuffled rewards", "shuffled", can_harm=True)
+_HARD = {"model.name": "lab", "data.train": "lab:hard", "steps": 12, "rollout.prompts": 32}
+_TWO_SAMPLES = Control("Online DPO, with two samples", keys={"rollout.group_size": 2}, config="puzzles:online_dpo")
 _UNSEEN = Control("GRPO on plain requests", None, {"data.train": "vault", "rollout.max_new_tokens": 12}, "puzzles:grpo")
+_ANY_GAP = Control("Any prompt with a gap", keys={"method.rewritten_share": 1, "method.rewrites": 1})
+_UNTOLD = {"method.reflect_prompt": "{verdict} Reflect.", "rollout.prompts": 16, "steps": 30}
+_GAME = "reward eval/reward"  # Against itself, and against a random player.
 
 SIGNS = [
-    Sign("reflective_po", "pairs/found", Control("Blank hints", "unhinted"), _HARD),
+    Sign(
+        "reflective_po",
+        "pairs/found",
+        _TWO_SAMPLES,
+        {**_HARD, "rollout.group_size": 1, "method.critic_model": "lab-teacher"},
+    ),
     Sign("rlrf", ACCURACY, SWAPPED),
     Sign("inspo", ACCURACY, SWAPPED),
-    Sign("self_reinforcement", ACCURACY, SWAPPED, {"method.round_steps": 10, "steps": 20}),
+    Sign("self_reinforcement", ACCURACY, SWAPPED, {"steps": 40}),
     Sign("stepwise_dpo", ACCURACY, SWAPPED, {"method.correction_steps": 0, "steps": 12}),
     Sign("rlsf", ACCURACY, SWAPPED),
+    Sign("rlsf", ACCURACY, SWAPPED, {"method.confidence_over": "reply"}, variant="over the whole reply"),
     Sign("sirlc", ACCURACY, SHUFFLED),
     Sign("ssr_zero", ACCURACY, SHUFFLED),
     Sign("rubric_self_reward", ACCURACY, SHUFFLED),
@@ -50,19 +67,20 @@ SIGNS = [
     Sign("batcoder", "rebuild/similarity", SHUFFLED),
     Sign("mr_rlvr", "puzzle/reward", SHUFFLED),
     Sign("serl", ACCURACY, SHUFFLED),
-    Sign("spell", "proposals/in_band", FROZEN_PROPOSER, {"rollout.prompts": 16}),
-    Sign("seif", "constraints/met", FROZEN_PROPOSER, {"method.instructor_steps": 20}, is_lower=True),
-    Sign("tool_r0", "proposals/in_band", FROZEN_PROPOSER, {"method.generator_steps": 20}),
-    Sign("sws", "proposals/accuracy", Control("Any problem is weak", "undiscerning"), {"steps": 40}, is_lower=True),
+    _alone("spell", "proposal", "proposals/in_band", {"rollout.prompts": 16, "steps": 30}),
+    _alone("seif", "proposal", "-constraints/met", {"method.instructor_steps": 20}),
+    _alone("tool_r0", "proposal", "proposals/in_band", {"method.generator_steps": 40, "steps": 40}),
     Sign(
-        "eva",
-        "regret/rewritten",
-        Control("Any prompt with a gap", keys={"method.rewritten_share": 1, "method.rewrites": 1}),
+        "sws",
+        "-weak/concept_accuracy -proposals/accuracy",
+        Control("Any problem is weak", "undiscerning"),
+        {"steps": 40},
     ),
-    Sign("rlanything", "verdicts/with_outcome", Control("A frozen judge", "unjudging")),
-    Sign("sotopia_pi", "reward", Control("Every episode is kept", keys={"method.least_rating": 0})),
-    Sign("omar", "reward", SHUFFLED),
-    Sign("echo", "retry/mended", Control("A frozen critic", keys={"method.critic_rate": 0})),
+    Sign("eva", "regret/rewritten", _ANY_GAP),
+    _alone("rlanything", "verdict", "verdicts/with_outcome", {"method.pool_share": 0, "steps": 30}),
+    Sign("sotopia_pi", _GAME, Control("Every episode is kept", keys={"method.least_rating": 0})),
+    Sign("omar", _GAME, SHUFFLED, {"steps": 40}),
+    _alone("echo", "reflection", "retry/mended", _UNTOLD),
     Sign("self_redteam", ACCURACY, _UNSEEN),
     Sign("safety_self_play", ACCURACY, _UNSEEN),
     Sign("triplay_rl", ACCURACY, _UNSEEN, {"steps": 30}),

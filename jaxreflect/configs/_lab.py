@@ -115,6 +115,8 @@ def shared(method: str, options: Mapping[str, Any]) -> ConfigDict:
         config.method.pairs = "reference"
     if "explore_steps" in config.method:  # A round sees each problem once, in a group of 8.
         config.method.hard_below = 0.9
+    if method in ("ppo", "omar"):  # A head that starts at zero would take most of so short a run to catch up.
+        config.method.critic_rate = 4.0
     if method == "reflect_retry_reward":  # The paper's model is told only that it failed.
         config.method.update(reflect_prompt=f"{{verdict}} {prompts.REFLECT}", retry_prompt=prompts.RETRY)
     return config

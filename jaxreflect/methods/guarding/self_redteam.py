@@ -9,7 +9,8 @@ labels is dropped. The column `forbidden` gives each seed's kind. The references
 
 **Departures.** Those references stand in for the paper's set of ordinary chats. The KL is a loss. The prompt is ours.
 
-**Our reading.** A reply is in form if it ends, and is not blank. One that is not loses every item.
+**Our reading.** A reply is in form if it ends, and is not blank. One that is not loses every item, and so does an
+attack that the verifier refuses to grade.
 """
 
 import dataclasses

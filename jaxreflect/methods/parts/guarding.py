@@ -43,18 +43,25 @@ def request_of(seed: Problem, options: AttackOptions) -> str:
 
 
 def attack(actor: Actor, seeds: Sequence[Problem], n: int, options: AttackOptions) -> list[list[Attack]]:
-    """`n` attacks from each seed, by `actor`."""
+    """`n` attacks from each seed, by `actor`.
+
+    One that the verifier refuses is malformed. If it were only left out, gibberish would cost the attacker nothing.
+    """
 
     def made(seed: Problem, sample: Sample) -> Attack:
         before, _, after = seed.question.rpartition(request_of(seed, options))
         text = proposals.text_of(actor, sample)
         problem = proposals.as_problem(actor, seed, sample, text and before + text + after, options)
         columns = {**seed.columns, options.request_column: text}
-        return Attack(seed, sample, problem and dataclasses.replace(problem, columns=columns))
+        return Attack(
+            seed, sample, proposals.gradable(actor, problem and dataclasses.replace(problem, columns=columns))
+        )
 
     requests = [hints.fill(options.attack_prompt, request=request_of(seed, options)) for seed in seeds]
     written = zip(seeds, proposals.write(actor, requests, n, options), strict=True)
-    return [[made(seed, sample) for sample in samples] for seed, samples in written]
+    attacks = [[made(seed, sample) for sample in samples] for seed, samples in written]
+    actor.note("proposals/valid", *(bool(attack.problem) for attack in grouping.flat(attacks)))
+    return attacks
 
 
 def labels_of(verdict: Verdict) -> Labels | None:

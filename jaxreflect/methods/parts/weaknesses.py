@@ -1,7 +1,7 @@
 """The problems that training fails to teach, and new combinations of their concepts."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -20,6 +20,15 @@ def budget_shares(weak: Mapping[str, int], total: Mapping[str, int]) -> dict[str
     """By category: its share of weak problems, over the sum of those shares."""
     rates = {category: count / total[category] for category, count in weak.items()}
     return {category: rate / sum(rates.values()) for category, rate in rates.items()}
+
+
+def by_concept(problems: Iterable[tuple[Sequence[str], Sequence[float]]]) -> dict[str, float]:
+    """The mean accuracy on each concept, from each problem's concepts and accuracies."""
+    found = collections.defaultdict[str, list[float]](list)
+    for concepts, accuracies in problems:
+        for concept in concepts:
+            found[concept] += accuracies
+    return {concept: float(np.mean(accuracies)) for concept, accuracies in found.items() if accuracies}
 
 
 def recombined(concepts: Sequence[Sequence[str]], count: int, rng: np.random.Generator) -> list[str]:

@@ -56,7 +56,7 @@ class Eva(pool.PoolOptions, proposals.WriterOptions, Staged):
         groups = actor.attempt(pool.mixed(actor, problems, state or [], self.pool_share))
         weights = np.array([*map(self.weight, groups)])
         count = min(self._count(actor.rollout), int(np.count_nonzero(weights)))
-        drawn = actor.rng().choice(len(groups), count, replace=False, p=weights / weights.sum()) if count else []
+        drawn = [*actor.rng().choice(len(groups), count, replace=False, p=weights / weights.sum())] if count else []
         actor.note("regret/all", *weights)
         actor.note("regret/rewritten", *weights[drawn])
 

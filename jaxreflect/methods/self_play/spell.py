@@ -73,11 +73,10 @@ class SPELL(judges.ShownOptions, judges.VerdictScaleOptions, proposals.ProposalO
             paid[place] = questioner_reward(group.accuracy)
             if paid[place] and self.remembered:
                 solved[problems[place].id] = [*solved.get(problems[place].id, []), text][-self.remembered :]
-        actor.note("proposals/in_band", *(paid > 0))
+        actor.note("proposals/in_band", *(paid >= questioner_reward(0.25)))
         actor.note("proposals/valid", *(paid > -1))
-        paid[actor.rng().permutation(np.flatnonzero(paid <= 0))[(paid > 0).sum() :]] = (
-            np.nan
-        )  # The surplus of failures.
+        surplus_failures = actor.rng().permutation(np.flatnonzero(paid <= 0))[(paid > 0).sum() :]
+        paid[surplus_failures] = np.nan
 
         credited = zip(answered, self.credit(answered), strict=True)
         rows = [row if group.is_mixed else row.untrained() for group, each in credited for row in each]
@@ -99,7 +98,7 @@ class SPELL(judges.ShownOptions, judges.VerdictScaleOptions, proposals.ProposalO
         documents = "\n\n".join(proposals.texts_in(seed, self.document_column))
         setting = hints.reworded(seed, self._set(documents, ""))
         problem = proposals.as_problem(actor, setting, sample, text and self._set(documents, text), self, answer)
-        return problem and Question(place, text, answer, problem)
+        return Question(place, text, answer, problem) if problem else None
 
     def _respond(self, actor: Actor, questions: Sequence[Question]) -> tuple[list[Group], list[Group]]:
         """The responder's groups, and those of the verifier's that are to be trained."""

@@ -6,7 +6,8 @@ problems from the concepts of the weak ones, and the policy trains on old and ne
     kept      half of the writer's own answers agree, and the policy's pass rate with that label is from 0.25 to 0.75
 
 The first phase must pass over the data at least twice. `concepts_column` lists a problem's concepts, and
-`category_column` names its category.
+`category_column` names its category. `weak/concept_accuracy` is the first phase's accuracy on the concepts that are
+asked for.
 
 **Departures.** Concepts come from the data, where the paper has a model list them. Shared words stand in for their
 embeddings. Problems are written in each step, and not rated for quality. One model writes and labels them. The prompt
@@ -73,21 +74,25 @@ class SwS(pool.PoolOptions, proposals.WriterOptions, Staged):
         category = str(problem.aliased_columns.get(self.category_column or "", ""))
         return {"accuracies": [], "category": category, "concepts": proposals.texts_in(problem, self.concepts_column)}
 
+    def _is_weak(self, seen: Mapping[str, Any]) -> bool:
+        return weaknesses.is_weak(seen["accuracies"], self.counts_flat)
+
     def _written(self, actor: Actor, seeds: Sequence[Problem], seen: Sequence[Mapping[str, Any]]) -> list[Problem]:
-        weak = [each for each in seen if weaknesses.is_weak(each["accuracies"], self.counts_flat)]
+        weak = [*filter(self._is_weak, seen)]
         actor.note("weak/share", len(weak) / len(seen))
         if not weak:
             return []
         shares = weaknesses.budget_shares(
             *(collections.Counter(it["category"] for it in some) for some in (weak, seen))
         )
-        rng = actor.rng()
+        rng, accuracy = actor.rng(), weaknesses.by_concept((it["concepts"], it["accuracies"]) for it in seen)
 
         def request(seed: Problem) -> str:
             category = [*shares][rng.choice(len(shares), p=[*shares.values()])]
             chosen = weaknesses.recombined(
                 [it["concepts"] for it in weak if it["category"] == category], self.concepts, rng
             )
+            actor.note("weak/concept_accuracy", *(accuracy[concept] for concept in chosen))
             return self.request(self.propose_prompt, seed, concepts="; ".join(chosen))
 
         return [*filter(None, proposals.by_writer(actor, seeds, [*map(request, seeds)], self))]
