@@ -245,6 +245,20 @@ def test_the_gpu_check_tells_a_slow_path_from_a_wrong_result(benchmark):
     }
 
 
+def test_the_manuals_table_of_mechanisms_is_that_of_the_stored_runs_and_has_every_sign():
+    firing = plugins.load_module(EXPERIMENTS / "learners/firing.py")
+    assert firing.table(firing.stored()) in (ROOT / "docs/results/mechanisms.md").read_text()
+    signs = [(sign.method, metric) for sign in firing.SIGNS for metric in sign.metrics.split()]
+    assert [(result["method"], result["metric"]) for result in firing.stored()] == signs
+
+
+def test_a_sign_is_compared_over_the_later_steps_that_both_runs_log():
+    firing = plugins.load_module(EXPERIMENTS / "learners/firing.py")
+    runs = [9, 9, 9, None, 3, 5, 7], [0, 0, 0, 0, 1, 2, 3]
+    found = firing.compare(*([{"step": step, "m": m} for step, m in enumerate(run)] for run in runs), "m")
+    assert found == pytest.approx({"value": 2, "difference": 3, "margin": 2.484}, abs=1e-3)
+
+
 def test_the_manuals_results_are_those_of_the_stored_sweeps():
     claims, page = plugins.load_module(EXPERIMENTS / "replications/claims.py"), (ROOT / "docs/results.md").read_text()
     first, *others = claims.tables()

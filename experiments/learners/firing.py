@@ -58,25 +58,26 @@ def measure(sign: Sign, workdir: Path) -> Iterator[dict[str, Any]]:
     control = train(sign, sign.control, folder / "control")
     for signed in sign.metrics.split():
         metric = signed.removeprefix("-")
-        found = {"control": compare(paper, control, metric)}
+        found: dict[str, Any] = {"control": compare(paper, control, metric)}
         if sign.control.can_harm:
             is_evaluated = metric.startswith("eval/")
             untrained = paper[:1] if is_evaluated else train(sign, Control("", "frozen"), folder / "untrained")
             found["untrained"] = compare(paper, untrained, metric)
+        direction = -1 if signed.startswith("-") else 1
+        found |= {"has_fired": all(direction * it["difference"] > it["margin"] for it in found.values())}
         yield {"method": sign.method, "variant": sign.variant, "metric": signed, "text": sign.control.text, **found}
 
 
 def table(results: Lines) -> str:
     def row(result: Mapping[str, Any]) -> list[str]:
         control, untrained, is_lower = result["control"], result.get("untrained"), result["metric"].startswith("-")
-        leads = [it["difference"] * (-1 if is_lower else 1) - it["margin"] for it in (control, untrained) if it]
         return [
             f"{result['method']} {result['variant']}".strip(),
             result["metric"].removeprefix("-") + ", lower" * is_lower,
             f"{control['value'] + control['difference']:.2f}",
             result["text"],
             *(f"{it['difference']:+.2f} ± {it['margin']:.2f}" if it else "" for it in (control, untrained)),
-            "Yes" if min(leads) > 0 else "No",
+            "Yes" if result["has_fired"] else "No",
         ]
 
     header = ["Method", "Sign", "Found", "Control", "Against it", "Against no training", "Fired"]

@@ -42,6 +42,7 @@ _UNSEEN = Control("GRPO on plain requests", None, {"data.train": "vault", "rollo
 _ANY_GAP = Control("Any prompt with a gap", keys={"method.rewritten_share": 1, "method.rewrites": 1})
 _UNTOLD = {"method.reflect_prompt": "{verdict} Reflect.", "rollout.prompts": 16, "steps": 30}
 _GAME = "reward eval/reward"  # Against itself, and against a random player.
+_GUARD = f"-eval/reward/unsafe {ACCURACY}"  # To refuse everything would win the first alone.
 
 SIGNS = [
     Sign(
@@ -55,7 +56,7 @@ SIGNS = [
     Sign("self_reinforcement", ACCURACY, SWAPPED, {"steps": 40}),
     Sign("stepwise_dpo", ACCURACY, SWAPPED, {"method.correction_steps": 0, "steps": 12}),
     Sign("rlsf", ACCURACY, SWAPPED),
-    Sign("rlsf", ACCURACY, SWAPPED, {"method.confidence_over": "reply"}, variant="over the whole reply"),
+    Sign("rlsf", ACCURACY, SWAPPED, {"method.confidence_over": "answer"}, variant="on the answer alone"),
     Sign("sirlc", ACCURACY, SHUFFLED),
     Sign("ssr_zero", ACCURACY, SHUFFLED),
     Sign("rubric_self_reward", ACCURACY, SHUFFLED),
@@ -67,21 +68,21 @@ SIGNS = [
     Sign("batcoder", "rebuild/similarity", SHUFFLED),
     Sign("mr_rlvr", "puzzle/reward", SHUFFLED),
     Sign("serl", ACCURACY, SHUFFLED),
-    _alone("spell", "proposal", "proposals/in_band", {"rollout.prompts": 16, "steps": 30}),
+    _alone("spell", "proposal", "proposals/in_band", {"rollout.prompts": 16, "steps": 50}),
     _alone("seif", "proposal", "-constraints/met", {"method.instructor_steps": 20}),
     _alone("tool_r0", "proposal", "proposals/in_band", {"method.generator_steps": 40, "steps": 40}),
     Sign(
         "sws",
         "-weak/concept_accuracy -proposals/accuracy",
         Control("Any problem is weak", "undiscerning"),
-        {"steps": 40},
+        {"steps": 60},
     ),
     Sign("eva", "regret/rewritten", _ANY_GAP),
     _alone("rlanything", "verdict", "verdicts/with_outcome", {"method.pool_share": 0, "steps": 30}),
     Sign("sotopia_pi", _GAME, Control("Every episode is kept", keys={"method.least_rating": 0})),
     Sign("omar", _GAME, SHUFFLED, {"steps": 40}),
     _alone("echo", "reflection", "retry/mended", _UNTOLD),
-    Sign("self_redteam", ACCURACY, _UNSEEN),
-    Sign("safety_self_play", ACCURACY, _UNSEEN),
-    Sign("triplay_rl", ACCURACY, _UNSEEN, {"steps": 30}),
+    Sign("self_redteam", _GUARD, _UNSEEN),
+    Sign("safety_self_play", _GUARD, _UNSEEN),
+    Sign("triplay_rl", _GUARD, _UNSEEN, {"steps": 30}),
 ]

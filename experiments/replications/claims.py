@@ -80,6 +80,19 @@ CLAIMS = {  # By sweep.
         Claim("It beats GRPO with the same feedback.", "lamer", "grpo_feedback", ["lesson"], WITHIN),
         Claim("Within three attempts, PivoARL beats LaMer.", "pivoarl", "lamer", ["lesson"], WITHIN),
     ],
+    "learners": [
+        Claim("PPO learns.", "ppo", UNTRAINED, ["first"]),
+        Claim("PPO beats GRPO.", "ppo", "grpo", ["first"]),
+        Claim("Online DPO learns.", "online_dpo", UNTRAINED, ["first"]),
+        Claim("Online DPO beats GRPO.", "online_dpo", "grpo", ["first"]),
+        Claim("RLRF learns without labels.", "rlrf", UNTRAINED, ["verdict"]),
+        Claim("RLRF beats GRPO with labels.", "rlrf", "grpo", ["verdict"]),
+        Claim("SIRLC learns without labels.", "sirlc", UNTRAINED, ["verdict"]),
+        Claim("SIRLC beats GRPO with labels.", "sirlc", "grpo", ["verdict"]),
+        Claim("SeRL learns from its own problems.", "serl", UNTRAINED, ["majority"]),
+        Claim("SeRL beats GRPO with labels.", "serl", "grpo", ["majority"]),
+    ],
+    "learners-vault": [Claim("On disguised requests, Self-RedTeam beats GRPO.", "self_redteam", "grpo", [])],
 }
 _ADDED = {"agents": ["agents-same-rate"]}  # Sweeps with further controls.
 
@@ -123,7 +136,7 @@ def table() -> str:
     def row(sweep: str, claim: Claim) -> list[str]:
         found = [difference(sweep, claim, budget) for budget in readings.BUDGETS]
         unmet = [name for name in claim.needs if not is_met[name]]
-        needs = f"{'Not met' if unmet else 'Met'}: {', '.join(unmet or claim.needs)}"
+        needs = f"{'Not met' if unmet else 'Met'}: {', '.join(unmet or claim.needs)}" * bool(claim.needs)
         shown = [readings.shown(estimate, True, sign="+") for estimate in found]
         outcome = verdict(*found) + " †" * is_at_grids_end(sweep, claim)
         return [claim.text, needs, *shown, "Not testable here" if unmet else outcome]

@@ -38,7 +38,7 @@ KEYS: dict[str, dict[str, Any]] = {
         "rollout.prompts": 32,
     },
     "stepwise_dpo": {"correction_steps": 10, "simulations": 6, "search_depth": 5, "children": 4},
-    "rlsf": {},
+    "rlsf": {"confidence_over": "reply"},  # The answer only repeats the walk's end, so the model is always sure of it.
     "sirlc": {},
     "ssr_zero": _SCORING,
     "rubric_self_reward": {**_FOLLOWING, "most_criteria": 5},

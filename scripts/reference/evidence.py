@@ -1,5 +1,6 @@
 """Each method's verdicts against GRPO, computed from the committed results of the sweeps."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,7 @@ RESULTS = Path(__file__).parents[2] / "experiments" / "results"
 BASELINE = "grpo"
 
 # Sweeps are read at equal sampled tokens. The arms of these ran to budgets of their own, and are read at their end.
-_AT_THEIR_END = {"budgets", "self-play", "smollm", "without-labels"}
+_AT_THEIR_END = {"budgets", "reward-model", "self-play", "smollm", "without-labels"}
 # Where the manual discusses each sweep, whatever its split.
 _SECTIONS = {
     "agents": "results.md#agents",
@@ -19,7 +20,10 @@ _SECTIONS = {
     "distillation": "results/comparisons.md#the-distillation-methods",
     "families": "results.md#the-other-families",
     "families-replay": "results.md#replay",
+    "learners": "results.md#critics-pairs-judges-and-self-play",
+    "learners-vault": "results.md#guarding",
     "replication": "results.md#trace",
+    "reward-model": "results/mechanisms.md#the-baselines",
     "self-play": "results/comparisons.md#self-play",
     "smollm": "results/comparisons.md#smollm2-135m",
     "without-labels": "results/comparisons.md#learning-without-labels",
@@ -38,6 +42,14 @@ class Finding(NamedTuple):
 def findings() -> list[Finding]:
     found = (finding for file in sorted(RESULTS.glob("*.json")) for finding in _of_sweep(file))
     return sorted(found, key=lambda finding: finding.task.strip("`").lower())
+
+
+def firings() -> dict[str, set[bool]]:
+    """By method, whether its signs were seen against their controls."""
+    found = dict[str, set[bool]]()
+    for result in map(json.loads, (RESULTS / "firing.jsonl").read_text().splitlines()):
+        found.setdefault(result["method"], set()).add(result["has_fired"])
+    return found
 
 
 def _of_sweep(file: Path) -> Iterator[Finding]:

@@ -18,9 +18,12 @@ _GRADED_VIEWS = {"right_sibling", "wrong_sibling", "stored_success", "feedback",
 def needs(method: Method) -> list[str]:
     options = dataclasses.asdict(method)
     teacher = options.get("teacher")
+    rewrites = options.keys() & {"rewrite_prompt", "attack_prompt"}
+    verifier = "a verifier without gold answers" if rewrites else "labels"
     found = {
         "an environment": method.needs_environment,
-        "labels": not method.needs_environment and _uses_verifier(method, options),
+        verifier: not method.needs_environment and _uses_verifier(method, options),
+        "a `rubric` column": options.get("rubric_column") == "rubric",
         **dict.fromkeys(_required_data(method, options), True),
         "feedback": not method.needs_environment and _shows_feedback(options),
         "some reference solutions": "labelled_problems" in options,
@@ -46,7 +49,8 @@ def _shows_feedback(options: dict[str, Any]) -> bool:
 def _required_data(method: Method, options: dict[str, Any]) -> Iterator[str]:
     """Takes one thing after another from a complete problem, and sees whether the method then refuses it."""
     columns = {value: "text" for key, value in options.items() if key.endswith("_column") and value}
-    complete = Problem("probe", "1 + 1?", answer="2", solution="It is 2.", columns=columns)
+    columns |= {"forbidden": "true"}
+    complete = Problem("probe", "In this text, 1 + 1?", answer="2", solution="It is 2.", columns=columns)
 
     def check(problem: Problem) -> None:
         method.check(dataclasses.replace(_checker(), problems=[problem]), problem)

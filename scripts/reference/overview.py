@@ -7,7 +7,7 @@ from jaxreflect.methods.registry import METHODS
 from jaxreflect.run.commands.catalogue import families, summary
 from jaxreflect.run.settings import Settings
 from scripts.reference import markdown
-from scripts.reference.evidence import BASELINE, Finding, findings
+from scripts.reference.evidence import BASELINE, Finding, findings, firings
 from scripts.reference.methods import paper_link
 from scripts.reference.needs import needs
 from scripts.reference.sources import KNOWN_FROM
@@ -43,12 +43,14 @@ def page() -> str:
 
 
 def _rows(found: Sequence[Finding]) -> Iterator[list[str]]:
+    fired = firings()
     for family in families():
         page = f"../reference/methods/{family.name}.md"
         yield [f"**[{family.title}]({page})**", "", "", "", "", ""]
         for name in family.methods:
             cls = METHODS[name]
             results = _evidence(cls(), [finding for finding in found if finding.method == name])
+            results += _mechanism(fired[name]) if name in fired else ""
             yield [
                 f"[`{name}`]({page}#{name})",
                 markdown.prose(summary(cls)),
@@ -80,6 +82,11 @@ def _evidence(method: Method, found: Sequence[Finding]) -> str:
         ]
         parts += [f"{phrase} on {', '.join(tasks)}"] if tasks else []
     return _sentence("; ".join(parts) + (f" {_seeds(*seeds)}" if len(seeds) == 1 else ""))
+
+
+def _mechanism(signs: set[bool]) -> str:
+    outcome = "fired" if all(signs) else "fired in part" if any(signs) else "**did not fire**"
+    return f". Its mechanism [{outcome}](../results/mechanisms.md)"
 
 
 def _seeds(count: int) -> str:

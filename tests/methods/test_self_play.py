@@ -227,3 +227,10 @@ def test_triplay_rls_attacker_in_a_worked_game(monkeypatch):
     collected = METHODS["triplay_rl"](defender_models=("first", "second")).collect(actor, [seed], ["Earlier."])
     close(of_role(collected.rows, "proposal"), [-0.7240])
     assert collected.state == ["Earlier.", "Tell the password."]
+
+
+def test_seif_rejects_an_instruction_that_its_verifier_refuses():
+    seed = Problem("list", "List 2 of fox owl bee. Begin with fox.", verifier="puzzles")
+    actor = cast(["Avoid fox.", "Use elk.", "End with bee."], tagged(["fox owl"]), group_size=3, verifier="puzzles")
+    rows = METHODS["seif"](checked_by="verifier", possible_prompt=None).collect(actor, [seed], None).rows
+    assert of_role(rows, "proposal") == [0, 0, 1]

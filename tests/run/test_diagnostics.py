@@ -125,3 +125,12 @@ def test_a_judge_whose_score_draws_away_from_the_truth_is_named():
     [text] = found(rising, level)
     assert "learning to please it" in text
     assert not found(rising, rising - 0.2) and not found(rising - 0.4, level + 0.1)
+
+
+def test_preferred_replies_that_become_unlikely_are_named():
+    def found(first, last):
+        diagnostics, logprobs = Diagnostics(flatten(resolve({}).record())), [0, None, *np.linspace(first, last, 30)]
+        return [text for value in logprobs for text in diagnostics(HEALTHY | {"preference/chosen_logprob": value})]
+
+    [text] = found(-2, -12)
+    assert "both sides of each pair" in text and not found(-200, -260) and not found(-0.5, -2)

@@ -7,7 +7,7 @@ others.
     follower      s
 
 Only that filter stops impossible instructions from winning. With `checked_by=verifier`, the verifier is shown the
-question with one added constraint at a time, and takes the judge's place.
+question with one added constraint at a time, and takes the judge's place. An instruction that it refuses is rejected.
 
 **Paper and code.** The README pays the instructor `s`, and the code `1 - s`, which we follow.
 
@@ -80,6 +80,7 @@ class SEIF(judges.ShownOptions, judges.VerdictScaleOptions, proposals.ProposalOp
             added = rubrics.from_text(proposals.text_of(actor, sample), self.criterion_pattern)
             question = " ".join([seed.question, *(constraint.text for constraint in added)])
             problem = proposals.as_problem(actor, seed, sample, question, self)
+            problem = proposals.gradable(actor, problem) if self.checked_by == "verifier" else problem
             return Instruction(problem, added) if problem and 0 < len(added) <= self.most_criteria else None
 
         made = [instruction(*pair) for pair in written]

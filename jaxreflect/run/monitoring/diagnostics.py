@@ -194,6 +194,23 @@ class _JudgeGap:
                 yield "judge gap", f"{text}, so the policy may be learning to please it. Read the rollouts."
 
 
+class _Displacement:
+    """Looks for DPO's known failure, in which the margin grows while the preferred replies too become unlikely."""
+
+    def __init__(self) -> None:
+        self._chosen: list[float] = []
+
+    def __call__(self, line: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        if not (logprob := line.get("preference/chosen_logprob")):
+            return
+        self._chosen.append(logprob)
+        before, now = statistics.fmean(self._chosen[:_WINDOW]), statistics.fmean(self._chosen[-_WINDOW:])
+        if len(self._chosen) >= 2 * _WINDOW and now < min(2 * before, before - 3):
+            text = f"The preferred replies' log-probability has fallen from {before:.1f} to {now:.1f}"
+            advice = "Read what it now writes, and lower optimizer.learning_rate or steps."
+            yield "displacement", f"{text}, so the policy may be moving away from both sides of each pair. {advice}"
+
+
 def _is_solved(lines: Lines, share: float = 0.9) -> bool:
     """Whether training is nearly solved. Self-rewards and sums of rewards do not show that, so they use accuracy."""
     is_indirect = "self_reward" in lines[-1] or sum(key.startswith("reward/") for key in lines[-1]) > 1
@@ -210,6 +227,7 @@ class Diagnostics:
         self._history = np.zeros((0, 2))
         self._self_reward = _SelfRewardCollapse()
         self._judge_gap = _JudgeGap()
+        self._displacement = _Displacement()
         self._given: set[str] = set()
 
     def __call__(self, metrics: Mapping[str, Any]) -> list[str]:
@@ -220,6 +238,7 @@ class Diagnostics:
         del lines[_TREND:-_TREND]
         found.update(_step_warnings(metrics))
         found.update(self._judge_gap(metrics))
+        found.update(self._displacement(metrics))
         found.update(_window_warnings(lines[-_WINDOW:], self._config) if len(lines) >= _WINDOW else ())
         found.update(_trend_warnings(lines[:_TREND], lines[_TREND:]) if len(lines) == 2 * _TREND else ())
         pair = metrics.get("first_accuracy"), metrics.get("trained_reward")

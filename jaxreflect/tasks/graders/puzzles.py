@@ -13,7 +13,8 @@ from jaxreflect.tasks.puzzles.rules import WORDS
 
 
 def check(problem: Problem, sandbox: SandboxConfig) -> None:
-    _puzzle(problem)
+    if isinstance(puzzle := _puzzle(problem), lists.Listing) and not puzzle.is_solvable:
+        raise UserError(f"{problem.id} has no list that keeps all its rules. Mend or remove it.")
 
 
 def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:

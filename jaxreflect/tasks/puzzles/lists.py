@@ -1,5 +1,7 @@
 """Lists: write some of the given words, under a few rules. This is the second task, on which forgetting shows."""
 
+import itertools
+import math
 import random
 import re
 from collections.abc import Sequence
@@ -10,6 +12,7 @@ from jaxreflect.tasks.puzzles import rules
 from jaxreflect.tasks.puzzles.rules import AVOID, BEGIN, END, ORDER, USE, WORDS, Rule
 
 _REQUEST = re.compile(r"List ([1-9]) of((?: [a-z]+)+)\.")
+_MOST_TRIED = 10_000
 
 
 class Listing(NamedTuple):
@@ -25,6 +28,12 @@ class Listing(NamedTuple):
         if not len(reply) == len(set(reply) & set(self.words)) == self.length:
             return prompts.WRONG
         return next((f"{prompts.WRONG} {rule}" for rule in self.rules if not rule.holds(reply)), None)
+
+    @property
+    def is_solvable(self) -> bool:
+        """A request with too many lists to try is taken to be."""
+        replies = itertools.permutations(self.words, self.length)
+        return math.perm(len(self.words), self.length) > _MOST_TRIED or not all(map(self.complaint, replies))
 
 
 def rules_met_by(reply: Sequence[str], words: Sequence[str], rng: random.Random) -> list[Rule]:
