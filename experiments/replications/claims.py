@@ -6,6 +6,7 @@ python -m experiments claims
 import argparse
 import functools
 import json
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -163,8 +164,23 @@ def accuracies(sweep: str) -> str:
     return Table(header[:width], [row[:width] for row in rows]).markdown()
 
 
+def scalar_heads() -> str:
+    """How well a critic and a reward model predict. A training metric is a mean over five steps."""
+
+    def row(text: str, arm: Arm, metric: str, span: int) -> list[str]:
+        curves = [[point["value"] for point in record.curve(metric)] for record in arm.records]
+        ends = ([statistics.fmean(curve[part]) for curve in curves] for part in (slice(span), slice(-span, None)))
+        return [text, *(readings.shown(estimate(values), True) for values in ends)]
+
+    rows = [
+        row("The variance that PPO's critic explains", _arms("learners")["ppo"], "critic/explained_variance", 5),
+        row("A reward model's held-out pair accuracy", _arms("reward-model")["reward_model"], "eval/pair_accuracy", 1),
+    ]
+    return Table(["In percent", "At the start", "At the end"], rows).markdown()
+
+
 def tables() -> list[str]:
-    return [table(), *map(accuracies, CLAIMS)]
+    return [table(), *map(accuracies, CLAIMS), scalar_heads()]
 
 
 if __name__ == "__main__":

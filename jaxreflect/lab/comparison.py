@@ -185,7 +185,7 @@ def compare(*folders: Folder, metric: str | None = None, at: str = "end", baseli
 
     Args:
       folders: folders or result files of sweeps, and run directories.
-      metric: a key of `metrics.jsonl`. Default: `eval/accuracy`, or `reward` if nothing was evaluated.
+      metric: a key of `metrics.jsonl`. Default: `eval/accuracy`, or else `eval/pair_accuracy` or `reward`.
         `eval/within@K` is the success within K attempts, with whatever retries an arm has.
       at: `end`; `mean`, the mean of the curve over steps; or a budget such as `step=40`, `tokens=50000`,
         `problems=640` or `seconds=30`, between whose neighbours the curve is interpolated. `tokens` or `problems` alone

@@ -15,6 +15,7 @@ from jaxreflect.tasks.data import test_split_of
 BUDGETS = ("tokens", "problems")  # Every comparison is read at an equal amount of each.
 SPARSE = "too few evaluations"
 
+_USUAL = ("eval/accuracy", "eval/pair_accuracy", "reward", "loss")  # The default metric is the first that is logged.
 _NEAR = 1 / 8  # Of a run's steps: how far a reading may lie from an evaluation.
 _SHARES = re.compile(r"(accuracy|(pass|within|after)@\d+|majority|(?<!_)cut_off|flat_groups|_to_(wrong|right))$")
 
@@ -49,7 +50,7 @@ def choose_metric(arms: Sequence[Arm], metric: str | None) -> str:
     records = [record for arm in arms for record in arm.records]
     known = dict.fromkeys(key for record in records for key in record.metrics)
     if metric is None:
-        return next((key for key in ("eval/accuracy", "reward", "loss") if key in known), "eval/accuracy")
+        return next((key for key in _USUAL if key in known), _USUAL[0])
     if not any(record.logged_as(metric) in record.metrics for record in records):
         raise unknown("metric", metric, known)
     return metric

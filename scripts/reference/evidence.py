@@ -23,7 +23,7 @@ _SECTIONS = {
     "learners": "results.md#critics-pairs-judges-and-self-play",
     "learners-vault": "results.md#guarding",
     "replication": "results.md#trace",
-    "reward-model": "results/mechanisms.md#the-baselines",
+    "reward-model": "results.md#critics-pairs-judges-and-self-play",
     "self-play": "results/comparisons.md#self-play",
     "smollm": "results/comparisons.md#smollm2-135m",
     "without-labels": "results/comparisons.md#learning-without-labels",
