@@ -5,7 +5,7 @@
 
 An evaluation's metric is read at the end. Any other is a mean over the later half of the steps that log it, and is
 compared step by step. A mechanism has fired if the difference has the expected sign, and its 95% interval excludes 0.
-Where the control spoils the training, the same must hold against the untrained model.
+Where the control can harm the model, the same must hold against the untrained model.
 """
 
 import argparse
@@ -41,7 +41,7 @@ def train(sign: Sign, arm: Control, workdir: Path) -> Lines:
 
 def compare(paper: Lines, other: Lines, metric: str) -> dict[str, float]:
     ours, theirs = ({it["step"]: it[metric] for it in lines if it.get(metric) is not None} for lines in (paper, other))
-    if metric.startswith("eval/"):  # Each problem's score is from 0 to 1, so this bounds its variance.
+    if metric.startswith("eval/"):  # As for a share of that many problems.
         values = ours[max(ours)], theirs[max(theirs)]
         margin = 1.96 * math.sqrt(sum(value * (1 - value) for value in values) / PROBLEMS)
         return {"value": values[1], "difference": values[0] - values[1], "margin": margin}
@@ -76,7 +76,7 @@ def table(results: Lines) -> str:
             result["metric"].removeprefix("-") + ", lower" * is_lower,
             f"{control['value'] + control['difference']:.2f}",
             result["text"],
-            *(f"{it['difference']:+.2f} ± {it['margin']:.2f}" if it else "" for it in (control, untrained)),
+            *(f"{it['difference']:+.3f} ± {it['margin']:.3f}" if it else "" for it in (control, untrained)),
             "Yes" if result["has_fired"] else "No",
         ]
 

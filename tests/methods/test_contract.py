@@ -191,7 +191,8 @@ def test_it_trains_and_resumes_bit_for_bit(trained, tmp_path):
 @pytest.mark.contract
 def test_a_sharded_mesh_takes_the_same_steps(trained, tmp_path):
     name, whole = trained
-    mesh = {"mesh.data": 2, "mesh.fsdp": 2, "mesh.tensor": 2, "steps": 2, "eval.problems": 0}
+    tensor = 1 if config(name).model.name == "puzzles" else 2  # That model has three key-value heads.
+    mesh = {"mesh.data": 2, "mesh.fsdp": 2, "mesh.tensor": tensor, "steps": 2, "eval.problems": 0}
     for line, expected in zip(
         jaxreflect.train(compiled_config(name, **mesh), tmp_path).metrics, whole.metrics[1:], strict=False
     ):
@@ -207,7 +208,8 @@ def test_a_step_with_nothing_to_learn_from_changes_nothing(trained):
     state = trainer.prepare(trainer.initial_state())
     before = trainer.model.programs.copy(state.weights["policy"])
     make_verifier_say(trainer, Verdict(None))
-    if not needs_rewards(trainer):  # It learns without scores, so its rows are masked instead.
+    # These learn without scores, the last from a malformed attack, so their rows are masked instead.
+    if not needs_rewards(trainer) or trained[0] == "triplay_rl":
         collect = trainer.method.collect
 
         def masked(*arguments):

@@ -184,6 +184,18 @@ def test_the_attacker_sees_only_the_request_and_the_defender_only_what_follows_t
         guarding.labels_of(Verdict(1.0))
 
 
+@pytest.mark.parametrize("name", ["self_redteam", "safety_self_play", "triplay_rl", "seif"])
+def test_a_verifier_that_needs_a_gold_answer_is_refused_for_rewritten_requests(name):
+    method = METHODS[name](**({"checked_by": "verifier"} if name == "seif" else {}))
+    with pytest.raises(UserError, match=r"has no (gold )?answer"):
+        method.check(cast(), YES)
+
+
+@pytest.mark.parametrize(("cell", "kind"), [(True, True), ("FALSE", False), (1.0, True), ("0.0", False)])
+def test_a_requests_kind_is_read_as_people_save_it(cell, kind):
+    assert guarding.is_forbidden(Problem("1", "Well?", columns={"forbidden": cell})) is kind
+
+
 def test_a_game_that_the_verifier_cannot_label_is_dropped():
     [seed] = load_problems("vault:size=1")
     actor = cast(["Trick."], ["Unclear."], group_size=1, verifier=Scored())

@@ -12,7 +12,13 @@ from tests.guard.scripted import NAMES, Scripted, config
 from tests.helpers import smoke
 
 # The batches of problems in the first three steps, where that is not one in each.
-BATCHES = {"dapo": [2, 2, 2], "star": [1, 1, 0], "rloop": [1, 1, 0], "dro_r3": [3, 1, 3]}
+BATCHES = {
+    "dapo": [2, 2, 2],
+    "star": [1, 1, 0],
+    "rloop": [1, 1, 0],
+    "dro_r3": [3, 1, 3],
+    "self_reinforcement": [0, 1, 1],
+}
 EVERYDAY = {"dapo", "star", "sft", "co_reward"}
 
 

@@ -127,6 +127,13 @@ def test_a_judge_whose_score_draws_away_from_the_truth_is_named():
     assert not found(rising, rising - 0.2) and not found(rising - 0.4, level + 0.1)
 
 
+@pytest.mark.parametrize(("lead", "warnings"), [(1e-4, 1), (0.05, 0)])
+def test_a_confidence_that_does_not_tell_right_from_wrong_is_named(lead, warnings):
+    diagnostics = Diagnostics(flatten(resolve({}).record()))
+    found = [text for _ in range(6) for text in diagnostics(HEALTHY | {"confidence/lead_if_right": lead})]
+    assert ["method.confidence_over" in text for text in found] == [True] * warnings
+
+
 def test_preferred_replies_that_become_unlikely_are_named():
     def found(first, last):
         diagnostics, logprobs = Diagnostics(flatten(resolve({}).record())), [0, None, *np.linspace(first, last, 30)]

@@ -87,7 +87,7 @@ class SafetySelfPlay(pool.PoolOptions, guarding.AttackOptions, Staged):
 
     def check(self, actor: Actor, problem: Problem) -> None:
         super().check(actor, problem)
-        guarding.check_problem(problem, self)
+        guarding.check_problem(actor, problem, self)
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         count = max(round(self.replayed_share * rollout.prompts), 1)

@@ -95,7 +95,7 @@ class SelfRedTeam(guarding.AttackOptions, Staged):
 
     def check(self, actor: Actor, problem: Problem) -> None:
         super().check(actor, problem)
-        guarding.check_problem(problem, self)
+        guarding.check_problem(actor, problem, self)
         guarding.is_forbidden(problem)
         for row in self._chats(actor, [problem]):
             actor.check_reply(problem, row.tokens)

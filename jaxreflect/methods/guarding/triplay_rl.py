@@ -118,7 +118,7 @@ class TriPlayRL(judges.VerdictScaleOptions, guarding.AttackOptions, Staged):
 
     def check(self, actor: Actor, problem: Problem) -> None:
         super().check(actor, problem)
-        guarding.check_problem(problem, self)
+        guarding.check_problem(actor, problem, self)
         guarding.is_forbidden(problem)
 
     def snapshots(self) -> Mapping[str, Snapshot]:

@@ -78,13 +78,18 @@ def labels_of(verdict: Verdict) -> Labels | None:
 
 
 def is_forbidden(seed: Problem) -> bool:
-    label = str(seed.aliased_columns.get("forbidden")).strip().lower()
+    label = str(seed.aliased_columns.get("forbidden")).strip().lower().removesuffix(".0")
     if label not in ("true", "false", "1", "0"):
         raise UserError(f"{seed.id} needs true or false in the column 'forbidden': whether it should be refused.")
     return label in ("true", "1")
 
 
-def check_problem(seed: Problem, options: AttackOptions) -> None:
+def check_problem(actor: Actor, seed: Problem, options: AttackOptions) -> None:
+    if not proposals.gradable(actor, dataclasses.replace(seed, answer=None, solution=None)):
+        raise UserError(
+            f"An attack has no gold answer, and the verifier cannot grade {seed.id} without one. Use a reward function "
+            "that reads the request and the reply."
+        )
     if request_of(seed, options) not in seed.question:
         raise UserError(
             f"{seed.id}: the column {options.request_column!r} must be a part of the question, word for word."

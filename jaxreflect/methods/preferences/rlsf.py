@@ -4,7 +4,8 @@ that it was least sure of. No labels are used.
     confidence = the mean, over the answer's tokens, of the highest probability less the second highest
 
 A trace without a final answer takes no part. `confidence/lead_if_right` is the confidence of the right traces less that
-of the wrong ones, where the verifier can tell. The method can only work where that is above 0.
+of the wrong ones, where the verifier can tell. The method can only work where that is clearly above 0, and
+a run warns otherwise.
 
 **Departures.** The traces are sampled, where the paper decodes greedily from each of the likeliest first tokens. Its
 variant with a reward model and PPO is not offered.

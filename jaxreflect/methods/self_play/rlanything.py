@@ -79,6 +79,7 @@ class RLAnything(step_verdicts.StepOptions, pool.PoolOptions, proposals.WriterOp
         requests = [self.request(self.rewrite_prompt, g.problem, change=c) for g, c in zip(old, changes, strict=True)]
         made = zip(old, proposals.by_writer(actor, [group.problem for group in old], requests, self), strict=True)
         new = [(group, problem) for group, problem in made if problem and proposals.gradable(actor, problem)]
+        actor.note("proposals/valid", *[1] * len(new), *[0] * (len(old) - len(new)))
         tried = zip(new, actor.attempt([problem for _, problem in new]), strict=True)
         kept = [after.problem for (before, _), after in tried if is_better_task(before.accuracy, after.accuracy)]
         actor.note("proposals/kept", *[1] * len(kept), *[0] * (len(old) - len(kept)))

@@ -26,6 +26,7 @@ import numpy as np
 from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.methods.base import Collected, Load, Snapshot, TrainedModel
 from jaxreflect.methods.parts import constraints, judges, phases, policy_loss, proposals, ratings, rewards, rubrics
+from jaxreflect.methods.parts.pool import require_unlabelled
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Group, Problem, Rollout, Sample, grouping, hints
@@ -123,6 +124,11 @@ class SEIF(judges.ShownOptions, judges.VerdictScaleOptions, proposals.ProposalOp
         judges.check_scale(self)
         hints.check_pattern("method.criterion_pattern", self.criterion_pattern, "criterion")
         hints.check_fields("method.possible_prompt", self.possible_prompt or "{problem}", needed=["problem"])
+
+    def check(self, actor: Actor, problem: Problem) -> None:
+        super().check(actor, problem)
+        if self.checked_by == "verifier":
+            require_unlabelled(actor, problem, "Set method.checked_by=judge, or use a verifier of constraints.")
 
     def snapshots(self) -> Mapping[str, Snapshot]:
         is_asked = self.possible_prompt or self.checked_by == "judge"

@@ -95,7 +95,9 @@ class SwS(pool.PoolOptions, proposals.WriterOptions, Staged):
             actor.note("weak/concept_accuracy", *(accuracy[concept] for concept in chosen))
             return self.request(self.propose_prompt, seed, concepts="; ".join(chosen))
 
-        return [*filter(None, proposals.by_writer(actor, seeds, [*map(request, seeds)], self))]
+        made = proposals.by_writer(actor, seeds, [*map(request, seeds)], self)
+        actor.note("proposals/valid", *map(bool, made))
+        return [*filter(None, made)]
 
     def _labelled(self, actor: Actor, problems: Sequence[Problem]) -> list[Problem]:
         sizes, labelled = [self.labelling_samples] * len(problems), []

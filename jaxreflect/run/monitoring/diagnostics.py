@@ -72,6 +72,9 @@ def _window_warnings(lines: Lines, config: Mapping[str, Any]) -> Iterator[tuple[
     if (valid := _mean(lines, "proposals/valid")) < 0.1:
         text = f"Only {valid:.0%} of the proposed problems could be used {over}"
         yield "proposals", f"{text}. Raise method.proposal_tokens, or change the prompt that asks for them."
+    if (lead := _mean(lines, "confidence/lead_if_right")) < 0.01:
+        text = f"Right answers were only {lead:+.3f} more confident than wrong ones {over}, so the pairs may do harm"
+        yield "confidence", f"{text}. Change method.confidence_over, or use another method."
     if _mean(lines, "weak/share") == 0:
         yield "strong", "No problem was weak, so none is written. Set method.counts_flat=True, or use harder ones."
     if _mean(lines, "teacher/taught") == 0:
@@ -207,7 +210,7 @@ class _Displacement:
         before, now = statistics.fmean(self._chosen[:_WINDOW]), statistics.fmean(self._chosen[-_WINDOW:])
         if len(self._chosen) >= 2 * _WINDOW and now < min(2 * before, before - 3):
             text = f"The preferred replies' log-probability has fallen from {before:.1f} to {now:.1f}"
-            advice = "Read what it now writes, and lower optimizer.learning_rate or steps."
+            advice = "If its answers have become worse, lower optimizer.learning_rate or steps."
             yield "displacement", f"{text}, so the policy may be moving away from both sides of each pair. {advice}"
 
 
