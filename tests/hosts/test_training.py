@@ -9,7 +9,9 @@ import pytest
 
 import jaxreflect
 from jaxreflect.run.monitoring.summary import read_result
+from jaxreflect.run.settings import resolve
 from jaxreflect.run.storage.directory import RunDirectory
+from jaxreflect.run.trainer import Trainer
 from tests.helpers import assert_trees_close, read_jsonl, smoke, write_jsonl
 from tests.hosts.launch import Hosts, assert_all, run
 from tests.run.runs import assert_same_run, final_state
@@ -65,7 +67,11 @@ def test_two_hosts_give_the_gradient_of_one_device_and_resume_on_one(method, tmp
     # After one step Adam's first moment is the gradient, times a factor that only its norm affects.
     assert one.metrics[0]["grad_norm"] > 0
     assert two.metrics[0]["grad_norm"] == pytest.approx(one.metrics[0]["grad_norm"], rel=1e-4)
-    assert_trees_close(final_state(two.workdir).optimizer.mu, final_state(one.workdir).optimizer.mu, 1e-4)
+    model = Trainer(resolve(smoke(method))).model  # With a critic, it has a scalar head.
+    states = [final_state(run.workdir, model) for run in (two, one)]
+    moments = [[optimizer.mu for optimizer in (state.optimizer, *state.optimizers.values())] for state in states]
+    assert len(moments[0]) == 1 + (method == "ppo")
+    assert_trees_close(*moments, 1e-4)
 
     resumed = jaxreflect.train(smoke(method, steps=4, eval__problems=0), tmp_path / "longer")
     assert [line["step"] for line in resumed.metrics] == [1, 2, 3, 4]
