@@ -83,7 +83,7 @@ def test_the_evidence_takes_a_methods_first_arm_and_needs_a_baseline_for_a_verdi
 
 
 def test_every_paper_says_what_it_is_known_from():
-    assert KNOWN_FROM.keys() == METHODS.keys() - {"sft", "grpo_feedback"}
+    assert KNOWN_FROM.keys() == METHODS.keys() - {"sft", "grpo_feedback", "self_distillation"}
 
 
 def test_signatures_have_their_types_and_defaults_and_no_internal_argument():

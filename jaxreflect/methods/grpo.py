@@ -10,9 +10,8 @@ group. No critic is trained. `R_i` is the verifier's score, and for the token `t
 By default a group has `rollout.group_size` = 8 answers at temperature 1, both clips are 0.2, and `kl_weight` is 0. With
 one update a step, which is also the default, `rho_t` is 1 and the clip never acts.
 
-An answer that is cut off at `rollout.max_new_tokens` is not graded: it gets the reward 0, and is trained. One without a
-score stays out of its group's mean and of the loss. A group with equal rewards has the advantage 0, and its tokens
-still count in the mean of `L`.
+An answer that is cut off at `rollout.max_new_tokens` is trained, ungraded, with the reward 0. One without a score stays
+out of its group's mean and of the loss. Equal rewards give the advantage 0, and such tokens still count in `L`'s mean.
 
 **Departures.** The loss has TRL's defaults. The paper has `aggregation=sequence_mean`, which first takes the mean
 within each answer, and `kl_weight=0.04`.

@@ -62,7 +62,8 @@ def _verifier(entry: Any) -> Any:
         return name
     if "." in entry:
         return ":".join(entry.rsplit(".", 1))
-    raise unknown("reward function", entry, {*_OPEN_R1, *_TRL, *GRADERS}, "Or give your own as module.function.")
+    suggested = {*_OPEN_R1, *_TRL, *GRADERS} - {"digits", "lab", "puzzles", "vault"}  # Those grade only our own tasks.
+    raise unknown("reward function", entry, suggested, "Or give your own as module.function.")
 
 
 def _require(package: str, name: str, fix: str) -> None:
