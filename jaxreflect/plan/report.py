@@ -99,7 +99,8 @@ def text(plan: Mapping[str, Any]) -> str:
         "",
     ]
     if plan["phases"]:
-        row = "{:<26}{:<30}{:>12}{:>11}{:>11}  {}".format
+        width = max(26, *(len(phase["name"]) + 2 for phase in plan["phases"]))
+        row = (f"{{:<{width}}}" + "{:<30}{:>12}{:>11}{:>11}  {}").format
         lines.append(row("Phase", "Shards x size of a call", "Peak a chip", "FLOPs", "Roofline", "").rstrip())
         for own in plan["phases"]:
             figures = gib(own["peak_bytes"]), f"{own['flops']:.2g}", f"{own['roofline_seconds']:.3g} s"
