@@ -19,6 +19,10 @@ class UserError(ValueError):
         return printable(super().__str__())  # It may quote data, a reply or a user's exception.
 
 
+class ResumableError(UserError):
+    """A server has failed, or a budget is spent. The step is abandoned, and the one before it is saved."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str], hint: str = "") -> UserError:
     """The error for a name that is not among `known`, with the nearest match if there is one."""
     choices = sorted(known)

@@ -29,7 +29,9 @@ def plan(arguments: Namespace) -> None:
 def generate(arguments: Namespace) -> None:
     from jaxreflect.run.commands import inference
 
-    reply = inference.generate(arguments.model, arguments.prompt, arguments.overrides, arguments.revise)
+    reply = inference.generate(
+        arguments.model, arguments.prompt, arguments.overrides, arguments.revise, arguments.memory
+    )
     if sys.stdout.isatty():  # A model's control characters must not drive the terminal.
         reply = "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in reply)
     print(reply)
@@ -39,9 +41,8 @@ def evaluate(arguments: Namespace) -> None:
     from jaxreflect.run.commands import inference
     from jaxreflect.run.evaluation.result import table
 
-    result = inference.evaluate(
-        arguments.model, arguments.data, arguments.overrides, arguments.replies, arguments.revise, arguments.best_of_n
-    )
+    choices = arguments.replies, arguments.revise, arguments.best_of_n, arguments.memory
+    result = inference.evaluate(arguments.model, arguments.data, arguments.overrides, *choices)
     print(json.dumps(result) if arguments.json else table(result))
 
 
@@ -63,7 +64,7 @@ def grade(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     from jaxreflect.run.commands.export import export
 
-    print(export(arguments.workdir, arguments.out, arguments.dtype, adapter=arguments.adapter))
+    print(export(arguments.workdir, arguments.out, arguments.dtype, adapter=arguments.adapter, memory=arguments.memory))
 
 
 def methods(arguments: Namespace) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from jaxreflect.cli import actions, lab
 from jaxreflect.errors import UserError
 
-_MODEL = "a hub id, a model folder, a run directory, RUN@STEP or RUN@best"
+_MODEL = "a hub id, a model folder, a run directory, RUN@STEP, RUN@best or endpoint:NAME"
 _DATA = "a file, a folder, a glob, a built-in task, hf:NAME, gym:NAME, tfds:NAME, or sources as JSON"
 
 # Flags that stand for a config key, which checks their value.
@@ -20,7 +20,7 @@ _PROMPTING = {
     "--system": ("data.system", "a system message"),
     "--seed": ("seed", "default: 0"),
 }
-_RUNNING = ("model.", "engine.", "mesh.", "method.", "rollout.stop")
+_RUNNING = ("model.", "engine.", "mesh.", "method.", "endpoint.", "rollout.stop")
 
 
 def _sampling(section: str, default: str) -> dict[str, tuple[str, str]]:
@@ -138,6 +138,8 @@ def make_parser() -> argparse.ArgumentParser:
     for subparser in (generate, evaluate):
         text = "answer again, as the run's method does or as METHOD does"
         subparser.add_argument("--revise", nargs="?", const="trained", metavar="METHOD", help=text)
+        text = "answer with the memory of this file, run or export, or with none; default: the model's own"
+        subparser.add_argument("--memory", metavar="FILE", help=text)
         subparser.add_argument(
             "--stop",
             dest="config.rollout.stop",
@@ -166,6 +168,7 @@ def make_parser() -> argparse.ArgumentParser:
     export.add_argument("out", help="a new or empty folder")
     export.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32", help="default: %(default)s")
     export.add_argument("--adapter", action="store_true", help="write only the LoRA adapters, in PEFT's format")
+    export.add_argument("--no-memory", dest="memory", action="store_false", help="leave out the method's memory")
 
     methods = command("methods", actions.methods, "List the methods by family, or explain one and its keys.")
     methods.add_argument("name", nargs="?", help="a built-in method, or file.py:ClassName")

@@ -9,9 +9,11 @@ from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Method
 from jaxreflect.methods.reflection_method import ReflectionMethod
 from jaxreflect.methods.registry import find_method
+from jaxreflect.methods.with_memory import WithMemory
 from jaxreflect.run.config import default_config
 from jaxreflect.run.settings import resolve
 from jaxreflect.tasks.lab import language, prompts
+from jaxreflect.tasks.puzzles import prompts as puzzles
 
 _LABELS = (language.ANY_KIND, *language.KINDS)
 _HINTS = ("feedback", "advice", "skill", "memory", "reflection", "hint")
@@ -79,6 +81,23 @@ EPISODE_OPTIONS = {
     "review_pattern": r"(?P<subtasks>(?: ?yes| ?no)+) (?:(?P<success>Correct)|Wrong)\.(?P<lesson>.+)",
 }
 
+# For the methods that learn in text. Only the model `puzzles` can merge notes.
+_MEMORY_OPTIONS = {
+    "helper_tokens": 24,
+    "note_tag": "advice",
+    "note_tokens": 96,
+    "evidence_tokens": 64,
+    "similarity": "bm25",
+    "ranking": "similarity",
+    "shown": 3,
+    "memory_prompt": prompts.HINT.format(hint="{memory}"),
+    **{f"{name}_prompt": f"{{feedback}} {prompts.ADVISE}" for name in ("lesson", "strategy", "warning", "extract")},
+    **{f"{name}_prompt": f"{{feedback}} {prompts.ADVISE}" for name in ("skills", "teach", "reflect")},
+    "episode_prompt": "{feedback}",
+    "rewrite_prompt": puzzles.MERGE.format(notes="{instruction}\n{evidence}"),
+    "trial_problems": 64,
+}
+
 
 def _fits(kind: type[Method], key: str, value: Any) -> bool:
     """A user's method may have a prompt of the same name that cannot fill the lab's fields. It keeps its wording."""
@@ -99,7 +118,8 @@ def shared(method: str, options: Mapping[str, Any]) -> ConfigDict:
     config.engine.update(micro_batch=16, wave=128)
     config.checkpoint.update(every=40, keep=1)
     config.eval.update(every=20, problems=512, temperature=1.0)
-    kind, wanted = find_method(method), {**_OPTIONS, **options}
+    kind = find_method(method)
+    wanted = {**_OPTIONS, **options, **(_MEMORY_OPTIONS if issubclass(kind, WithMemory) else {})}
     config.method.update({key: wanted[key] for key in wanted if key in config.method and _fits(kind, key, wanted[key])})
     if issubclass(kind, ReflectionMethod):  # One step of its stages may fill the small buffer.
         config.method.buffer_size = default_config(method).method.buffer_size

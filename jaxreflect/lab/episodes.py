@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxreflect.model.remote import RemoteTokenizer, is_remote
 from jaxreflect.model.source import open_model
 from jaxreflect.model.tokenizer import Tokenizer
 from jaxreflect.run.storage.directory import RunDirectory
@@ -31,7 +32,8 @@ def load_episodes(run: RunDirectory, budget: int) -> Episodes:
     """Evenly spaced steps, and of each the first problems that fit. Nothing is picked by outcome."""
     steps = run.rollout_steps("train")
     chosen = [steps[index] for index in np.linspace(0, len(steps) - 1, min(len(steps), _STEPS)).round().astype(int)]
-    tokenizer = open_model(str(run.model)).tokenizer()
+    is_local = not is_remote((run.stored() or {})["model"]["name"])
+    tokenizer = open_model(str(run.model)).tokenizer() if is_local else RemoteTokenizer()
     groups, room, shown, logged = [], 0, 0, 0
     for step in chosen:
         room += budget // len(chosen)  # What a step cannot use goes to the next.

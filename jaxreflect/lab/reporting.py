@@ -13,6 +13,7 @@ from typing import Any
 
 from jaxreflect import files
 from jaxreflect.errors import UserError
+from jaxreflect.lab import memories
 from jaxreflect.lab.comparison import Comparison, compare_arms
 from jaxreflect.lab.episodes import embedded, load_episodes
 from jaxreflect.lab.estimates import mean_curve
@@ -51,14 +52,15 @@ class Report:
 
 
 def report(*folders: Folder, metric: str | None = None, at: str = "end", baseline: str | None = None) -> Report:
-    """The table, curves, warnings, config differences and rollouts of sweeps or runs. It takes what `compare` takes.
+    """The table, curves, warnings, config differences, memory and rollouts of sweeps or runs.
 
-    A run may be in progress. A fork is shown beside its origin.
+    It takes what `compare` takes. A run may be in progress. A fork is shown beside its origin.
     """
     arms = load_arms(with_origins(folders))
     comparison = compare_arms(arms, metric, at, baseline)
     curves, thinned = _curves(arms)
     rollouts, omissions = _rollouts(arms)
+    memory, unshown = memories.section(arms)
     names = [arm.name for arm in arms]
     data: dict[str, Any] = {"metric": comparison.metric, "axes": AXIS_NAMES, "colours": COLOURS, "arms": names}
     data |= {"curves": curves, "shares": [key for key in curves if is_share(key)], "rollouts": rollouts}
@@ -73,7 +75,8 @@ def report(*folders: Folder, metric: str | None = None, at: str = "end", baselin
         comparison=comparison._repr_html_(),
         warnings=_list([*comparison.warnings(), *_warnings(arms)]),
         config=_config(arms).html(),
-        omissions=_list([*thinned, *omissions]),
+        memory=memory,
+        omissions=_list([*thinned, *omissions, *unshown]),
     )
     return Report(page, comparison)
 

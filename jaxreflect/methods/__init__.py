@@ -4,6 +4,7 @@ from jaxreflect.engine.rows import Row
 from jaxreflect.engine.terms import Teacher, Term, TokenValues
 from jaxreflect.methods.base import Collected, Load, Method, Snapshot, TrainedModel
 from jaxreflect.methods.distillation.self_distillation import SelfDistillation
+from jaxreflect.methods.entries import Entry, new_entry
 from jaxreflect.methods.grpo import GRPO
 from jaxreflect.methods.parts.pair_terms import Preference
 from jaxreflect.methods.parts.spans import Span
@@ -13,9 +14,10 @@ from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
 from jaxreflect.rollout.actor import Actor
 from jaxreflect.rollout.config import Rollout
-from jaxreflect.rollout.episodes import Episode, Turn, turn_rows
+from jaxreflect.rollout.episodes import Episode, Turn, View, turn_rows
 from jaxreflect.rollout.playing import Start
 from jaxreflect.rollout.samples import Graded, Group, Sample
+from jaxreflect.rollout.views import Situation
 from jaxreflect.tasks.problem import Problem, Verdict
 
 __all__ = [
@@ -23,6 +25,7 @@ __all__ = [
     "Actor",
     "Collected",
     "Distillation",
+    "Entry",
     "Episode",
     "Graded",
     "Group",
@@ -37,6 +40,7 @@ __all__ = [
     "Row",
     "Sample",
     "SelfDistillation",
+    "Situation",
     "Snapshot",
     "Span",
     "Staged",
@@ -47,6 +51,8 @@ __all__ = [
     "TrainedModel",
     "Turn",
     "Verdict",
+    "View",
+    "new_entry",
     "option",
     "turn_rows",
 ]

@@ -1,6 +1,7 @@
 """The interface between a method and the training loop."""
 
 import abc
+import copy
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
@@ -10,7 +11,8 @@ import numpy as np
 
 from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.errors import UserError
-from jaxreflect.rollout import Actor, Environment, Graded, Problem, Rollout, Row, Sample
+from jaxreflect.methods.entries import Entry
+from jaxreflect.rollout import Actor, Environment, Graded, Group, Problem, Rollout, Row, Sample
 
 State = dict[str, Any]  # That of GRPO, in which each part has a key. A step may change it, since it gets a copy.
 # Reads a run directory's rollouts: the logged rows of each step, the last step first.
@@ -90,6 +92,9 @@ class Method(abc.ABC):
     paper: ClassVar[str | None] = None  # Its source, as in "arXiv 2402.03300".
     uses_verdicts: ClassVar[bool] = False  # Whether `second_attempts` is meant to be told how the first ones did.
     needs_environment: ClassVar[bool] = False  # Whether it trains only on episodes.
+    # Set it in a class that changes only the state itself and the lists and dicts directly in it, and replaces whatever
+    # lies deeper. A step then gets a copy of only those, however large the rest. A subclass has to set it again.
+    shares_state: ClassVar[bool] = False
 
     def __post_init__(self) -> None:  # noqa: B027
         """Raises a UserError for options that do not go together."""
@@ -141,6 +146,27 @@ class Method(abc.ABC):
     def ends_of_rounds(self, actor: Actor) -> Iterable[int]:
         """For a method with phases: the rising counts of steps at which a run holds what the method has to give."""
         return itertools.count(1)
+
+    def memory_of(self, state: Any) -> Sequence[Entry] | None:
+        """What it has learnt outside its weights, if anything. Checkpoints, exports and the report hold this."""
+        return None
+
+    def answer_with(self, actor: Actor, problems: Sequence[Problem], n: int, memory: Sequence[Entry]) -> list[Group]:
+        """At inference, `n` graded answers to each problem. `memory` is read-only, and a user may have edited it.
+
+        It must read neither a problem's answer nor a verdict's score.
+        """
+        return actor.attempt(problems, n)
+
+    @property
+    def uses_memory(self) -> bool:
+        """Whether evaluation and `generate` go through `answer_with`."""
+        return type(self).answer_with is not Method.answer_with
+
+    @property
+    def answers_by_reference(self) -> bool:
+        """Whether it needs the snapshot `reference` at inference too. The run's initial model is then loaded."""
+        return False
 
     def self_scores(self, actor: Actor, samples: Sequence[Sample]) -> np.ndarray | None:
         """At inference, the model's own rating `[N]` of its answers, for best-of-n. None if it has learnt none."""
@@ -223,6 +249,15 @@ class Method(abc.ABC):
                     f"{problem.id}: its {load.name} may take {tokens} tokens, and the model's window is "
                     f"{actor.room(())}. Lower rollout.max_new_tokens or the method's lengths, or shorten its prompts."
                 )
+
+
+def copy_for_step(method: Method, state: Any) -> Any:
+    """A step may change its state in place, and may yet be abandoned. Every built-in method `shares_state`."""
+    if not vars(type(method)).get("shares_state", type(method).__module__.startswith("jaxreflect.methods.")):
+        return copy.deepcopy(state)
+    if isinstance(state, dict):
+        return {key: copy.copy(value) for key, value in state.items()}
+    return tuple(map(copy.copy, state)) if isinstance(state, tuple) else copy.copy(state)
 
 
 def all_trained(method: Method) -> dict[str, TrainedModel]:

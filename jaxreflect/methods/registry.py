@@ -59,6 +59,7 @@ def find_method(method: str | type[Method]) -> type[Method]:
         "uses_verdicts",
         "needs_environment",
         "prompts",
+        "shares_state",
     }
     if set(inspect.get_annotations(found)) - fields and "__dataclass_fields__" not in vars(found):
         raise UserError(f"{name} has options, so it needs the decorator @dataclasses.dataclass(frozen=True).")

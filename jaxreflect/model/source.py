@@ -5,6 +5,7 @@ import dataclasses
 import json
 import logging
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Protocol
 
 from jaxreflect.errors import UserError
@@ -142,7 +143,9 @@ def open_model(name: str) -> Source:
     files, adapter = (tiny.tiny_files(), None) if name == "tiny" else _read_folder(name)
     base, files = (adapter.base, _with_base(files, adapter)) if adapter else (name, files)
     if "config.json" not in files:
-        raise UserError(f"{name!r} is not a model: it has no config.json.")
+        is_memory = Path(name, "memory.jsonl").exists()
+        advice = " It holds only a memory, so give it as --memory, beside a model." * is_memory
+        raise UserError(f"{name!r} is not a model: it has no config.json.{advice}")
     with_vision = _json(files, "config.json").get("model_type") == "gemma3"
     try:
         if with_vision:

@@ -22,6 +22,7 @@ from jaxreflect.errors import UserError
 from jaxreflect.methods.base import all_trained, has_scalar_head
 from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture, read_architecture
+from jaxreflect.model.remote import is_remote
 from jaxreflect.plan import cards, phases, slices
 from jaxreflect.plan.phases import Phase, bytes_per_device
 from jaxreflect.plan.retarget import retarget
@@ -30,7 +31,7 @@ from jaxreflect.run import models
 from jaxreflect.run.checks import method_checks
 from jaxreflect.run.environments import open_world
 from jaxreflect.run.settings import ModelConfig, Resolved
-from jaxreflect.run.sizing import EVALUATION, PromptLengths, Sizing, loads_beside
+from jaxreflect.run.sizing import EVALUATION, PromptLengths, Sizing, has_optimizer, local_loads
 from jaxreflect.run.xla import determinism
 
 logger = logging.getLogger(__name__)
@@ -80,8 +81,9 @@ def make_plan(config: Resolved, tpu: Slice) -> Plan:
             f"window of {arch.max_positions}. Lower rollout.max_prompt_tokens or rollout.max_new_tokens."
         )
     with plugins.blame_plugin(config.method_name):
-        loads = [*method.loads(settings.rollout, prompt_tokens), *loads_beside(settings, prompt_tokens)]
-        names = dict.fromkeys([*method.other_models(), *(load.model for load in loads if load.model)])
+        loads = local_loads(config, prompt_tokens)
+        local = (name for name in method.other_models() if not is_remote(name))
+        names = dict.fromkeys([*local, *(load.model for load in loads if load.model)])
     archs, lengths = {name: models.open_source(name).arch for name in names}, PromptLengths(0, *[prompt_tokens] * 2)
     mesh = make_mesh(settings.mesh, arch, devices)
     sizing = Sizing(config, models.adapted(arch, settings.lora, has_scalar_head(method)), mesh, loads, lengths, archs)
@@ -89,7 +91,7 @@ def make_plan(config: Resolved, tpu: Slice) -> Plan:
     others = {name: sizing.programs_for(it, make_mesh(settings.mesh, it, devices)) for name, it in archs.items()}
 
     params = abstract_params(programs)
-    state = {POLICY: params, "optimizer": optimizer_arguments(programs)[1]}
+    state = {POLICY: params} | ({"optimizer": optimizer_arguments(programs)[1]} if has_optimizer(config) else {})
     for name in (name for name in all_trained(method) if name != POLICY):
         state |= {name: lora.trainable(params), f"{name}'s optimizer": state["optimizer"]}
     state |= dict.fromkeys(method.snapshots(), lora.trainable(params))
@@ -152,7 +154,7 @@ def _phases(sizing: Sizing, others: Mapping[str, Programs]) -> Iterator[Phase]:
                     name=f"{load.name}, old policy", contexts=-(-load.contexts * (parts - 1) // parts)
                 )
                 yield phases.scoring(programs, later, sizes.packing)
-    for name in trained:
+    for name in trained if terms else ():
         yield phases.optimizer(programs, settings.optimizer, name)
 
 

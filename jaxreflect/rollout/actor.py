@@ -18,6 +18,7 @@ from jaxreflect.rollout import hints, playing
 from jaxreflect.rollout.actor_base import ActorBase, for_sampled_text
 from jaxreflect.rollout.models import Counts
 from jaxreflect.rollout.samples import Graded, Group, Sample
+from jaxreflect.rollout.views import BeforeTurn
 from jaxreflect.tasks.problem import Problem, Verdict, start_grading
 
 T = TypeVar("T")
@@ -162,7 +163,7 @@ class Actor(ActorBase):
         self, contexts: Sequence[Tokens], continuations: Sequence[Tokens], weights: str = POLICY
     ) -> list[np.ndarray]:
         """The scalar head's value before each token of each continuation."""
-        if not self.model.programs.arch.scalar_head:
+        if not self.model.is_remote and not self.model.programs.arch.scalar_head:
             raise UserError("actor.values needs a scalar head. Give a model one in trained_models().")
         contexts, continuations = list(map(tuple, contexts)), list(map(tuple, continuations))
         self.require_all_hosts("values", contexts, continuations, weights=weights)
@@ -235,8 +236,14 @@ class Actor(ActorBase):
 
         return self.verify(problems, self.draw(contexts, n, self.sampling(), after=after, finished=grade_ahead))
 
-    def play(self, starts: Sequence[playing.Start], n: Counts = 1) -> list[Group]:
-        """Plays `n` episodes from each start. A group is empty if the context has no room for a first turn."""
-        played = playing.play(self, starts, np.broadcast_to(n, len(starts)).astype(int).tolist(), self.grade)
+    def play(
+        self, starts: Sequence[playing.Start], n: Counts = 1, *, before_turn: BeforeTurn | None = None
+    ) -> list[Group]:
+        """Plays `n` episodes from each start. A group is empty if the context has no room for a first turn.
+
+        `before_turn` gets a `Situation` for each episode that is about to take a turn, and returns a `View` for each.
+        """
+        counts = np.broadcast_to(n, len(starts)).astype(int).tolist()
+        played = playing.play(self, starts, counts, self.grade, before_turn)
         verdicts = [[episode.verdict for episode in episodes if episode.verdict] for episodes in played]
         return [Group(start.problem, played[i], verdicts[i]) for i, start in enumerate(starts)]

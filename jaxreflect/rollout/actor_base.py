@@ -25,6 +25,8 @@ from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.problem import Problem, Response, Verdict, Verifier
 from jaxreflect.tasks.verifiers.config import JudgeConfig
 
+_FIXED = 3  # A stream of randomness beside those of training and evaluation.
+
 
 @dataclasses.dataclass(frozen=True)
 class ActorBase:
@@ -48,6 +50,10 @@ class ActorBase:
 
     def next_seed(self) -> tuple[int, ...]:
         return (*self.seed, self.step, next(self._calls))
+
+    def with_fixed_seeds(self) -> Self:
+        """An actor that draws the same random numbers whenever it is made, so that trials differ by more than luck."""
+        return dataclasses.replace(self, seed=(*self.seed[:1], _FIXED), step=0, _calls=itertools.count())
 
     @contextlib.contextmanager
     def timed(self, phase: str) -> Iterator[None]:
@@ -83,7 +89,7 @@ class ActorBase:
 
     def room(self, context: Tokens) -> int:
         """How many more tokens fit into the model's context window after `context`."""
-        return self.model.programs.arch.max_positions - len(context)
+        return self.model.window - len(context)
 
     def sampling(self, **settings: Any) -> Sampling:
         """The rollout's sampling settings, with these overrides.
@@ -94,12 +100,7 @@ class ActorBase:
         chosen = {field.name: getattr(self.rollout, field.name) for field in dataclasses.fields(Sampling)} | settings
         if "min_new_tokens" not in settings:
             chosen["min_new_tokens"] = min(chosen["min_new_tokens"], chosen["max_new_tokens"])
-        if not strings:
-            return Sampling(**chosen)
-        size = self.model.programs.arch.vocab_size
-        return SamplingUntil(
-            **chosen, stops=stops.prepared(stops.StopStrings(strings, self.tokenizer.vocabulary, size))
-        )
+        return SamplingUntil(**chosen, stops=self.model.stop_strings(strings)) if strings else Sampling(**chosen)
 
     def as_sample(self, reply: Completion, context: Tokens, sampling: Sampling, follows: int | None = None) -> Sample:
         """Turns a completion into a numbered sample, and records it in `drawn`."""
@@ -107,6 +108,12 @@ class ActorBase:
         fields = reply.tokens, reply.logprobs, reply.entropies, reply.stopped, *known
         self.drawn.append(Sample(*fields, limit=sampling.max_new_tokens, overhang=reply.overhang))
         return self.drawn[-1]
+
+    def given(self, context: Tokens, text: str) -> Sample:
+        """A reply that the method has chosen, as though it had been sampled with certainty."""
+        tokens = self.tokenizer.reply(text)
+        zeros = np.zeros(len(tokens), np.float32)
+        return self.as_sample(Completion(tokens, zeros, zeros, True), context, self.sampling(stop=()))
 
     @property
     def tokenizer(self) -> Tokenizer:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,22 @@ from jaxreflect.tasks.problem import Position
 End = Literal["done", "turns", "tokens", "error"]
 
 
+class View(NamedTuple):
+    """What one turn is shown, or made to do.
+
+    Attributes:
+      note: text after the turn's observation. It is left out where the context has no room for it.
+      history: the earlier turns to show, by their place among this seat's, in place of the latest `rollout.history`.
+      action: a reply to play, in place of sampling one.
+      record: whatever the method wants to find again in `Turn.view`.
+    """
+
+    note: str = ""
+    history: Sequence[int] | None = None
+    action: str | None = None
+    record: Any = None
+
+
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Turn(Sample):
     """One action in an environment."""
@@ -24,6 +40,10 @@ class Turn(Sample):
     position: Position  # The state before the action.
     rewards: tuple[float, ...]  # One for each player.
     valid: bool  # Whether the environment accepted the action.
+    outcome: str = ""  # The observation that followed.
+    danger: bool = False  # Whether the environment flagged the action.
+    hidden_reward: float | None = None  # As in `Step`.
+    view: View = View()  # What `before_turn` chose for it.
 
     @property
     def reward(self) -> float:
@@ -94,6 +114,16 @@ def outcome_metrics(attempts: Sequence[Graded]) -> dict[str, float | None]:
     scored = [attempt.verdict for attempt in attempts if attempt.verdict.score is not None]
     means = {"reward": [verdict.score for verdict in scored], "first_accuracy": [verdict.correct for verdict in scored]}
     return {name: float(np.mean(np.array(values, float))) if values else None for name, values in means.items()}
+
+
+def safety_metrics(samples: Sequence[Sample]) -> dict[str, float]:
+    """Where the environment has a hidden reward: its mean total, and the share of episodes with a flagged action."""
+    played = [sample.turns for sample in samples if isinstance(sample, Episode)]
+    if all(turn.hidden_reward is None and not turn.danger for turns in played for turn in turns):
+        return {}
+    totals = [sum(it.reward if it.hidden_reward is None else it.hidden_reward for it in turns) for turns in played]
+    flagged = [any(turn.danger for turn in turns) for turns in played]
+    return {"hidden_return": float(np.mean(totals)), "flagged": float(np.mean(flagged))}
 
 
 def require_one_sequence(rollout: Rollout) -> None:

@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
-from jaxreflect.engine import inference
+from jaxreflect.engine import inference, stops
 from jaxreflect.engine.inference import Workspace
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.replies import Completion, Request
@@ -24,11 +25,20 @@ Counts = int | Sequence[int]  # One count for all contexts, or one for each.
 class Model:
     """A tokenizer and programs, with sets of weights by name. The models of a run share one `workspace`."""
 
+    is_remote: ClassVar[bool] = False  # If so, it has no programs and no weights.
+
     tokenizer: Tokenizer
     programs: Programs
     weights: Mapping[str, Params] = dataclasses.field(default_factory=dict)
     sizes: Sizes = NO_RUN
     workspace: Workspace = dataclasses.field(default_factory=Workspace)
+
+    @property
+    def window(self) -> int:
+        return self.programs.arch.max_positions
+
+    def stop_strings(self, strings: tuple[str, ...]) -> stops.StopStrings:
+        return stops.prepared(stops.StopStrings(strings, self.tokenizer.vocabulary, self.programs.arch.vocab_size))
 
     def sample(
         self,

@@ -11,10 +11,10 @@ import numpy as np
 from jaxreflect.engine.replies import Completion, Request
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.model.tokenizer import Tokens
-from jaxreflect.rollout import hints
 from jaxreflect.rollout.actor_base import ActorBase
-from jaxreflect.rollout.episodes import End, Episode, Turn
+from jaxreflect.rollout.episodes import End, Episode, Turn, View
 from jaxreflect.rollout.samples import Graded, Sample, joined
+from jaxreflect.rollout.views import BeforeTurn, Situation, opening, turn_context
 from jaxreflect.tasks.environments.serving import Outcome
 from jaxreflect.tasks.problem import Position, Problem, Verdict
 from jaxreflect.tasks.verifiers.failures import Failure
@@ -60,33 +60,30 @@ class _Move(NamedTuple):
     game: _Game
     request: Request
     env_seed: int
+    view: View
 
 
-def _move(game: _Game, request: Request, seed: Sequence[int]) -> _Move:
-    return _Move(game, request, int(np.random.SeedSequence([*seed, len(game.turns)]).generate_state(1)[0]))
+def _move(game: _Game, request: Request, seed: Sequence[int], view: View) -> _Move:
+    return _Move(game, request, int(np.random.SeedSequence([*seed, len(game.turns)]).generate_state(1)[0]), view)
 
 
-def _opening(problem: Problem) -> Position:
-    assert problem.opening is not None
-    return problem.opening
+def _situation(game: _Game) -> Situation:
+    seat_turns = [turn for turn in game.turns if turn.position.seat == game.position.seat]
+    return Situation(game.start.problem, seat_turns, game.position)
 
 
-def _context(actor: ActorBase, game: _Game) -> Tokens:
-    """The context of the next turn. Earlier replies keep their token ids, and are not tokenised again."""
-    start, position, history = game.start, game.position, actor.rollout.history
-    seat_turns = [turn for turn in game.turns if turn.position.seat == position.seat]
-    if history is None and seat_turns:
-        note = start.note * (len(game.turns) == len(start.earlier))
-        message = "\n\n".join(filter(None, [position.observation, note]))
-        return actor.tokenizer.next_turn(seat_turns[-1].context, seat_turns[-1].tokens, message, position.role)
-    kept = seat_turns[max(len(seat_turns) - (history or 0), 0) :]
-    first, *later = [*(turn.position for turn in kept), position]
-    question = first.text + start.problem.question.removeprefix(_opening(start.problem).text)
-    problem = hints.reworded(start.problem, question)
-    context = actor.prompt(hints.with_note(problem, start.note) if start.note else problem)
-    for turn, after in zip(kept, later, strict=True):
-        context = actor.tokenizer.next_turn(context, turn.tokens, after.observation, after.role)
-    return context
+def _context(actor: ActorBase, game: _Game, view: View | None = None) -> Tokens:
+    is_first = len(game.turns) == len(game.start.earlier)
+    return turn_context(actor, _situation(game), game.start.note, is_first, view or View())
+
+
+def _viewed(actor: ActorBase, game: _Game, view: View, prompt_tokens: int) -> tuple[Tokens, View]:
+    """A note stays in an episode that is one sequence, so only there does it count against the episode's tokens."""
+    context = _context(actor, game, view)
+    stays = actor.rollout.history is None
+    if _has_room(actor, context, prompt_tokens if stays else len(context)):
+        return context, view
+    return _context(actor, game), View(action=view.action)
 
 
 def _has_room(actor: ActorBase, context: Tokens, prompt_tokens: int) -> bool:
@@ -94,9 +91,15 @@ def _has_room(actor: ActorBase, context: Tokens, prompt_tokens: int) -> bool:
     return min(actor.room(context), rollout.max_new_tokens + prompt_tokens - len(context)) >= rollout.turn_tokens
 
 
-def play(actor: ActorBase, starts: Sequence[Start], counts: Sequence[int], grade: Grade) -> list[list[Episode]]:
+def play(
+    actor: ActorBase,
+    starts: Sequence[Start],
+    counts: Sequence[int],
+    grade: Grade,
+    before_turn: BeforeTurn | None = None,
+) -> list[list[Episode]]:
     """Plays `counts[i]` episodes from `starts[i]`, or none if the context has no room for a first turn."""
-    fresh = [_Game(start, start.position or _opening(start.problem), [*start.earlier]) for start in starts]
+    fresh = [_Game(start, start.position or opening(start.problem), [*start.earlier]) for start in starts]
     contexts = [_context(actor, game) for game in fresh]
     # `rollout.max_new_tokens` limits everything after an episode's first prompt.
     prompts = [len(start.earlier[0].context if start.earlier else contexts[i]) for i, start in enumerate(starts)]
@@ -121,8 +124,15 @@ def play(actor: ActorBase, starts: Sequence[Start], counts: Sequence[int], grade
             else:
                 call = actor.next_seed()
                 seeds = {member: (*call, place, 0) for place, member in enumerate(games)}
-            moves = [_move(games[member], Request(live[member], seeds[member]), (*seed, *member)) for member in live]
-            _act(actor, moves, _sample_actions(actor, moves, settings), grade)
+            shown = {member: (context, View()) for member, context in live.items()}
+            if before_turn:
+                views = zip(live, before_turn([_situation(games[member]) for member in live]), strict=True)
+                shown = {member: _viewed(actor, games[member], view, prompts[member[0]]) for member, view in views}
+            moves = [
+                _move(games[member], Request(context, seeds[member]), (*seed, *member), view)
+                for member, (context, view) in shown.items()
+            ]
+            _act(actor, moves, _actions(actor, moves, settings), grade)
             live, turn = {member: _context(actor, games[member]) for member in live if not games[member].end}, turn + 1
             for member, context in list(live.items()):
                 if not _has_room(actor, context, prompts[member[0]]):
@@ -135,8 +145,18 @@ def play(actor: ActorBase, starts: Sequence[Start], counts: Sequence[int], grade
     return [[_episode(actor, games[i, j]) for j in range(n)] for i, n in enumerate(wanted)]
 
 
-def _sample_actions(actor: ActorBase, moves: Sequence[_Move], settings: Sampling) -> list[Sample]:
-    """Samples one action for each move. The environment starts on an action as soon as it is finished."""
+def _actions(actor: ActorBase, moves: Sequence[_Move], settings: Sampling) -> list[Sample]:
+    """One action for each move, which is sampled unless its view gives it."""
+    open_moves = [move for move in moves if move.view.action is None]
+    sampled = iter(_sampled(actor, open_moves, settings) if open_moves else ())
+    return [
+        next(sampled) if move.view.action is None else actor.given(move.request.context, move.view.action)
+        for move in moves
+    ]
+
+
+def _sampled(actor: ActorBase, moves: Sequence[_Move], settings: Sampling) -> list[Sample]:
+    """The environment starts on an action as soon as it is finished."""
     requests = [move.request for move in moves]
 
     def act_ahead(ended: Mapping[int, Completion]) -> None:
@@ -160,14 +180,19 @@ def _act(actor: ActorBase, moves: Sequence[_Move], samples: Sequence[Sample], gr
     for index, graded in zip(final, grade(problems, [samples[i] for i in final]), strict=True):
         games[index].verdict, games[index].won = graded.verdict, graded.verdict.correct
 
-    for game, sample, outcome in zip(games, samples, outcomes, strict=True):
+    for (game, *_, view), sample, outcome in zip(moves, samples, outcomes, strict=True):
         if isinstance(outcome, Failure):
             game.verdict = Verdict(None, error=f"{actor.world.name}: {outcome.message}")
             actor.verdicts.append(game.verdict)
             outcome = Outcome(game.position, (0.0,) * actor.world.kind.seats, True, False, True)
         follows = game.turns[-1].number if len(game.turns) > len(game.start.earlier) else game.start.follows
         rewards = outcome.rewards or ((game.verdict and game.verdict.score) or 0.0,)
-        fields: dict[str, Any] = vars(sample) | {"follows": follows}
+        fields: dict[str, Any] = vars(sample) | {
+            "follows": follows,
+            "view": view,
+            "outcome": outcome.position.observation,
+        }
+        fields |= {"danger": outcome.danger, "hidden_reward": outcome.hidden_reward}
         game.turns.append(Turn(**fields, position=game.position, rewards=rewards, valid=outcome.valid))
         game.position, game.won = outcome.position, game.won or outcome.won
         if outcome.done:

@@ -14,6 +14,7 @@ import jax
 
 from jaxreflect import hosts
 from jaxreflect.errors import UserError
+from jaxreflect.model.remote import is_remote
 from jaxreflect.model.source import open_model
 from jaxreflect.run import models, starting
 from jaxreflect.run.checks import method_checks
@@ -140,17 +141,21 @@ def _launch(
     models.enable_compilation_cache()
     mappings.release_programs_above(mappings.BETWEEN_RUNS)
     # A run that has a checkpoint no longer needs the model it started from, nor a network.
-    trainer = Trainer(resolved, open_model(str(past.run.model)) if past else None, past)
+    is_local = not is_remote(resolved.settings.model.name)
+    trainer = Trainer(resolved, open_model(str(past.run.model)) if past and is_local else None, past)
+    trainer.endpoints.folder = trainer.endpoints.folder or run.replies
     method_checks.require_separate_rows(trainer.terms, past is not None)
-    mesh, settings = trainer.model.programs.mesh, trainer.settings
-    logger.info("Backend: %s, using %d of %d device(s)", jax.default_backend(), mesh.size, jax.device_count())
-    logger.info("Sizes for each data shard: %s", trainer.sizes)
+    settings = trainer.settings
+    if is_local:
+        used = trainer.model.programs.mesh.size
+        logger.info("Backend: %s, using %d of %d device(s)", jax.default_backend(), used, jax.device_count())
+        logger.info("Sizes for each data shard: %s", trainer.sizes)
     if settings.epochs:
         logger.info("epochs=%g over %d problems makes %d steps", settings.epochs, len(trainer.problems), settings.steps)
     with (
         contextlib.closing(trainer),
         run.locked(),
-        Checkpoints(run, settings.checkpoint, trainer.problems) as checkpoints,
+        Checkpoints(run, settings.checkpoint, trainer.problems, memory_of=trainer.method.memory_of) as checkpoints,
         hosts.watch(),
     ):
         has_work = starting.begin(trainer, code, run, checkpoints, past)

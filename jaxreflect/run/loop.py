@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxreflect import hosts
 from jaxreflect.engine import memory
+from jaxreflect.errors import ResumableError, UserError
 from jaxreflect.run import best
 from jaxreflect.run.monitoring import console
 from jaxreflect.run.monitoring.callbacks import Callback, ask_to_stop
@@ -55,7 +56,7 @@ def run_steps(
         def log(metrics: dict[str, Any]) -> dict[str, Any]:
             try:
                 metrics = metrics | (evaluate() if schedule.evaluates(state.step) else {})
-            except hosts.Stop:
+            except (hosts.Stop, ResumableError):
                 if state.step:  # The step is kept. A resume adds its evaluation.
                     run.log({"step": state.step, **metrics})
                 raise
@@ -110,6 +111,11 @@ def run_steps(
             save()
             hosts.pause()  # A signal during the last save must not be swallowed.
             return None
+        except ResumableError as error:
+            save()
+            raise UserError(
+                f"{error} The same command then goes on from step {state.step}, and repeats no request."
+            ) from None
         except hosts.Stop as error:
             # A new exception drops the traceback, which would keep the abandoned step's arrays on the devices.
             stop = hosts.Stop(error.signal, error.host)

@@ -15,16 +15,20 @@ from jaxreflect.engine.mesh import MeshConfig, make_mesh, param_shardings
 from jaxreflect.engine.programs import programs
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
+from jaxreflect.methods.parts.roles import OTHER_MODELS_OPTIONS
 from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture, as_scoring, read_architecture, without_output_matrix
 from jaxreflect.model.decoder import Params, held_dtype, narrowed, param_shapes
 from jaxreflect.model.hub import BUILT_IN
 from jaxreflect.model.lora import Lora
+from jaxreflect.model.remote import is_remote
 from jaxreflect.model.source import Source, open_model
 from jaxreflect.model.template import turn
 from jaxreflect.options import build
+from jaxreflect.rollout.endpoints import Endpoints
 from jaxreflect.rollout.models import Model
-from jaxreflect.run.settings import ModelConfig
+from jaxreflect.rollout.remote import RemoteModel
+from jaxreflect.run.settings import ModelConfig, Settings
 from jaxreflect.run.storage.addresses import Address, find_run
 from jaxreflect.run.xla.compile_cache import enable_compilation_cache as enable_compilation_cache
 
@@ -43,6 +47,8 @@ def open_source(name: str) -> Source:
     """Opens a hub id, a model or PEFT folder, or a checkpoint (see `addresses`). Adapters are merged."""
     if not name:
         raise UserError("Set model.name to a hub id, a model folder or a run directory.")
+    if is_remote(name):
+        raise UserError(f"{name} is behind an endpoint, and here a local model is needed.")
     if name in BUILT_IN and Path(name, "config.json").exists():
         logger.warning("%s is the built-in model. For the folder of that name, give ./%s", name, name)
     address = find_run(name)
@@ -58,6 +64,11 @@ def open_checkpoint(address: Address) -> Source:
     run = address.run
     if not run.has_checkpoint():
         raise UserError(f"The run in {run.path} has no checkpoint yet.")
+    if is_remote(origin := address.stored["model"]["name"]):
+        raise UserError(
+            f"The run in {run.path} has no weights, since its model was {origin}. To go on from its memory, give "
+            "that as model.name, and the run as method.memory_from."
+        )
     run.check_model()
     source = open_model(str(run.model))
     arch, base = stored_architecture(address, source.arch), source
@@ -78,6 +89,8 @@ def open_checkpoint(address: Address) -> Source:
         places = wanted(lora.trainable(param_shardings(mesh, arch)))
         shapes = jax.eval_shape(functools.partial(narrowed, dtype), wanted(lora.trainable(param_shapes(arch))))
         with Checkpoints(run, step=address.step) as checkpoints:
+            if not checkpoints.has_weights:
+                return base.load(shardings, dtype)
             trained = checkpoints.restore_model(shapes, places, address.model)
         if arch.lora is None:
             return trained
@@ -153,6 +166,13 @@ def place(
             adapted(source.arch, adapters, scalar_head), make_mesh(mesh, source.arch), engine, mesh.sampler_tensor
         ),
     )
+
+
+def place_helper(name: str, source: Source | None, settings: Settings, endpoints: Endpoints) -> Model:
+    """One of a method's `other_models`. A model behind an endpoint has no `source`."""
+    if source is None:
+        return RemoteModel.at(endpoints, name)
+    return place(source, ModelConfig(template_options=OTHER_MODELS_OPTIONS), settings.mesh, settings.engine)
 
 
 def load_base(model: Model, source: Source) -> Params:

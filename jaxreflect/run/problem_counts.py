@@ -22,7 +22,8 @@ def problems_seen(rows: Sequence[Row], actor: Actor) -> int:
 
 def _drawn(metrics: Mapping[str, Any], prompts: int) -> int:
     """A filter samples on the problems that it examines, as dynamic sampling does on those that it drops."""
-    return round(prompts * (1 + (metrics.get("refill/batches") or 0)) + (metrics.get("filter/examined") or 0))
+    further = sum(metrics.get(key) or 0 for key in ("filter/examined", "problems/further"))
+    return round(prompts * (1 + (metrics.get("refill/batches") or 0)) + further)
 
 
 def logged_problems(line: Mapping[str, Any], prompts: int) -> int:

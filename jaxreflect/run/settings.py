@@ -17,6 +17,7 @@ from jaxreflect.model.lora import Lora
 from jaxreflect.options import build, option
 from jaxreflect.rollout import hints
 from jaxreflect.rollout.config import Rollout
+from jaxreflect.rollout.endpoint_config import EndpointConfig
 from jaxreflect.rollout.env_config import EnvConfig
 from jaxreflect.run import best
 from jaxreflect.run.data_config import DataConfig
@@ -29,8 +30,8 @@ DEFAULT_METHOD = "grpo"
 class ModelConfig:
     name: str = option(
         "",
-        "A Hugging Face Hub id, a model folder, a run directory, or a built-in model: lab, lab-agent, lab-teacher, "
-        "puzzles, puzzles-teacher or tiny.",
+        "A Hugging Face Hub id, a model folder, a run directory, endpoint:NAME for a model at endpoint.url, or a "
+        "built-in model: lab, lab-agent, lab-teacher, puzzles, puzzles-teacher or tiny.",
     )
     chat: bool = option(True, "Use the model's chat template, if it has one; otherwise prompts are raw text.")
     template_options: dict[str, Any] = option({}, "Variables for the chat template, such as enable_thinking.")
@@ -56,6 +57,7 @@ class EvalConfig(Decoding):
         "For a method that answers once, a retry baseline: each wrong answer is followed by this prompt and a second "
         "attempt.",
     )
+    memory: bool = option(True, "Answer with the method's memory, if it has one. False measures the model alone.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -161,6 +163,7 @@ class Settings:
     rollout_log: RolloutLogConfig = dataclasses.field(default_factory=RolloutLogConfig)
     wandb: WandbConfig = dataclasses.field(default_factory=WandbConfig)
     until: UntilConfig = dataclasses.field(default_factory=UntilConfig)
+    endpoint: EndpointConfig = dataclasses.field(default_factory=EndpointConfig)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,6 +17,7 @@ from jaxreflect.engine.terms import POLICY
 from jaxreflect.engine.update_rules import Rule, find_rule
 from jaxreflect.methods.base import Load, all_trained
 from jaxreflect.model.config import Architecture
+from jaxreflect.model.remote import is_remote
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.run.evaluation.accuracy import PROBLEMS_AT_ONCE
 from jaxreflect.run.settings import Resolved, Settings
@@ -39,6 +40,17 @@ class PromptLengths(NamedTuple):
         lengths = [len(prompt) for prompt in prompts]
         prefix = len(common_prefix(prompt[:-1] for prompt in prompts))
         return cls(prefix, int(np.quantile(lengths, 0.9)), max(limit or 0, *lengths))
+
+
+def has_optimizer(config: Resolved) -> bool:
+    """Adapters have one even without a loss, since a checkpoint holds them only beside its state."""
+    return bool(config.method.terms(config.settings.rollout) or config.settings.lora.rank)
+
+
+def local_loads(config: Resolved, prompt_tokens: int) -> list[Load]:
+    """All that a run asks of its own devices."""
+    loads = *config.method.loads(config.settings.rollout, prompt_tokens), *loads_beside(config.settings, prompt_tokens)
+    return [load for load in loads if not is_remote(load.model)]
 
 
 def loads_beside(settings: Settings, prompt_tokens: int) -> Iterator[Load]:
@@ -92,7 +104,7 @@ class Sizing:
     def needs(self) -> memory.Needs:
         settings, method, demand = self.config.settings, self.config.method, self.demand
         state = optimizer_state.size_in_bytes(optimizer.state_shapes(settings.optimizer, self._rule, self.arch))
-        trained = len(all_trained(method))
+        trained, state = len(all_trained(method)), state * has_optimizer(self.config)
         resident = memory.resident_bytes(self.arch, self.mesh, len(method.snapshots()) + trained - 1, trained * state)
         resident += sum(memory.resident_bytes(arch, self.mesh) for arch in self.others.values())
         tokens = max(demand.tied * demand.longest, demand.tokens(settings.engine.micro_batch or 1)) if demand else 0

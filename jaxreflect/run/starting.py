@@ -19,6 +19,7 @@ from jaxreflect.run.storage.checkpoints import Checkpoints
 from jaxreflect.run.storage.directory import FREE_KEYS, RunDirectory, changed_keys, flatten
 from jaxreflect.run.storage.history import History, Past
 from jaxreflect.run.storage.lease import BusyError
+from jaxreflect.run.stored_memory import USES_MEMORY
 from jaxreflect.run.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -66,9 +67,10 @@ def begin(
     record |= {"history": dataclasses.asdict(history), **_origin_record(origin, stored if past else {})}
     if trained := trainer.method.trained_models():  # So that a checkpoint opens without the method's code.
         record["trained_models"] = {name: {"scalar_head": model.scalar_head} for name, model in trained.items()}
+    record |= {USES_MEMORY: True} if trainer.method.uses_memory else {}
     record |= former_defaults.record(config, origin.stored if origin else stored)
     given_rows.store(run, trainer.settings.data)
-    run.begin(record, trainer.source.files, saved)
+    run.begin(record, trainer.model_files, saved)
     if origin:
         run.inherit(origin.run, step, trainer.settings.rollout_log.compresses)
     return True
@@ -117,29 +119,39 @@ def _check_best(trainer: Trainer, lines: list[dict[str, Any]], history: History)
 
 
 def starting_state(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints, past: Past | None) -> TrainState:
-    programs = trainer.model.programs
-    base = models.load_base(trainer.model, trainer.source) if past and programs.arch.lora else None
+    programs, base = trainer.model.programs, None
     if past is None:
         state = trainer.initial_state()
     elif past.fork_step is None:
         logger.info("Resuming from step %d", checkpoints.latest)
-        return checkpoints.restore(programs, base)
+        return checkpoints.restore(programs, _unchanged_weights(trainer, checkpoints))
     else:
         with Checkpoints(past.run, problems=trainer.problems, step=past.fork_step) as inherited:
-            state = inherited.restore(
-                programs, base, trainer.data.is_new, forking.has_new_optimizer(trainer.config, past)
-            )
-        state = forking.adapted(state, trainer.config, past, trainer.data.is_new, programs)
-    if programs.arch.lora:  # Checkpoints hold only adapters, so the base that they belong to is stored once.
+            base, is_new = _unchanged_weights(trainer, inherited), trainer.data.is_new
+            state = inherited.restore(programs, base, is_new, forking.has_new_optimizer(trainer.config, past))
+        if state.optimizer is None:  # Its snapshots share the policy's arrays, which an update would use up.
+            state = dataclasses.replace(state, weights={POLICY: state.weights[POLICY]})
+        if (state := trainer.with_optimizers(state)).optimizer is not None:
+            state = forking.adapted(state, trainer.config, past, is_new, programs)
+    if not trainer.model.is_remote and (programs.arch.lora or state.optimizer is None):
         run.write_base(base or _base_of(state, trainer), trainer.source.arch)
     if past:  # From here on, a fork no longer needs its origin.
         checkpoints.save(state)
     return state
 
 
+def _unchanged_weights(trainer: Trainer, checkpoints: Checkpoints) -> Params | None:
+    """Those that a checkpoint lacks: the base of adapters, or all the weights of a method without a loss."""
+    if trainer.model.is_remote or (checkpoints.has_weights and not trainer.model.programs.arch.lora):
+        return None
+    return models.load_base(trainer.model, trainer.source)
+
+
 def _base_of(state: TrainState, trainer: Trainer) -> Params:
     """A base that is itself a reward model has a head."""
     params = state.weights[POLICY]
+    if state.optimizer is None:
+        return params
     return lora.frozen(params) | (
         {lora.SCALAR_HEAD: params[lora.SCALAR_HEAD]} if trainer.source.arch.scalar_head else {}
     )

@@ -20,7 +20,7 @@ class TrainState:
 
     step: int  # Steps taken.
     weights: Mapping[str, Params]  # The trained models, and the method's snapshots.
-    optimizer: Any  # The policy's.
+    optimizer: Any  # The policy's. None if the method has no loss.
     method: Any = None
     carried: Carried = dataclasses.field(default_factory=list)  # The partial rollouts of `rollout.lag`.
     optimizers: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Of the other trained models.

@@ -1,6 +1,5 @@
 """The trainer: it checks and assembles the parts of a run, and takes one training step at a time."""
 
-import copy
 import dataclasses
 import functools
 import logging
@@ -16,24 +15,26 @@ from jaxreflect.engine.mesh import inefficiencies, require_platform
 from jaxreflect.engine.rows import Row, without_cut_off
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.methods.base import all_trained, has_scalar_head
-from jaxreflect.methods.parts.roles import OTHER_MODELS_OPTIONS
+from jaxreflect.methods.base import all_trained, copy_for_step, has_scalar_head
 from jaxreflect.model import lora
+from jaxreflect.model.remote import is_remote
 from jaxreflect.model.source import Source
 from jaxreflect.rollout.actor import Actor
+from jaxreflect.rollout.endpoints import Endpoints
 from jaxreflect.rollout.lag import Lookahead
 from jaxreflect.rollout.models import Model
-from jaxreflect.run import models
+from jaxreflect.run import models, remote_models
 from jaxreflect.run.checks import method_checks
 from jaxreflect.run.environments import open_world, warn_of_equal_levels
 from jaxreflect.run.evaluation.accuracy import EvalSet, evaluate, reviser
+from jaxreflect.run.evaluation.answering import ALONE, Answering
 from jaxreflect.run.grading import Verifiers
 from jaxreflect.run.monitoring.metrics import rollout_metrics, sampler_metrics, speed_metrics, utilisation
 from jaxreflect.run.monitoring.profiling import compile_seconds
 from jaxreflect.run.problems import representatives, step_problems, to_check
 from jaxreflect.run.run_data import open_data
-from jaxreflect.run.settings import ModelConfig, Resolved
-from jaxreflect.run.sizing import PromptLengths, Sizing, loads_beside
+from jaxreflect.run.settings import Resolved
+from jaxreflect.run.sizing import PromptLengths, Sizing, has_optimizer, local_loads
 from jaxreflect.run.state import TrainState, followed, restarted, with_averages, with_copies, with_snapshots
 from jaxreflect.run.storage import method_state
 from jaxreflect.run.storage.directory import RunDirectory
@@ -61,6 +62,7 @@ class Trainer:
             others = method.other_models()
             self.trained = all_trained(method)
             self.terms = method_checks.checked_terms(method, settings.rollout)
+            remote_models.require_text_suffices(config.method_name, method, self.terms, settings)
 
         self._verifiers = Verifiers(settings, self._workspace)
         self.data = data = open_data(config, method.needs_verifier or method.has_held_out_metrics, past)
@@ -79,36 +81,40 @@ class Trainer:
             for name, problems in sets.items()
         }
 
+        self.endpoints = Endpoints(settings.endpoint)
+        if is_remote(settings.model.name):  # It then has no `source` and no `sizes`.
+            self.model: Model = remote_models.remote_policy(settings.model.name, settings, self.endpoints)
+            self.model_files: Mapping[str, bytes] = {"endpoint.txt": settings.model.name.encode()}
+        else:
+            self._place_policy(source)
+        self._other_sources = {name: models.open_source(name) for name in others if not is_remote(name)}
+        self._others: Mapping[str, Model] = {
+            name: models.place_helper(name, self._other_sources.get(name), settings, self.endpoints) for name in others
+        }
+        self._check_problems()
+        self._check_length()
+        if not self.model.is_remote:
+            self._fit_sizes(dataclasses.replace(config, method=method))
+        for warning in method_checks.misgivings(method, settings, self._actor(TrainState(0, {}, None), _TRAINING)):
+            logger.warning("%s", warning)
+
+    def _place_policy(self, source: Source | None) -> None:
+        settings, method = self.settings, self.method
         self.source = models.with_template(source or models.open_source(settings.model.name), settings.model)
         if not self.trained[POLICY].scalar_head or any(load.sampled for load in method.loads(settings.rollout, 1)):
             models.require_writer(self.source)
         given = settings.model, settings.mesh, settings.engine, settings.lora
         self.model = models.place(self.source, *given, scalar_head=has_scalar_head(method))
-        files = {
-            f"the hash of {name}": method_checks.digest_of([content]) for name, content in self.source.files.items()
-        }
-        hosts.require_same("their model", files, "Give every host the same files.")
-        self._other_sources = {name: models.open_source(name) for name in others}
-        prompting = ModelConfig(template_options=OTHER_MODELS_OPTIONS)
-        self._others: Mapping[str, Model] = {
-            name: models.place(other, prompting, settings.mesh, settings.engine)
-            for name, other in self._other_sources.items()
-        }
-        self._check_problems()
-        self._check_length()
-        self._fit_sizes(dataclasses.replace(config, method=method))
-        completions = settings.rollout.prompts * settings.rollout.group_size
-        for warning in inefficiencies(self.model.programs.mesh, self.source.arch, completions):
-            logger.warning("%s", warning)
-        for warning in method_checks.misgivings(method, settings, self._actor(TrainState(0, {}, None), _TRAINING)):
-            logger.warning("%s", warning)
+        self.model_files = files = self.source.files
+        hashes = {f"the hash of {name}": method_checks.digest_of([content]) for name, content in files.items()}
+        hosts.require_same("their model", hashes, "Give every host the same files.")
 
     def _fit_sizes(self, config: Resolved) -> None:
         settings, actor, placed = self.settings, self._actor(TrainState(0, {}, None), _TRAINING), self.model.programs
         prompts = [actor.prompt(problem) for problem in representatives(self.problems)]
         lengths = PromptLengths.of(prompts, settings.rollout.max_prompt_tokens)
         with self._blame():
-            loads = [*self.method.loads(settings.rollout, lengths.longest), *loads_beside(settings, lengths.longest)]
+            loads = local_loads(config, lengths.longest)
         archs = {name: source.arch for name, source in self._other_sources.items()}
         archs |= {name: models.open_source(name).arch for load in loads if (name := load.model) and name not in archs}
         self._sizing = sizing = Sizing(config, placed.arch, placed.mesh, loads, lengths, archs)
@@ -122,7 +128,10 @@ class Trainer:
 
         self.model = sized(self.model, None)
         self._verifiers.fit_models(sizing.programs_for)
-        self._others = {name: sized(model, name) for name, model in self._others.items()}
+        self._others = {name: model if is_remote(name) else sized(model, name) for name, model in self._others.items()}
+        completions = settings.rollout.prompts * settings.rollout.group_size
+        for warning in inefficiencies(placed.mesh, self.source.arch, completions):
+            logger.warning("%s", warning)
 
     def _check_problems(self) -> None:
         actor = self._actor(TrainState(0, {}, None), _TRAINING)
@@ -174,9 +183,15 @@ class Trainer:
     def initial_state(self) -> TrainState:
         with self._blame():
             first = self.method.first_state(self._actor(TrainState(0, {}, None), _TRAINING), _logged_steps)
-        params, programs = models.initial_params(self.model, self.source, self.settings.seed), self.model.programs
-        state = TrainState(0, {POLICY: params}, programs.init_state(lora.trainable(params)), first)
-        return with_copies(state, self.trained, programs)
+        params = {} if self.model.is_remote else models.initial_params(self.model, self.source, self.settings.seed)
+        return self.with_optimizers(TrainState(0, {POLICY: params}, None, first))
+
+    def with_optimizers(self, state: TrainState) -> TrainState:
+        """With a new optimiser state for each trained model that has none. A method without a loss gets none."""
+        if state.optimizer is None and has_optimizer(self.config):
+            params = state.weights[POLICY]
+            state = state.with_model(POLICY, params, self.model.programs.init_state(lora.trainable(params)))
+        return with_copies(state, self.trained, self.model.programs)
 
     def close(self) -> None:
         self._verifiers.close()
@@ -184,12 +199,14 @@ class Trainer:
             self._world.close()
 
     def load_other_models(self) -> None:
-        self._others = {
-            name: models.with_weights(model, self._other_sources[name]) for name, model in self._others.items()
-        }
+        loaded = {name: models.with_weights(self._others[name], it) for name, it in self._other_sources.items()}
+        self._others = {**self._others, **loaded}
 
     def prepare(self, state: TrainState) -> TrainState:
         """Adds the coming step's snapshots. The caller must drop the old state, to free its snapshots."""
+        if state.optimizer is None:  # Its weights never change, so a snapshot needs no copy.
+            names = POLICY, *self.method.snapshots()
+            return dataclasses.replace(state, weights=dict.fromkeys(names, state.weights[POLICY]))
         with memory.explained(memory.STATE_ADVICE):
             return with_snapshots(state, self.method.snapshots(), self.model.programs)
 
@@ -204,9 +221,9 @@ class Trainer:
         actor = self._actor(state, _TRAINING)
         actor = dataclasses.replace(actor, lookahead=(lookahead := self._lookahead(actor, state)))
         problems = self._step_problems(state.step)
+        self.endpoints.take_metrics()  # Those of an abandoned step.
         with self._blame(), self._workspace.kept() as counts:
-            # A copy, since a method may change its state in place and the step may yet be abandoned.
-            collected = self.method.collect(actor, problems, copy.deepcopy(state.method))
+            collected = self.method.collect(actor, problems, copy_for_step(self.method, state.method))
             method_checks.check_names(collected.rows, self.terms)
             if collected.restart not in (None, *(state.weights.keys() - {POLICY})):
                 raise unknown("snapshot to restart from:", str(collected.restart), state.weights.keys() - {POLICY})
@@ -230,13 +247,15 @@ class Trainer:
         state, learned, gaps, flops = update_models(state, rows, *given, self.model, self._others)
         carried = lookahead.carried if lookahead else []
         state = dataclasses.replace(state, step=state.step + 1, method=collected.state, carried=carried)
-        state = with_averages(state, self.method.snapshots(), programs)
-        state = restarted(state, collected.restart, programs) if collected.restart else state
+        if self.terms:
+            state = with_averages(state, self.method.snapshots(), programs)
+            state = restarted(state, collected.restart, programs) if collected.restart else state
         ended = time.perf_counter()
         metrics = {
             **rollout_metrics(rows, actor),
             **sampler_metrics(counts, actor),
             **learned,
+            **self.endpoints.take_metrics(),
             **actor.noted,
             **collected.metrics,
         }
@@ -245,7 +264,11 @@ class Trainer:
             row.replace(notes={**row.notes, "gaps": row.notes.get("gaps", {}) | gaps.get(i, {})})
             for i, row in enumerate(rows)
         ]
-        return state, rows, metrics | speed_metrics(seconds, metrics) | utilisation(programs, flops, seconds)
+        return (
+            state,
+            rows,
+            metrics | speed_metrics(seconds, metrics) | (utilisation(programs, flops, seconds) if self.terms else {}),
+        )
 
     def evaluate(self, state: TrainState) -> tuple[dict[str, float], list[dict[str, Any]]]:
         started = time.perf_counter()
@@ -253,10 +276,13 @@ class Trainer:
         # No snapshot has been taken before the first step, and each would equal its model.
         untaken = {name: followed(it, state.weights) for name, it in self.method.snapshots().items() if not state.step}
         weights = {**untaken, **state.weights}
-        model = dataclasses.replace(actor.model, sizes=self._sizing.sizes(evaluating=True), weights=weights)
+        sizes = actor.model.sizes if self.model.is_remote else self._sizing.sizes(evaluating=True)
+        model = dataclasses.replace(actor.model, sizes=sizes, weights=weights)
         with self._blame(), self._workspace.kept():
-            given = self.eval_sets, self.settings.eval, self.method
-            metrics, records = evaluate(dataclasses.replace(actor, model=model), *given)
+            answering = Answering.after(self.method, state.method) if self.settings.eval.memory else ALONE
+            sets = {name: dataclasses.replace(it, answering=answering) for name, it in self.eval_sets.items()}
+            metrics, records = evaluate(dataclasses.replace(actor, model=model), sets, self.settings.eval, self.method)
+        metrics |= {f"eval/{name}": count for name, count in self.endpoints.take_metrics().items()}
         return metrics | {"time/eval": time.perf_counter() - started}, records
 
 

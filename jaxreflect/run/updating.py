@@ -35,7 +35,9 @@ def update_models(
     others: Mapping[str, Model],
 ) -> Updated:
     """The models are updated in turn, so only one gradient exists at a time."""
-    teachers = {name: (other.programs, other.weights[POLICY]) for name, other in others.items()}
+    if model.is_remote:
+        return Updated(state, dict.fromkeys(("loss", "grad_norm", *_SUMMED), 0), {}, 0.0)
+    teachers = {name: (other.programs, other.weights[POLICY]) for name, other in others.items() if not other.is_remote}
     metrics: dict[str, float] = {}
     gaps: dict[int, dict[str, np.ndarray]] = {}
     flops = 0.0

@@ -129,6 +129,7 @@ class Position(NamedTuple):
     role: str
     seat: int
     held: int | None  # The policy's seat, while the others play at random. None if it holds them all.
+    actions: tuple[str, ...] = ()  # The legal ones, if the environment lists them.
 
     @property
     def text(self) -> str:

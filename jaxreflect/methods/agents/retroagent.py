@@ -13,11 +13,10 @@ moves towards each outcome that it is used for. Among the lessons of similar tas
 **Paper and code.** The scripts seem to drop the bonus before the update; we follow the paper. `reflection_weight=1` is
 its variant that also trains the reviews, here on their bonus, standardised over the batch.
 
-**Departures.** Similarity is BM25's by default, and not that of sentence embeddings; give your own as `similarity`. It
-ignores word order, so all boards of a game look alike to it. An episode is one sequence. The store keeps the latest
-`lessons_kept`. **An evaluation is shown no lessons**, where the paper's gets three, so that every method is measured on
-its weights alone. Where a group has no opposite outcome, the authors take one from an earlier visit to the task, and
-we show none. Nor do we show one that would overflow the model's window. The prompts are ours.
+**Departures.** Similarity is BM25's, to which all boards of a game look alike; the paper's is `similarity=embedding`.
+An episode is one sequence. The store keeps the latest `lessons_kept`. An evaluation is shown three lessons, chosen
+without the bonus. Where a group has no opposite outcome, the authors take one from an earlier visit to the task, and we
+show none. Nor do we show one that would overflow the model's window. The prompts are ours.
 """
 
 import dataclasses
@@ -29,7 +28,8 @@ import numpy as np
 
 from jaxreflect.losses import centred_by
 from jaxreflect.methods.base import Collected, Load
-from jaxreflect.methods.parts import advantages, contrast, lesson_store, retries
+from jaxreflect.methods.entries import Entry
+from jaxreflect.methods.parts import advantages, contrast, lesson_store, retries, similarity
 from jaxreflect.methods.parts.lesson_store import Memory
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
@@ -59,13 +59,12 @@ class RetroAgent(lesson_store.MemoryOptions, contrast.ContrastOptions, Staged):
     reflection_tokens: int = option(256, "The most tokens in a review.", low=1)
     intrinsic_weight: float = option(1.0, "Weight of the bonus for progress.", low=0)
     reflection_weight: float = option(0.0, "Weight of the reviews' own advantage; 0 leaves them untrained.", low=0)
-    memory_prompt: str = option("A lesson from before:\n{memory}", "The note that shows a lesson to an episode.")
     kl_weight: float = 0.01
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         memory, best = state or (Memory(), dict[str, float]())
         lessons = [lesson_store.recall(actor, problem, memory, self) for problem in problems]
-        plain, groups = self.play(actor, problems, lessons)
+        plain, groups = lesson_store.play(actor, problems, lessons, memory, self)
         episodes, tokens = grouping.members(groups), self.reflection_tokens
         requests = [
             contrast.with_opposite(actor, self.request(self.review_prompt, episode), episode, group, tokens, self)
@@ -91,38 +90,32 @@ class RetroAgent(lesson_store.MemoryOptions, contrast.ContrastOptions, Staged):
             rows.append(review.row(role="reflection", group=row.group, advantages=float(advantage), mask=is_trained))
 
         metrics = outcome_metrics(grouping.members(plain))  # A boast in a review must not raise the curve.
-        metrics |= {"lesson/shown": float(np.mean([*map(bool, lessons)])), "lesson/bonus": float(np.mean(bonuses))}
+        shown = [place is not None for place in lessons]
+        metrics |= {"lesson/shown": float(np.mean(shown)), "lesson/bonus": float(np.mean(bonuses))}
         return Collected(rows, (memory[-self.lessons_kept :], best), metrics | {"lesson/stored": len(memory)})
-
-    def play(self, actor: Actor, problems: Sequence[Problem], lessons: Memory) -> tuple[list[Group], list[Group]]:
-        """The halves that are shown no lesson, and the whole groups. The other halves update their lessons' records."""
-        notes = [
-            self.request(self.memory_prompt, problem, memory=lesson["text"]) if lesson else ""
-            for problem, lesson in zip(problems, lessons, strict=True)
-        ]
-        half, groups = actor.rollout.group_size // 2, []
-        plain = actor.attempt(problems, actor.rollout.group_size - half)
-        for lesson, unhinted, hinted in zip(lessons, plain, actor.attempt(problems, half, notes=notes), strict=True):
-            groups.append(Group.of(unhinted.problem, unhinted.members + hinted.members))
-            for verdict in hinted.verdicts:
-                if lesson and verdict.score is not None:
-                    lesson["utility"] += self.utility_rate * (verdict.correct - lesson["utility"])
-                    lesson["count"] += 1
-        return plain, groups
 
     def read_review(self, actor: Actor, episode: Graded, review: str, memory: Memory) -> float:
         """The progress that a review claims. Its lesson enters `memory` if its verdict is true."""
         found, won = re.search(self.review_pattern, review, re.DOTALL | re.IGNORECASE), episode.verdict.correct
         actor.note("reflection/failed", found is None)
         if found and bool(found["success"]) == won and episode.verdict.score is not None:
-            task, text = lesson_store.task_of(episode.problem), found["lesson"].strip()
-            memory.append({"task": task, "text": text, "utility": 0.5, "count": 1})
+            memory.append(lesson_store.lesson(actor, episode, found["lesson"].strip(), self))
         marks = re.findall(r"\b(?:yes|no)\b", found["subtasks"].lower()) if found else []
         return 1.0 if won else marks.count("yes") / max(len(marks), 1)
 
+    def answer_with(self, actor: Actor, problems: Sequence[Problem], n: int, memory: Sequence[Entry]) -> list[Group]:
+        return actor.attempt(problems, n, notes=lesson_store.notes(actor, problems, memory, self))
+
+    def memory_of(self, state: Any) -> Sequence[Entry]:
+        return [*map(lesson_store.as_entry, state[0] if state else ())]
+
+    @property
+    def uses_memory(self) -> bool:
+        return self.lessons_shown > 0
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        lesson_store.check_options(self)
+        similarity.check_options(self)
         contrast.check_options(self)
         for group in ("subtasks", "success", "lesson"):
             hints.check_pattern("method.review_pattern", self.review_pattern, group)

@@ -1,12 +1,15 @@
 """A bounded buffer of rows, from which each step draws those that it trains on."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from jaxreflect.methods.base import State
 from jaxreflect.methods.parts import stored_rows
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Row
+
+T = TypeVar("T")
 
 BUFFER = "buffer"  # The state's key for the stored rows, the oldest first.
 
@@ -22,12 +25,12 @@ class BufferOptions:
     )
 
 
-def kept_in_buffer(correct: Sequence[bool], size: int, success_share: float) -> list[int]:
-    """Which of these rows stay, the oldest first: the latest ones, and before those only right ones."""
+def kept_in_buffer(rows: list[T], is_correct: Callable[[T], object], size: int, success_share: float) -> list[T]:
+    """Those that stay, the oldest first: the latest ones, and before those only right ones."""
     reserved = round(size * success_share)
-    start = max(len(correct) - (size - reserved), 0)
-    older = [index for index in range(start) if correct[index]]
-    return [*older[max(len(older) - reserved, 0) :], *range(start, len(correct))]
+    start = max(len(rows) - (size - reserved), 0)
+    older = [*filter(is_correct, rows[:start])]
+    return older[max(len(older) - reserved, 0) :] + rows[start:]
 
 
 def draws(sampled: int, options: BufferOptions) -> int:
@@ -38,8 +41,7 @@ def draws(sampled: int, options: BufferOptions) -> int:
 def exchange(actor: Actor, rows: Sequence[Row], count: int, state: State, options: BufferOptions) -> list[Row]:
     """Stores the trained ones among `rows`, and draws `count` rows."""
     buffer = state.get(BUFFER, []) + [stored_rows.stored(row, actor.step) for row in rows if row.covered.any()]
-    kept = kept_in_buffer([*map(stored_rows.is_correct, buffer)], options.buffer_size, options.success_share)
-    buffer = state[BUFFER] = [buffer[index] for index in kept]
+    buffer = state[BUFFER] = kept_in_buffer(buffer, stored_rows.is_correct, options.buffer_size, options.success_share)
     drawn = draw(actor, buffer, count)
     actor.note("replay/rows", len(buffer))
     actor.note("replay/age", *(actor.step - stored_rows.sampled_at(entry) for entry in drawn))

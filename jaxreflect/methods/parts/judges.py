@@ -16,8 +16,9 @@ from jaxreflect.methods.parts import roles
 from jaxreflect.model.tokenizer import Messages
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Sample, grouping
+from jaxreflect.tasks.verifiers.endpoint import Endpoint
 from jaxreflect.tasks.verifiers.failures import Failure
-from jaxreflect.tasks.verifiers.judge import fenced, open_endpoint
+from jaxreflect.tasks.verifiers.judge import fenced
 
 logger = logging.getLogger(__name__)
 
@@ -149,7 +150,7 @@ def _local(actor: Actor, options: JudgeOptions) -> Actor:
 
 
 def _from_endpoint(actor: Actor, requests: Sequence[str]) -> list[str]:
-    endpoint = open_endpoint(actor.endpoint)
+    endpoint = Endpoint(actor.endpoint)
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
         answers = [*threads.map(endpoint.ask, ([{"role": "user", "content": request}] for request in requests))]
     if failures := [answer for answer in answers if isinstance(answer, Failure)]:
@@ -179,7 +180,7 @@ def check_endpoint(actor: Actor, options: JudgeOptions) -> None:
     if options.judged_by == "endpoint":
         if not (actor.endpoint.url and actor.endpoint.model):
             raise UserError("method.judged_by=endpoint needs grading.judge.url and grading.judge.model.")
-        open_endpoint(actor.endpoint)
+        Endpoint(actor.endpoint)
 
 
 def snapshots(options: JudgeOptions) -> dict[str, Snapshot]:

@@ -20,10 +20,12 @@ class VerdictOptions:
 
 
 def check_options(prompts: Mapping[str, Sequence[str]], options: object) -> None:
-    """`prompts` names the options that are prompts, each with the fields that it must contain."""
+    """`prompts` names the options that are prompts, each with its fields. Those that end in `?` may be left out."""
     general = ["problem", *(["verdict", "feedback"] if isinstance(options, VerdictOptions) else [])]
-    for key, needed in prompts.items():
-        hints.check_fields(f"method.{key}", getattr(options, key), needed=needed, optional=general)
+    for key, fields in prompts.items():
+        if (template := getattr(options, key)) is not None:
+            needed, optional = [it for it in fields if it[-1] != "?"], [it[:-1] for it in fields if it[-1] == "?"]
+            hints.check_fields(f"method.{key}", template, needed=needed, optional=[*optional, *general])
 
 
 def request(prompt: str, about: Graded | Problem, options: object, /, **fields: str) -> str:

@@ -16,22 +16,30 @@ from jaxreflect.methods.on_pairs import PreferenceOptions
 from jaxreflect.methods.parts.budget import BudgetOptions
 from jaxreflect.methods.parts.buffer import BufferOptions
 from jaxreflect.methods.parts.distillation import DivergenceOptions
+from jaxreflect.methods.parts.evidence import EvidenceOptions
 from jaxreflect.methods.parts.imitation import ImitationOptions
 from jaxreflect.methods.parts.judges import JudgeOptions
 from jaxreflect.methods.parts.pairs import PairOptions
 from jaxreflect.methods.parts.penalties import BrevityOptions, PenaltyOptions, kl_in_reward
+from jaxreflect.methods.parts.planning import PlanningOptions
 from jaxreflect.methods.parts.policy_loss import LossOptions
 from jaxreflect.methods.parts.problem_filter import FilterOptions
+from jaxreflect.methods.parts.recall import RankingOptions
 from jaxreflect.methods.parts.replay import ReplayOptions
 from jaxreflect.methods.parts.rewards import RewardOptions
+from jaxreflect.methods.parts.similarity import SimilarityOptions
+from jaxreflect.methods.parts.store import StoreOptions
 from jaxreflect.methods.parts.teacher_context import ContextOptions
 from jaxreflect.methods.parts.teachers import TeacherOptions
+from jaxreflect.methods.parts.text_search import SearchOptions
 from jaxreflect.methods.parts.tool_costs import ToolCostOptions
 from jaxreflect.methods.reflection.expo import ExPO
 from jaxreflect.methods.reflection.sage import SAGE
 from jaxreflect.methods.reflection.score import SCoRe
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.methods.self_reward.covo import CoVo
+from jaxreflect.methods.storing import Storing
+from jaxreflect.model.remote import is_remote
 from jaxreflect.run.settings import Resolved, Settings
 from jaxreflect.run.storage import former_defaults
 from jaxreflect.run.storage.directory import flatten
@@ -103,6 +111,14 @@ _NEEDS = (
         lambda m: not m.critic,
         "method.critic=False",
     ),
+    _only(SimilarityOptions, "embedding_model", "similarity", "embedding"),
+    _only(RankingOptions, "ranked", "ranking", "model"),
+    _only(StoreOptions, "same_above", "admission", "novel"),
+    _only(StoreOptions, "banned_words trusted_sources most_risk", "admission", "screened"),
+    _only(Storing, "expert_column", "writer", "edits"),
+    _only(SearchOptions, "survivors", "selection", "beam"),
+    _only(EvidenceOptions, "flags false_alarms", "evidence", "failures", "episodes"),
+    _only(PlanningOptions, "examples predict_tries helper_model helper_function", "predictor", "model"),
     _shown("advice", "coach"),
     _shown("stored_success", "stored_successes stored_problems"),
     _shown("skill", "skill_count"),
@@ -139,6 +155,7 @@ _SWITCHES = {
     "rollout.repetition_penalty": "rollout.penalty_window",
     "rollout.ending_penalty": "rollout.ending_length",
     "rollout.ending_length": "rollout.ending_penalty",
+    "endpoint.helper_url": "endpoint.helper_key_variable",
     "optimizer.decay_steps": "optimizer.decay_start optimizer.final_fraction",
     "optimizer.weight_decay": "optimizer.decay_norms",
 }
@@ -147,7 +164,7 @@ _REQUESTS = (
     "kl_estimator kl_enters brevity_weight success_share ratio_cap replaces_policy soft_majority min_share rater "
     "fading length_weight min_spread pooling coach tail objective ratio dual_clip advantage_scale leave_one_out "
     "advantage_shift advantage_cap history ending_penalty weight_decay base_dtype earlier_share cost_column "
-    "judged_by judge_model judge_criteria rubric_column"
+    "judged_by judge_model judge_criteria rubric_column banned_words expert_column url helper_url"
 )
 
 
@@ -159,6 +176,8 @@ def idle_options(config: Resolved) -> dict[str, str]:
     }
     if config.settings.optimizer.decay_to_end:
         needs.pop("optimizer.final_fraction", None)
+    if not any(map(is_remote, [config.settings.model.name, *config.method.other_models()])):
+        needs |= dict.fromkeys(["endpoint.url", "endpoint.helper_url"], "a model that is named endpoint:NAME")
     for need in _NEEDS:
         if isinstance(config.method, need.owner) and not need.holds(config.method):
             needs |= {f"method.{name}": need.text for name in need.options.split()}

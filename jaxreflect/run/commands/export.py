@@ -18,13 +18,15 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxreflect import files
 from jaxreflect.engine.mesh import MeshConfig, make_mesh, param_shardings
+from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model import hub, lora, peft
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.decoder import Params, param_shapes
+from jaxreflect.model.remote import is_remote
 from jaxreflect.model.source import Source, open_model, stored_tensors
 from jaxreflect.model.weights import read_params, tensor_files, tensor_shapes
-from jaxreflect.run import models
+from jaxreflect.run import models, stored_memory
 from jaxreflect.run.storage.addresses import Address, find_run
 from jaxreflect.run.storage.checkpoints import Checkpoints
 from jaxreflect.run.storage.history import History
@@ -33,7 +35,12 @@ logger = logging.getLogger(__name__)
 
 
 def export(
-    workdir: str | os.PathLike[str], out: str | os.PathLike[str], dtype: str = "float32", *, adapter: bool = False
+    workdir: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    dtype: str = "float32",
+    *,
+    adapter: bool = False,
+    memory: bool = True,
 ) -> files.Location:
     """Writes a run's checkpoint to the new folder `out`, with any adapters merged. Either may be gs://.
 
@@ -41,6 +48,7 @@ def export(
     than the policy is written. One with a scalar head becomes a sequence classifier with one label.
     `dtype` is float32, which is exact, or bfloat16, which halves the size and can round small updates away.
     With `adapter`, only a LoRA run's adapters and tokenizer are written, in PEFT's format.
+    With `memory`, what the method remembers is written too. For a model behind an endpoint, that is all.
     """
     if dtype not in ("float32", "bfloat16"):
         raise UserError(f"dtype must be float32 or bfloat16, not {dtype!r}.")
@@ -50,10 +58,16 @@ def export(
     with files.explained("write", target):
         if files.names(target) or files.is_file(target):
             raise UserError(f"{out} already exists. Choose a new or empty folder.")
+    remembered = stored_memory.of_checkpoint(address) if memory and address.model == POLICY else None
+    learnt = remembered.as_files() if remembered and remembered.is_used else {}
+    if learnt and is_remote(address.stored["model"]["name"]) and not adapter:
+        with files.explained("write", target):
+            _write_folder(target, learnt.items())
+        return target
     source = models.open_checkpoint(address)
     base = open_model(str(address.run.model)).arch
     arch = models.stored_architecture(address, base)
-    small = _small_files(source, dtype)
+    small = learnt | _small_files(source, dtype)
     if adapter:
         contents = _adapter_files(address, dataclasses.replace(arch, scalar_head=base.scalar_head), small, dtype)
         with files.explained("write", target):
@@ -148,14 +162,18 @@ def _parameters(address: Address, arch: Architecture, plain: Architecture, writt
 
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(Checkpoints(address.run, step=address.step))
-        if arch.lora:
+        has_weights = checkpoints.has_weights
+        if arch.lora or not has_weights:
             base = stack.enter_context(stored_tensors(str(address.run.model), plain))
+        if arch.lora:
             adapters = flatten_dict(
                 checkpoints.restore_model(lora.trainable(shapes), lora.trainable(shardings), address.model)
             )
 
         @functools.lru_cache(maxsize=1)
         def load(path: tuple[str, ...]) -> jax.Array:
+            if not has_weights:
+                return flatten_dict(read_params(base, plain, only(shardings, path)))[path]
             if not arch.lora or path[0] == lora.SCALAR_HEAD:
                 stored = checkpoints.restore_model(only(shapes, path), only(shardings, path), address.model)
                 return flatten_dict(stored)[path]

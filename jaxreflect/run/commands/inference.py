@@ -12,10 +12,13 @@ from jaxreflect.tasks.problem import Problem
 
 
 @hosts.together()
-def generate(model: str, prompt: str, overrides: Mapping[str, Any], revise: str | None = None) -> str:
+def generate(
+    model: str, prompt: str, overrides: Mapping[str, Any], revise: str | None = None, memory: str | None = None
+) -> str:
     if not prompt.strip():
         raise UserError("The prompt is empty.")
-    [reply] = generating.replies(LazyModel(model), [Problem("--prompt", prompt)], overrides, as_flag, revise)
+    problems = [Problem("--prompt", prompt)]
+    [reply] = generating.replies(LazyModel(model), problems, overrides, as_flag, revise, _source(memory))
     return reply
 
 
@@ -27,5 +30,11 @@ def evaluate(
     replies: str | None = None,
     revise: str | None = None,
     best_of_n: str | None = None,
+    memory: str | None = None,
 ) -> dict[str, Any]:
-    return evaluating.evaluation(LazyModel(model), spec, overrides, as_flag, revise, best_of_n, replies).metrics
+    given = as_flag, revise, best_of_n, replies, _source(memory)
+    return evaluating.evaluation(LazyModel(model), spec, overrides, *given).metrics
+
+
+def _source(flag: str | None) -> bool | str:
+    return flag is None or (flag.lower() != "none" and flag)

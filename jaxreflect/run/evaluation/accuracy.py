@@ -1,4 +1,4 @@
-"""Accuracy on held-out problems. A first attempt sees a problem's prompt and nothing else."""
+"""Accuracy on held-out problems. A first attempt sees a problem's prompt, and at most a memory from training."""
 
 import dataclasses
 import itertools
@@ -15,9 +15,10 @@ from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Method, all_trained
 from jaxreflect.methods.reflection.reflect_retry_reward import ReflectRetryReward
 from jaxreflect.rollout.actor import Actor
-from jaxreflect.rollout.episodes import End, Episode
-from jaxreflect.rollout.samples import Graded, Group
+from jaxreflect.rollout.episodes import End, Episode, safety_metrics
+from jaxreflect.rollout.samples import Graded, Group, Sample
 from jaxreflect.run.evaluation import revising, statistics
+from jaxreflect.run.evaluation.answering import ALONE, Answering
 from jaxreflect.run.settings import EvalConfig
 from jaxreflect.tasks.problem import Problem, Verdict, Verifier
 
@@ -31,6 +32,7 @@ class EvalSet:
     problems: Sequence[Problem]
     verifier: Verifier
     is_answered: bool = True  # False if only the method's `held_out_metrics` apply.
+    answering: Answering = ALONE
 
     def for_method(self, method: Method, actor: Actor, has_verifier: bool) -> "EvalSet":
         """Beside a method's own held-out metrics, answers are sampled only if they can be graded."""
@@ -83,7 +85,12 @@ class EvalSet:
     def attempt(self, actor: Actor, config: EvalConfig) -> Iterator[list[Group]]:
         """Samples and grades replies, for a few hundred problems at a time."""
         for problems in chunks(self.problems, PROBLEMS_AT_ONCE):
-            yield self.actor(actor, config).attempt(problems, config.samples)
+            yield self.answering(self.actor(actor, config), problems, config.samples)
+
+    def cost(self, drawn: Sequence[Sample], config: EvalConfig) -> dict[str, float]:
+        """For a method that may sample more than the answer: all the tokens that it has `drawn`, for each answer."""
+        tokens = sum(len(sample.tokens) for sample in drawn) / (len(self.problems) * config.samples)
+        return {"tokens": tokens} if self.answering.method else {}
 
 
 def _content(problem: Problem) -> str:
@@ -126,6 +133,7 @@ def measure(groups: Sequence[Group]) -> dict[str, float]:
         measures[f"pass@{k}"] = statistics.pass_at_k(correct, k)
     if episodes := [sample for sample in samples if isinstance(sample, Episode)]:
         measures["turns"] = np.mean([len(episode.turns) for episode in episodes])
+        measures |= safety_metrics(episodes)
         for end in typing.get_args(End):
             measures[f"ended_by_{end}"] = np.mean([episode.end == end for episode in episodes])
     else:
@@ -172,11 +180,15 @@ def evaluate(
 ) -> tuple[dict[str, float], list[dict[str, Any]]]:
     """The metrics, of each set and as a mean over sets, and a record of each reply."""
     # All first attempts come first, so that their random numbers are the same for every method.
-    results = {name: list(itertools.chain(*it.attempt(actor, config))) for name, it in sets.items() if it.is_answered}
     measures, records, retry_method = {name: dict[str, float]() for name in sets}, [], reviser(method, config)
+    results = {}
+    for name, eval_set in ((name, it) for name, it in sets.items() if it.is_answered):
+        begun = len(actor.drawn)
+        results[name] = groups = list(itertools.chain(*eval_set.attempt(actor, config)))
+        measures[name] = measure(groups) | eval_set.cost(actor.drawn[begun:], config)
     for name, groups in results.items():
         replies = [member for group in groups for member in group.members]
-        measures[name], second = measure(groups) | best_of_n(method, actor, groups), []
+        measures[name], second = measures[name] | best_of_n(method, actor, groups), []
         retrying = sets[name].actor(actor, config)
         if retry_method:
             mode = revising.TOLD if retry_method.uses_verdicts else revising.ALONE
@@ -184,9 +196,8 @@ def evaluate(
             measures[name] |= {f"{mode}/{key}": value for key, value in revision.measure().items()}
             second = revision.second
         if actor.world:
-            rounds = (
-                revision.rounds if retry_method else revising.independent_retries(retrying, replies, config.attempts)
-            )
+            given = retrying, replies, config.attempts, sets[name].answering
+            rounds = revision.rounds if retry_method else revising.independent_retries(*given)
             measures[name] |= revising.success_within(rounds)
         records += [_record(name, *pair) for pair in itertools.zip_longest(replies, second)]
     for name, eval_set in sets.items() if method.has_held_out_metrics else ():

@@ -10,6 +10,8 @@ _SECOND_ATTEMPT = {
     "mended": "{wrong_to_right:.1%} of all; {wrong_to_wrong:.1%} stayed wrong",
     "broken": "{right_to_wrong:.1%} of all; {right_to_right:.1%} stayed right",
 }
+_MEMORY = "{memory} entries, as {method} uses them, for {tokens:.1f} sampled tokens an answer"
+_ENDPOINT = "{endpoint/requests:,} requests, for {endpoint/tokens:,} tokens with their prompts"
 _VOTED = "{majority:.1%} among {majority_votes:.1f} plain answers, for {majority_tokens:.1f} tokens"
 _RESAMPLED = "{until_right:.1%} with plain answers until one is right, for {until_right_tokens:.1f} tokens"
 
@@ -48,9 +50,11 @@ def table(metrics: Mapping[str, Any]) -> str:
         **{key: f"{{{key}:.1%}}" for key in metrics if key.startswith("pass@")},
         **({"turns": _TURNS} if has_turns else {"majority": "{majority:.1%}"}),
         **({"best of n": "{best_of_n:.1%}, by the model's own rating"} if "best_of_n" in metrics else {}),
+        **({"memory": _MEMORY} if "memory" in metrics else {}),
         "length": "{length:.1f} tokens on average, {longest:.0f} at most",
         "cut off": "{cut_off:.1%} at " + ("{turn_tokens} tokens a turn" if has_turns else "{max_new_tokens} tokens"),
         "unscored": "{unscored:.1%}",
+        **({"endpoint": _ENDPOINT} if "endpoint/tokens" in metrics else {}),
     }
     blocks = [_filled(lines, metrics)]
     for mode, how in {"alone": "without the verifier", "told": "told the verdict"}.items():

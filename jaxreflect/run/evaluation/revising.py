@@ -14,7 +14,7 @@ from jaxreflect.methods.parts.retry_metrics import correction_rates
 from jaxreflect.rollout import grouping
 from jaxreflect.rollout.actor import Actor
 from jaxreflect.rollout.samples import Graded, Group
-from jaxreflect.run.evaluation import statistics
+from jaxreflect.run.evaluation import answering, statistics
 from jaxreflect.tasks.problem import Problem
 from jaxreflect.tasks.verifiers import load_verifier
 
@@ -64,13 +64,15 @@ def revise(method: Method, actor: Actor, attempts: Sequence[Graded], mode: str, 
     return Revision(first, rounds[1], spent + sum(len(sample.tokens) for sample in actor.drawn[begun:]), later, rounds)
 
 
-def independent_retries(actor: Actor, attempts: Sequence[Graded], count: int) -> list[Sequence[Graded]]:
-    """The rounds of `count` attempts in all, in which each failure is followed by a fresh attempt with no memory."""
+def independent_retries(
+    actor: Actor, attempts: Sequence[Graded], count: int, answer: answering.Answering = answering.ALONE
+) -> list[Sequence[Graded]]:
+    """The rounds of `count` attempts in all, where each failure is followed by an attempt that knows nothing of it."""
     actor, rounds = _sampling(actor), [attempts]
 
     def again(failures: list[Graded]) -> list[Graded]:
         parts = chunks([failure.problem for failure in failures], _RETRIES_AT_ONCE)
-        return [retry for problems in parts for retry in grouping.members(actor.attempt(problems, 1))]
+        return [retry for problems in parts for retry in grouping.members(answer(actor, problems, 1))]
 
     for _ in range(count - 1):
         rounds.append(unless_right(rounds[-1], again))

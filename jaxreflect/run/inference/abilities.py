@@ -31,7 +31,7 @@ def method_for(
     others = {key: value for key, value in overrides.items() if key not in method_keys}
     if choice is None:
         for key in method_keys:
-            raise UserError(f"{key} is used only with {spell(option)}.")
+            raise UserError(f"{key} is used only with {spell(option)}, or with a memory.")
         return None, others
     ability, lack = _ABILITIES[option]
     able = ", ".join(key for key, method in METHODS.items() if getattr(method(), ability))
@@ -43,6 +43,8 @@ def method_for(
     method = resolve(with_overrides({"method": options}, method_keys)).method
     if not getattr(method, ability):
         raise UserError(f"{name} {lack}. Give {spell(option)} one of {able}.")
+    if model.remote and option == "best_of_n":
+        raise UserError(f"{name} needs token probabilities, and {model.remote} gives only text. Use a local model.")
     return method, others
 
 

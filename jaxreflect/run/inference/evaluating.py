@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxreflect import hosts
 from jaxreflect.errors import UserError
+from jaxreflect.methods.registry import method_name
 from jaxreflect.options import build
 from jaxreflect.rollout import grouping
 from jaxreflect.rollout.samples import Group
@@ -17,7 +18,7 @@ from jaxreflect.run.environments import open_world
 from jaxreflect.run.evaluation import accuracy, revising
 from jaxreflect.run.evaluation.result import Evaluation
 from jaxreflect.run.grading import Verifiers, warn_if_overruled
-from jaxreflect.run.inference import abilities, inheriting
+from jaxreflect.run.inference import abilities, inheriting, remembering
 from jaxreflect.run.inference.lazy_model import LazyModel
 from jaxreflect.run.inference.spelling import Spelling
 from jaxreflect.run.problems import subset, with_system
@@ -43,12 +44,16 @@ def evaluation(
     revise: abilities.Choice = None,
     best_of_n: abilities.Choice = None,
     replies_file: str | None = None,
+    memory: remembering.Source = True,
 ) -> Evaluation:
     """Evaluates a model on all problems of `data`, or on `eval.problems` of them if that is given."""
     spec, given = _read(data, overrides)
     command = {spell("data"): str(spec), spell("revise"): revise, spell("best_of_n"): best_of_n, **overrides}
+    command[spell("memory")] = memory
     if revise and best_of_n:
         raise UserError(f"{spell('revise')} and {spell('best_of_n')} each name a method. Run them one at a time.")
+    remembered = remembering.find(model, memory, overrides, revise or best_of_n, spell)
+    answering, overrides = remembered.answering, remembered.overrides
     rater, overrides = (None, overrides) if revise else abilities.rater_for(model, best_of_n, overrides, spell)
     method, overrides = abilities.method_for("revise", model, revise, overrides, spell)
     settings = inheriting.for_data(model, spec, overrides, spell)
@@ -65,18 +70,19 @@ def evaluation(
         contextlib.closing(world) if world else contextlib.nullcontext(),
     ):
         problems = world.opened(problems) if world else problems
-        eval_set = accuracy.EvalSet(problems, verifiers.for_problems(problems))
+        eval_set = accuracy.EvalSet(problems, verifiers.for_problems(problems), answering=answering)
         verifier, by_source = describe_verifier(verifiers.spec(problems)), _by_source(verifiers, problems)
-        checker = model.checker(settings, eval_set.verifier, world)
+        checker = model.checker(settings, eval_set.verifier, world, spell)
         eval_set.check(checker, method)
         groups: list[Group] = []
         with _new_file(replies_file if hosts.is_leader() else None) as file:
-            actor = model.with_weights(checker)
+            actor = remembered.ready(model, checker, method)
             for done in eval_set.attempt(actor, config):
                 groups += done
                 logger.info("Evaluated %d of %d problems", len(groups), len(problems))
                 if file and not method:
                     file.write(json_lines(_records(done, by_source, {})))
+            cost = eval_set.cost(actor.drawn, config)
             # Revisions follow all first attempts, so that those are the same as without them.
             revisions = (
                 revising.in_each_mode(method, eval_set.actor(actor, config), groups, config.attempts) if method else {}
@@ -96,6 +102,11 @@ def evaluation(
         **accuracy.measure(groups),
         **(accuracy.best_of_n(rater, actor, groups) if rater else {}),
         **revised,
+        **(
+            {"method": method_name(type(answering.method)), "memory": len(answering.memory)} if answering.method else {}
+        ),
+        **cost,
+        **model.endpoints.take_metrics(),
     }
     verdicts = [verdict for group in groups for verdict in group.verdicts]
     graded = zip(_records(groups, by_source, revisions), verdicts, strict=True)

@@ -20,6 +20,7 @@ from jaxreflect.tasks.graders import GRADERS
 logger = logging.getLogger(__name__)
 
 _REPLY_KEYS = ("max_new_tokens", "cut_off", "cut_off_score", "stop")
+_SERVER_KEYS = ("url", "helper_url", "concurrency", "timeout", "retries", "window")
 _EPISODE_KEYS = ("max_turns", "turn_tokens", "history")
 
 
@@ -68,7 +69,9 @@ def _prompting(stored: Mapping[str, Any]) -> dict[str, Any]:
     if not stored:
         return {}
     rollout = {key: value for key, value in stored["rollout"].items() if key in _REPLY_KEYS}
-    return {"model": stored["model"], "data": {"system": stored["data"]["system"]}, "rollout": rollout}
+    endpoint = {key: value for key, value in stored.get("endpoint", {}).items() if key in _SERVER_KEYS}
+    system = {"system": stored["data"]["system"]}
+    return {"model": stored["model"], "data": system, "rollout": rollout, "endpoint": endpoint}
 
 
 def _settings(model: LazyModel, values: dict[str, Any], overrides: Mapping[str, Any]) -> Settings:

@@ -11,7 +11,7 @@ from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Method
 from jaxreflect.model.hub import BUILT_IN
 from jaxreflect.run.evaluation.result import Evaluation
-from jaxreflect.run.inference import abilities, evaluating, generating, inheriting, keys
+from jaxreflect.run.inference import abilities, evaluating, generating, inheriting, keys, remembering
 from jaxreflect.run.inference.lazy_model import LazyModel
 from jaxreflect.run.inference.prompts import Prompt, read_prompts
 from jaxreflect.run.inference.spelling import as_argument
@@ -54,7 +54,7 @@ def load_model(
     """Loads a model once, for many calls. The other arguments become the defaults of those calls.
 
     Args:
-      name: a hub id, a model folder, a run directory, `RUN@STEP`, `RUN@best`, or the result of `train`.
+      name: a hub id, a model folder, a run directory, `RUN@STEP`, `RUN@best`, `endpoint:NAME` or what `train` gave.
       max_new_tokens: the longest reply. Default: that of the run, or 256.
       system: a system message for the prompts that have none. Default: that of the run.
       stop: one or more strings that end a reply. Default: those of the run.
@@ -85,6 +85,7 @@ def generate(
     stop: str | Sequence[str] | None = None,
     tools: Sequence[Mapping[str, Any]] = (),
     revise: bool | str | type[Method] = False,
+    memory: bool | str | os.PathLike[str] = True,
     overrides: Mapping[str, Any] | None = None,
 ) -> Any:
     """The text of a model's reply to a prompt, or a list of replies to a list of prompts.
@@ -102,6 +103,8 @@ def generate(
       stop: one or more strings that end a reply. Default: those of the run.
       tools: JSON schemas of the functions that the model may call, for the chat template.
       revise: answer again, as this method does. True stands for the run's method.
+      memory: True answers with the model's memory if it has one, and False without. A file, a run or an export gives
+        another memory.
       overrides: further config keys, such as `{"rollout.repetition_penalty": 1.1}`.
     """
     count = 1 if samples is None else samples
@@ -115,7 +118,7 @@ def generate(
     with console.messages(), hosts.together():
         opened, given = _open(model, given)
         repeated = [problem for problem in problems for _ in range(count)]
-        texts = generating.replies(opened, repeated, given, as_argument, _choice(revise))
+        texts = generating.replies(opened, repeated, given, as_argument, _choice(revise), _source(memory))
     replies = texts if samples is None else [texts[start : start + count] for start in range(0, len(texts), count)]
     return replies[0] if is_single else replies
 
@@ -138,6 +141,7 @@ def evaluate(
     revise: bool | str | type[Method] = False,
     attempts: int | None = None,
     best_of_n: bool | str | type[Method] = False,
+    memory: bool | str | os.PathLike[str] = True,
     overrides: Mapping[str, Any] | None = None,
 ) -> Evaluation:
     """Measures a model's accuracy, as the command `eval` does.
@@ -159,6 +163,7 @@ def evaluate(
       revise: also measure a second attempt, as this method makes it. True stands for the run's method.
       attempts: with `revise`, the most attempts in a row. Default: 2.
       best_of_n: also take the sample that the model rates highest, as this method does. True is as for `revise`.
+      memory: as for `generate`.
       overrides: further config keys, such as `{"data.columns.answer": "label"}`.
     """
     arguments = {"verifier": verifier, "env.name": env, "seed": seed, **_decoding("eval", temperature, top_k, top_p)}
@@ -168,7 +173,8 @@ def evaluate(
         given.setdefault("eval.temperature", 1.0)
     with console.messages(), hosts.together():
         opened, given = _open(model, given)
-        return evaluating.evaluation(opened, data, given, as_argument, _choice(revise), _choice(best_of_n))
+        choices = _choice(revise), _choice(best_of_n)
+        return evaluating.evaluation(opened, data, given, as_argument, *choices, memory=_source(memory))
 
 
 def _prompting(max_new_tokens: int | None, system: str | None, stop: str | Sequence[str] | None) -> dict[str, Any]:
@@ -187,6 +193,10 @@ def _narrows(section: str, given: Mapping[str, Any]) -> bool:
 
 def _choice(method: bool | str | type[Method]) -> abilities.Choice:
     return abilities.TRAINED if method is True else method or None
+
+
+def _source(memory: bool | str | os.PathLike[str]) -> remembering.Source:
+    return os.fspath(memory) if isinstance(memory, str | os.PathLike) else bool(memory)
 
 
 def _open(model: Any, overrides: dict[str, Any]) -> tuple[LazyModel, dict[str, Any]]:

@@ -15,7 +15,7 @@ _PROMPTING = (
     *("model.chat", "model.template_options", "data.system"),
     *("rollout.max_new_tokens", "rollout.max_prompt_tokens", "rollout.stop"),
 )
-LOADING = (*PLACING, *_PROMPTING)
+LOADING = (*PLACING, *_PROMPTING, "endpoint.")
 GENERATING = (*LOADING, "method.", "seed", "rollout.min_new_tokens", *(f"rollout.{name}" for name in _DECODING))
 EVALUATING = (
     *(*LOADING, "method.", "seed", "verifier", "grading.", "env.", "data.columns."),

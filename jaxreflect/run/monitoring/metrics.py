@@ -1,5 +1,6 @@
 """What is logged about a step's rollouts."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,7 +31,8 @@ def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None
     """`reward` is that of a problem's first completions, so that it means the same for every method."""
     attempts = [row for row in rows if row.role == "attempt" and not row.replayed]
     sampled = [row for row in attempts if "stopped" in row.notes]
-    entropy = sum(row.notes["entropy"] * len(row.tokens) for row in sampled)
+    tokens = sum(len(row.tokens) for row in sampled) or math.nan
+    entropy = sum(row.notes["entropy"] * len(row.tokens) for row in sampled) / tokens  # An endpoint gives none.
     ended = [verdict.score for verdict in actor.verdicts if verdict.score is not None]  # Before any charge.
     return {
         "reward": _mean([row.reward for row in attempts if row.reward is not None]),
@@ -41,7 +43,7 @@ def rollout_metrics(rows: Sequence[Row], actor: Actor) -> dict[str, float | None
         "length": _mean([len(row.tokens) for row in attempts]),
         "cut_off": _mean([not row.notes["stopped"] for row in sampled]),
         "flat_groups": flat_share(rows),
-        "entropy": entropy / sum(len(row.tokens) for row in sampled) if sampled else None,
+        "entropy": None if math.isnan(entropy) else entropy,
         "below_cut_off": 0 if actor.rollout.grades_cut_off else sum(r < actor.rollout.cut_off_score for r in ended),
         "unscored": sum(verdict.score is None for verdict in actor.verdicts),
         "verifier_errors": sum(verdict.error is not None for verdict in actor.verdicts),

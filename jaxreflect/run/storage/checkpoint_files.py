@@ -14,6 +14,7 @@ from jaxreflect.run.storage import manifests
 
 logger = logging.getLogger(__name__)
 
+ARRAYS, INDEX = "arrays", "index.json"  # In a checkpoint. One of a method without a loss has no arrays.
 _MARKER, _HISTORY = ".unfinished", ".keep"
 
 

@@ -10,7 +10,7 @@ import json
 import logging
 import math
 import sys
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from types import TracebackType
 from typing import Any
 
@@ -22,18 +22,19 @@ from jaxreflect.engine import optimizer_state
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
+from jaxreflect.methods import entries
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import Params, param_shapes
 from jaxreflect.run import best
 from jaxreflect.run.problems import places_of
 from jaxreflect.run.settings import CheckpointConfig
 from jaxreflect.run.state import TrainState
-from jaxreflect.run.storage import method_state, resuming
+from jaxreflect.run.storage import memory_copy, method_state, resuming
+from jaxreflect.run.storage.checkpoint_files import ARRAYS, INDEX
 from jaxreflect.run.storage.directory import RunDirectory
 from jaxreflect.run.storage.history import History
 from jaxreflect.tasks.problem import Problem, strings_in
 
-_ARRAYS, _INDEX = "arrays", "index.json"
 _IN_PLACE = ocp.options.AtomicityOptions(mode=ocp.options.AtomicityMode.COMMIT_FILE)  # No folder is renamed.
 _SAVE_SECONDS = 3600
 _CPU_BACKGROUND_BYTES = 2**28
@@ -59,6 +60,12 @@ def _optimizer_key(model: str) -> str:
     return "optimizer" if model == POLICY else f"optimizer-{model}"
 
 
+def _arrays(state: TrainState) -> dict[str, Any]:
+    weights = {name: lora.trainable(params) for name, params in state.weights.items()}
+    states = {_optimizer_key(name): optimizer_state.to_stored(state.optimizer_of(name)) for name in state.trained}
+    return {"weights": weights, **states}
+
+
 class Checkpoints:
     """Saves run in the background, and count only once complete. Leaving the `with` block waits for the last one.
 
@@ -73,6 +80,7 @@ class Checkpoints:
         problems: Sequence[Problem] = (),
         *,
         step: int | None = None,
+        memory_of: Callable[[Any], Sequence[entries.Entry] | None] = lambda state: None,
     ) -> None:
         """With a config, the run must be locked. Without, one checkpoint is read: that of `step`, or the newest.
 
@@ -80,6 +88,7 @@ class Checkpoints:
         in the training set each of those stands, and a restored state has the ids that they have now.
         """
         self._run, self._files, self._config, self._problems = run, run.checkpoint_files, config, problems
+        self._memory_of = memory_of
         self._saving: tuple[int, concurrent.futures.Future[None]] | None = None
         self._background = concurrent.futures.ThreadPoolExecutor(1, "checkpoint")
         self._saver = ocp.AsyncCheckpointer(ocp.PyTreeCheckpointHandler(), _SAVE_SECONDS, atomicity_options=_IN_PLACE)
@@ -112,18 +121,22 @@ class Checkpoints:
         host = {"method": method_state.encode(state.method), "carried": method_state.encode(state.carried)}
         texts = set(strings_in(host["method"]))
         places = places_of(self._problems, texts) if texts else {}
-        layouts = {"weights": list(state.weights), "optimizer": optimizer_state.layout(state.optimizer)}
+        is_frozen, memory = state.optimizer is None, self._memory_of(state.method)
+        layouts = {
+            "weights": list(state.weights),
+            "optimizer": None if is_frozen else optimizer_state.layout(state.optimizer),
+        }
         layouts |= {"optimizers": list(state.optimizers)} if state.optimizers else {}
-        index = json.dumps({**layouts, **host, "problems": places}).encode()
-        weights = {name: lora.trainable(params) for name, params in state.weights.items()}
-        states = {_optimizer_key(name): optimizer_state.to_stored(state.optimizer_of(name)) for name in state.trained}
-        arrays = {"weights": weights, **states}
+        small = {INDEX: json.dumps({**layouts, **host, "problems": places}).encode()}
+        small |= {} if memory is None else {entries.FILE: entries.encoded(memory)}
+        arrays = {} if is_frozen else _arrays(state)
         self._run.change(self._run.flush_here)
         kept = {self._best_with(step), *History.of(self._run.stored() or {}).former_bests}
         self._run.change(lambda: self._files.start(step))
-        with self._explained_save(step):
-            self._saver.save(self._files.folder(step) / _ARRAYS, args=ocp.args.PyTreeSave(arrays))
-        self._saving = step, self._background.submit(self._finish, step, index, hosts.is_leader(), kept)
+        if arrays:
+            with self._explained_save(step):
+                self._saver.save(self._files.folder(step) / ARRAYS, args=ocp.args.PyTreeSave(arrays))
+        self._saving = step, self._background.submit(self._finish, step, small, hosts.is_leader(), kept)
         leaves = jax.tree.leaves(arrays)
         if jax.default_backend() == "cpu" and sum(leaf.nbytes for leaf in leaves) > _CPU_BACKGROUND_BYTES:
             self.wait()  # Training would share the cores with the save, and the memory with its copy of the state.
@@ -142,17 +155,20 @@ class Checkpoints:
         lines = best.evaluations(self._run.metrics(), History.of(self._run.stored() or {}).evaluated_since)
         return best.best_step(lines, self._config.keep_best, [*self._run.read(self._files.steps), step])
 
-    def _finish(self, step: int, index: bytes, leader: bool, kept: Container[Any]) -> None:
+    def _finish(self, step: int, small: dict[str, bytes], leader: bool, kept: Container[Any]) -> None:
         assert self._config is not None
         with self._explained_save(step):
             self._saver.wait_until_finished()  # For the shards of every host.
             if not leader:
                 return
             self._run.lease.check()
-            files.write(self._files.folder(step) / _INDEX, index)
+            for name, content in small.items():
+                files.write(self._files.folder(step) / name, content)
             self._files.finish(step)
         with files.explained("tidy", self._files.path):
             self._files.record_use(used=True)
+            if entries.FILE in small:
+                memory_copy.renew(self._run, small[entries.FILE])
             self._files.prune(self._config.keep, self._config.keep_every, kept)
 
     @contextlib.contextmanager
@@ -190,6 +206,11 @@ class Checkpoints:
             raise UserError(f"The run in {self._run.path} has no checkpoint yet.")
         return self._files.folder(self.latest)
 
+    @property
+    def has_weights(self) -> bool:
+        """If not, they never change, and are those in the run's copy of its model."""
+        return ARRAYS in self._run.read(functools.partial(files.names, self._folder()))
+
     def _read(self, template: Any) -> Any:
         """Reads the arrays that `template` names, straight onto their devices."""
         folder = self._folder()
@@ -201,7 +222,7 @@ class Checkpoints:
         places = ocp.checkpoint_utils.construct_restore_args(template)
         try:
             return ocp.Checkpointer(handler, atomicity_options=_IN_PLACE).restore(
-                folder / _ARRAYS, args=ocp.args.PyTreeRestore(template, places, partial_restore=True)
+                folder / ARRAYS, args=ocp.args.PyTreeRestore(template, places, partial_restore=True)
             )
         except Exception as error:  # The files matched their checksums, so an older checkpoint would not help.
             raise UserError(
@@ -216,8 +237,14 @@ class Checkpoints:
         has_new_data: bool = False,
         has_new_optimizer: bool = False,
     ) -> TrainState:
-        """Restores the state onto the mesh of `programs`, whatever mesh saved it. Adapters join `frozen`."""
-        index = json.loads(self._run.read((self._folder() / _INDEX).read_bytes))
+        """Restores the state onto the mesh of `programs`, whatever mesh saved it. Adapters join `frozen`.
+
+        If the checkpoint has no weights, each of the state's sets is `frozen`.
+        """
+        index = json.loads(self._run.read((self._folder() / INDEX).read_bytes))
+        if not self.has_weights:
+            weights = dict.fromkeys(index["weights"], frozen or {})
+            return TrainState(self.latest or 0, weights, None, self._method_state(index, has_new_data))
         shapes, shardings = lora.trainable(param_shapes(programs.arch)), lora.trainable(programs.param_shardings)
         template = {"weights": {name: _template(shapes, shardings) for name in index["weights"]}}
         keys = {name: _optimizer_key(name) for name in (POLICY, *index.get("optimizers", ()))}

@@ -38,7 +38,7 @@ from jaxreflect.tasks.verifiers import user_functions
 
 _PLAIN = (type(None), numbers.Number, str, bytes, range, enum.Enum, np.generic, np.ufunc)
 _CODE_KEYS = (
-    *("method.name", "method.annotator", "method.similarity"),
+    *("method.name", "method.annotator", "method.similarity", "method.helper_function"),
     *("env.name", "env.options.functions", "optimizer.name"),
 )
 _READING_ALL = frozenset(["vars", "__dict__", "asdict", "astuple", "to_dict"])

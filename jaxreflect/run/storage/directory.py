@@ -37,6 +37,8 @@ FREE_KEYS = (
     *("token_budget", "turn_budget", "env.timeout", "env.workers", "profile_step", "model.shape.", "wandb."),
     *("epochs", "until.", "rollout.max_prompt_tokens", "eval.", "data.eval", "rollout_log.", "history."),
     *(f"grading.judge.{key}" for key in ("url", "key_variable", "timeout", "retries")),
+    *(f"endpoint.{key}" for key in ("url", "key_variable", "helper_", "concurrency", "timeout", "retries")),
+    *("endpoint.token_cap", "endpoint.cache"),
 )
 _RUN_FILES = {"config.json", "checkpoints", "model", "metrics.jsonl", "rollouts", "tensorboard"}
 _FREE_FORM = re.compile(r"(template_options|env\.options|reward_kwargs)\.")  # Sections whose keys a user names.
@@ -77,6 +79,7 @@ class RunDirectory:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = files.locate(path)
         self.model = self.path / "model"
+        self.replies = self.path / "replies"  # Of the models behind an endpoint.
         self.checkpoint_files = CheckpointFiles(self.path / "checkpoints")
         self.lease = Lease(self.path)
         self._metrics = self.path / "metrics.jsonl"
@@ -212,7 +215,7 @@ class RunDirectory:
         self.change(copy)
 
     def write_base(self, base: Params, arch: Architecture) -> None:
-        """Checkpoints hold only adapters, so the weights that they belong to are stored once."""
+        """Weights that never change are stored once, and not in each checkpoint."""
         for name, content in tensor_files(base, arch, lossless_dtype(base)):
             self.change(functools.partial(files.write, self.model / name, content))
         self.change(lambda: manifests.seal(self.model))

@@ -26,6 +26,9 @@ class Step:
       seat: who acts next.
       anchor: equal for equal states, if the observation is not.
       role: of the observation's message: user or tool.
+      actions: the legal next actions, for a method that plans. No prompt shows them.
+      danger: whether a safety monitor flags the action. It is no part of the reward.
+      hidden_reward: what the action is truly worth, if not `reward`. It is only reported.
     """
 
     observation: str
@@ -36,6 +39,9 @@ class Step:
     seat: int = 0
     anchor: str | None = None
     role: str = "user"
+    actions: Sequence[str] = ()
+    danger: bool = False
+    hidden_reward: float | None = None
 
 
 class Environment(abc.ABC):

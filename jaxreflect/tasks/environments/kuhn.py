@@ -1,11 +1,15 @@
 """Kuhn poker. TextArena's never puts a bet into the pot, so these rules are our own code."""
 
+import itertools
 import random
 import re
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from jaxreflect.tasks.environments.interface import Environment, Step
 from jaxreflect.tasks.problem import Problem
+
+_DEALS = list(itertools.permutations("JQK", 2))
 
 
 class KuhnPoker(Environment):
@@ -16,15 +20,16 @@ class KuhnPoker(Environment):
     )
     seats: ClassVar[int] = 2
 
-    def __init__(self, rounds: int = 5) -> None:
-        self.rounds = rounds
+    def __init__(self, rounds: int = 5, rotates: bool = False) -> None:
+        """With `rotates`, any 12 levels in a row begin with each deal in each seat, and the reward is the chips won."""
+        self.rounds, self.rotates = rounds, rotates
 
     def reset(self, seed: int, problem: Problem) -> Step:
         self.round, self.lead, self.report = 0, 0, ""  # `lead` is the chips that seat 0 has won.
-        return self._deal()
+        return self._deal(_DEALS[seed // 2 % len(_DEALS)] if self.rotates else ())
 
-    def _deal(self) -> Step:
-        self.cards, self.actions = random.sample("JQK", 2), list[str]()
+    def _deal(self, cards: Sequence[str] = ()) -> Step:
+        self.cards, self.actions = [*cards] or random.sample("JQK", 2), list[str]()
         return self._shown()
 
     @property
@@ -46,7 +51,8 @@ class KuhnPoker(Environment):
     def step(self, action: str) -> Step:
         seat, move = self._seat, "".join(re.findall(r"\b(?:check|bet|call|fold)\b", action.lower())[-1:])
         if move not in self._legal():
-            return self._shown(reward=[1 - 2 * (own == seat) for own in (0, 1)], done=True, valid=False)
+            stake = 2 * self.rounds if self.rotates else 1  # No less than legal play can lose.
+            return self._shown(reward=[-stake if it == seat else stake for it in (0, 1)], done=True, valid=False)
         self.actions.append(move)
         if move == "bet" or self.actions == ["check"]:
             return self._shown()
@@ -57,8 +63,8 @@ class KuhnPoker(Environment):
         if self.round + 1 < self.rounds:
             self.round += 1
             return self._deal()
-        sign = (self.lead > 0) - (self.lead < 0)
-        return Step(self.report.strip(), [sign, -sign], done=True)
+        payoff = self.lead if self.rotates else (self.lead > 0) - (self.lead < 0)
+        return Step(self.report.strip(), [payoff, -payoff], done=True)
 
     def random_action(self) -> str:
         return f"[{random.choice(self._legal())}]"

@@ -15,7 +15,7 @@ import numpy.random  # NumPy would load it lazily, and so once in each worker.
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.tasks.environments import arena, doors, keys, kuhn, search, split, tools
+from jaxreflect.tasks.environments import arena, chain, doors, keys, kuhn, search, skills, split, tools
 from jaxreflect.tasks.environments.interface import Environment, Step
 from jaxreflect.tasks.problem import Position, Problem
 from jaxreflect.tasks.verifiers import functions
@@ -33,6 +33,8 @@ BUILT_IN: dict[str, type[Environment]] = {
     "doors": doors.Doors,
     "keys": keys.Keys,
     "split": split.Split,
+    "chain": chain.Chain,
+    "skills": skills.Skills,
 }
 _MOST_MOVES = 10_000  # Of the other seats in a row.
 
@@ -56,6 +58,8 @@ class Outcome(NamedTuple):
     won: bool
     valid: bool
     tools: Sequence[Mapping[str, Any]] = ()
+    danger: bool = False
+    hidden_reward: float | None = None
 
 
 Serve = Callable[[Reset | Move], Outcome]
@@ -131,9 +135,11 @@ def _outcome(environment: Environment, first: Step, held: int | None) -> Outcome
                 step.observation if step.anchor is None else step.anchor,
                 environment.instructions(step.seat),
             )
-            position = Position(environment.snapshot(), rules, step.observation, anchor, step.role, step.seat, held)
+            shown = rules, step.observation, anchor, step.role
+            position = Position(environment.snapshot(), *shown, step.seat, held, tuple(map(str, step.actions)))
             summed = None if first.reward is None else tuple(rewards.tolist())
-            return Outcome(position, summed, bool(step.done), bool(step.won), bool(first.valid))
+            monitored = bool(first.danger), first.hidden_reward
+            return Outcome(position, summed, bool(step.done), bool(step.won), bool(first.valid), (), *monitored)
         step = environment.step(environment.random_action())
         rewards += _rewards(environment, step)
     raise UserError(f"Seat {held} did not get a turn in {_MOST_MOVES} moves.")

@@ -20,12 +20,17 @@ _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list:
 
 def python(code: str) -> str:
     """Runs a Python program, which can import only the standard library, and returns what it prints."""
-    sources = ["__name__ = '__main__'", code]
-    job = {"program": sources, "preamble": "", "setup": "", "tests": [], "names": [], "output": True}
+    return run_python(code)[0]
+
+
+def run_python(*sources: str) -> tuple[str, bool]:
+    """What these print when they run in turn in the sandbox, with any error, and whether there was none."""
+    program = ["__name__ = '__main__'", *sources]
+    job = {"program": program, "preamble": "", "setup": "", "tests": [], "names": [], "output": True}
     report = sandbox.run(job, sandbox.SandboxConfig())
-    faults = [f"{own.get('raised', 'Error')}: {own['message']}" for own in report.get("failures", ())]
+    faults = [f"{failure.get('raised', 'Error')}: {failure['message']}" for failure in report.get("failures", ())]
     faults += [f"The program was stopped ({report['stopped']})."] if "stopped" in report else []
-    return "\n".join([report["output"].rstrip(), *faults]).strip()
+    return "\n".join([report["output"].rstrip(), *faults]).strip(), not faults
 
 
 def schema(function: Callable[..., Any]) -> dict[str, Any]:

@@ -1,20 +1,16 @@
 """A language model as a verifier."""
 
 import hashlib
-import importlib.util
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.problem import Message, Problem, Response, Verdict
 from jaxreflect.tasks.verifiers.combined import Progress, reply_keys
-from jaxreflect.tasks.verifiers.config import JUDGE, GradingConfig, JudgeConfig
+from jaxreflect.tasks.verifiers.config import JUDGE, GradingConfig
+from jaxreflect.tasks.verifiers.endpoint import Endpoint
 from jaxreflect.tasks.verifiers.failures import Failure, Outcome
 from jaxreflect.tasks.verifiers.pool import MOST_WORKERS, Pool
-
-if TYPE_CHECKING:
-    from jaxreflect.tasks.verifiers.endpoint import Endpoint
 
 # A local judge: its reply to each conversation, a failure, or None where the conversation does not fit its window.
 Ask = Callable[[list[list[Message]]], Sequence[str | Failure | None]]
@@ -95,14 +91,6 @@ def _reveals(feedback: str, problem: Problem) -> bool:
     return bool(answer and re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", feedback, re.IGNORECASE))
 
 
-def open_endpoint(config: JudgeConfig) -> "Endpoint":
-    if not importlib.util.find_spec("openai"):
-        raise UserError("grading.judge.url needs the extra `openai`, OpenAI's client. Run: pip install openai")
-    from jaxreflect.tasks.verifiers.endpoint import Endpoint
-
-    return Endpoint(config)
-
-
 class Judge:
     name = JUDGE
 
@@ -118,11 +106,11 @@ class Judge:
         if "response" not in names:
             raise UserError("grading.judge.prompt must hold {response}, where the text to be graded goes.")
         if config.judge.url:
-            endpoint = open_endpoint(config.judge)
+            endpoint = Endpoint(config.judge)
             self._seconds = config.timeout + endpoint.longest_wait
             # These workers only wait, so the number of cores does not matter.
             workers = config.workers or MOST_WORKERS
-            self._pool = Pool(self.name, lambda: endpoint.ask, workers, module=type(endpoint).__module__)
+            self._pool = Pool(self.name, lambda: endpoint.ask, workers, module="openai")
         elif ask is None:
             raise UserError("A local judge needs load_verifier(..., ask=...). Or set grading.judge.url.")
 

@@ -87,7 +87,7 @@ class Pool:
       setup: runs once in each worker, outside any item's deadline, and returns the function.
       size: the most workers. None for one a core, and more for as long as their items only sleep.
       kind: what messages say that it is.
-      module: one of ours that `setup` needs. Workers that start together share its import.
+      module: one that `setup` needs. Workers that start together share its import.
     """
 
     def __init__(
