@@ -135,6 +135,13 @@ retroagent reflection_weight=0.5 lessons_kept=3 min_similarity=0
 retroagent intrinsic_weight=0
 reflexion remembered=1
 spiral rollout.history=None
+erl_heuristics ranking=model shown=1 admission=novel eviction=lowest store_size=6
+meta_reflection evidence=failures evidence_shown=1 helper_model=puzzles-teacher
+abo example_prompt={{instruction}}.{{problem}} note_tokens=400
+epo_safe plan_prompt=Advise. flags=episode false_alarms=0.5
+derived_prompts graded=example responder_model=puzzles-teacher kl_weight=0
+param_mem shown=1 solver_model=puzzles-teacher
+icpi predictor=model predict_tries=1 rollout.max_turns=2 predict_prompt={{examples}}.{{query}}Advise.
 """.strip().split("\n")
 
 # The methods whose defaults have been corrected. Each case that they had then is also run with the former defaults,
@@ -148,6 +155,7 @@ covo cue_turn=None advantage_scale=none overlong_share=0.5
 grpo kl_weight=0.1 kl_enters=reward penalty_estimator=k3
 retroagent contrast_prompt={actions}{verdict}{transcript}
 sage levels_from=history min_accuracy=0.3 max_accuracy=0.4
+retroagent lessons_shown=1 min_similarity=0
 score cycles=3 second_stage_steps=2
 """.strip().split("\n")
 

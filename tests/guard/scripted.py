@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import pickle
 import re
 import zlib
 
@@ -41,6 +42,7 @@ def config(name, **overrides):
     short = {"teacher_refresh": 3, "decay_steps": 2, "distill_only_steps": 1, "first_stage_steps": 1}
     short |= {"mix_from": 1, "seed_steps": 1, "explore_steps": 2, "tuning_steps": 1, "buffer_size": 48}
     short |= {"filter_every": 2, "first_steps": 3, "round_steps": 1, "labelled_problems": 4, "simulations": 3}
+    short |= {"trial_problems": 4, "cycle_steps": 2, "extractor_batch": 2, "merge_every": 2, "fewest_entries": 1}
     short |= {f"{phase}_steps": 1 for phase in _PHASES.split()}
     short |= {"hold_steps": 1} if getattr(method, "hold_steps", None) else {}
     keys |= {f"method.{key}": value for key, value in short.items() if hasattr(method, key)}
@@ -133,7 +135,9 @@ class Scripted:
         self.state = dataclasses.replace(self.state, method=first)
 
     def step(self):
+        before, saved = self.state.method, pickle.dumps(self.state.method)
         self.state, rows, metrics = self.trainer.step(self.state)
+        assert pickle.dumps(before) == saved, "An abandoned step would leave its traces in the state."
         return rows, metrics
 
     def _sample(self, model, weights, contexts, n, settings, seed, finished=None):
@@ -168,6 +172,7 @@ class Scripted:
         number += int(luck * 1000) if self.rough else 0
         reply = self._action if self.trainer.settings.env.name else self._reply
         reply = self._in_puzzles if self.trainer.settings.model.name == "puzzles" else reply
+        reply = scripted_puzzles.in_keys if self.trainer.settings.env.name == "keys" else reply
         tokens = model.tokenizer.reply("Use" if is_spoilt and luck < 0.06 else reply(context, number, group))
         if is_spoilt and luck >= 0.06:
             tokens = tokens[:-1] * settings.max_new_tokens
@@ -188,6 +193,8 @@ class Scripted:
             return self._advice(number, "yes no no Wrong. Use fox oak.", "yes yes Correct. Use oak fox.")
         if prompts.REFLECT in context.rpartition(" At ")[2]:
             return self._advice(number, "Step 2 is wrong. Use fox oak.", "Step 1 is wrong. Use oak.", "Correct.")
+        if context.startswith("Cell"):
+            return ("left", "right", "try")[number % 3]
         if "to move" in context:
             return f"Use {np.roll(context.rpartition(':')[2].split(), number)[0]}"
         if found := re.match(r"Look up (\w+)", context):

@@ -5,6 +5,17 @@ import re
 
 from jaxreflect.tasks.lab import prompts as lab
 from jaxreflect.tasks.puzzles import lists, prompts, vault, walks
+from jaxreflect.tasks.puzzles.rules import WORDS
+
+_TRAPS = WORDS[:4]
+
+
+def in_keys(context, number, group):
+    """It takes any door but a trap, and now and then any at all."""
+    if not (found := re.search(r"At ([a-z]+ [a-z]+ [a-z]+)(?:\n\nHint: (?:(?!At ).)*)?$", context, re.DOTALL)):
+        return reply(context, number, True)
+    doors, rng = found[1].split(), random.Random(f"{context} {number}")
+    return f"Use {rng.choice([door for door in doors if door not in _TRAPS and number % 3] or doors)}"
 
 
 def reply(context, number, is_right):
@@ -16,6 +27,9 @@ def reply(context, number, is_right):
         (prompts.WRITE_RUBRIC,): "Use fox. Avoid cat.",
         ("Which is better?",): "AB"[number % 2],
         ("Add a rule.",): _rule(context, rng),
+        (lab.ADVISE,): f"<advice> Avoid {rng.choice(_TRAPS[:2])}.</advice>",
+        ("Merge the notes.",): f"Avoid {' '.join(rng.sample(_TRAPS, 2))}.",
+        ("Write a hint.",): f"Use {rng.choice(WORDS)}.",
     }
     if said := [text for requests, text in endings.items() if context.endswith(requests)]:
         return said[0]

@@ -24,13 +24,12 @@ from tests.run.runs import contents, untimed
 # One of each family. Between them: a moving average, a state, a top K, scoring on the host, and another model.
 # Most have GRPO's loss, and so share its compiled programs.
 EVERYDAY = ("drift", "failed_opd", "dr_grpo", "srt", "knapsack_rl", "sage", "starpo_s", "online_dpo")
-EVERYDAY += ("ssr_zero", "seif", "safety_self_play")
+EVERYDAY += ("ssr_zero", "seif", "safety_self_play", "erl_heuristics")
 # Their rewards hold more than the verifier's score, or they reinforce every success, or their baseline is a critic.
 UNEQUAL = ("r3l", "erl", "srpo", "ppo", "spark", "triplay_rl")
 # They need a verifier, and their first step also learns from the references.
 FROM_REFERENCES = ("mr_rlvr", "self_redteam")
-TRAINING = [name for name in NAMES if name != "reflexion"]
-COMPILED = [pytest.param(name, marks=() if name in EVERYDAY else pytest.mark.contract) for name in TRAINING]
+COMPILED = [pytest.param(name, marks=() if name in EVERYDAY else pytest.mark.contract) for name in NAMES]
 REFLECTING = [name for name, method in METHODS.items() if issubclass(method, ReflectionMethod)]
 COMBINING = [pytest.param(name, marks=() if name in ("erl", "r3l") else pytest.mark.contract) for name in REFLECTING]
 SECRET = "SECRET"
@@ -143,9 +142,15 @@ def test_no_privileged_text_reaches_an_evaluation_prompt(scripted):
         own, problems=[dataclasses.replace(p, **hidden) for p in own.problems]
     )
     scripted.calls.clear()
+    saved = method_state.encode(scripted.state.method)
     trainer.evaluate(scripted.state)
-    assert scripted.calls[0][3] == [problem.question for problem in own.problems]
+    assert method_state.encode(scripted.state.method) == saved
     shown = " ".join(text for *_, texts in scripted.calls for text in texts)
+    if trainer.method.uses_memory:  # Without it, the prompts are the plain ones.
+        alone = dataclasses.replace(trainer.settings.eval, memory=False)
+        trainer.settings, scripted.calls[:] = dataclasses.replace(trainer.settings, eval=alone), []
+        trainer.evaluate(scripted.state)
+    assert scripted.calls[0][3] == [problem.question for problem in own.problems]
     assert SECRET not in shown and (trainer.method.uses_verdicts or "Step " not in shown)
     assert f"{prompts.REFLECT}\n" not in shown  # A memory would follow.
 
@@ -174,7 +179,9 @@ def trained(request, tmp_path_factory):
 
 def test_it_trains_and_resumes_bit_for_bit(trained, tmp_path):
     name, whole = trained
-    assert any(line.get("grad_norm") for line in whole.metrics)
+    resolved = resolve(compiled_config(name))
+    has_loss = bool(resolved.method.terms(resolved.settings.rollout))
+    assert any(line.get("grad_norm") for line in whole.metrics) == has_loss
     assert not any(line.get("updates/non_finite") for line in whole.metrics)
     jaxreflect.train(compiled_config(name, steps=2), tmp_path)
     resumed = jaxreflect.train(compiled_config(name), tmp_path)
@@ -184,6 +191,7 @@ def test_it_trains_and_resumes_bit_for_bit(trained, tmp_path):
     assert trainings[0] == trainings[1] and untimed(whole)[-1] == untimed(resumed)[-1]
     assert contents(whole.workdir / "rollouts").items() <= contents(tmp_path / "rollouts").items()
     first, second = final_state(name, whole.workdir), final_state(name, tmp_path)
+    assert (first.optimizer is not None) == has_loss
     assert_trees_close(*((it.weights, it.optimizer, it.optimizers) for it in (first, second)), 0)
     assert method_state.encode(first.method) == method_state.encode(second.method)
 
@@ -218,6 +226,6 @@ def test_a_step_with_nothing_to_learn_from_changes_nothing(trained):
 
         object.__setattr__(trainer.method, "collect", masked)
     state, _, metrics = trainer.step(state)
-    assert (metrics["rows/trained"], metrics["loss"], state.optimizer.count) == (0, 0, 0)
+    assert (metrics["rows/trained"], metrics["loss"], state.optimizer.count if trainer.terms else 0) == (0, 0, 0)
     for weights in state.weights.values():
         assert_trees_close(weights, before, 0)

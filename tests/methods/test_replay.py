@@ -53,8 +53,12 @@ def test_rlep_trains_collects_a_pool_and_starts_again_with_it():
 
 def test_the_buffer_keeps_the_latest_rows_and_older_right_ones():
     correct = [number in (1, 2, 3, 7) for number in range(1, 9)]
-    assert [index + 1 for index in kept_in_buffer(correct, 4, 0.5)] == [2, 3, 7, 8]
-    assert kept_in_buffer(correct, 4, 0) == [4, 5, 6, 7] and kept_in_buffer(correct[:3], 4, 0.5) == [0, 1, 2]
+
+    def kept(correct, size, share):
+        return kept_in_buffer([*range(len(correct))], correct.__getitem__, size, share)
+
+    assert [index + 1 for index in kept(correct, 4, 0.5)] == [2, 3, 7, 8]
+    assert kept(correct, 4, 0) == [4, 5, 6, 7] and kept(correct[:3], 4, 0.5) == [0, 1, 2]
 
 
 def test_buffered_rows_keep_their_advantage_and_their_samplers_probabilities():

@@ -138,11 +138,47 @@ def write_tokenizer(name, settings):
     (folder / "expected.json").write_text(json.dumps(outputs))
 
 
+def sentence_embeddings(name, texts):
+    import sentence_transformers
+
+    return sentence_transformers.SentenceTransformer(str(name), device="cpu").encode(texts, normalize_embeddings=True)
+
+
+def write_sentence_encoder():
+    folder, texts = DATA / "sentence-encoder", ["a cab", "Bad, BAD dab!", "", "a b c d " * 20, "\u00e0 z"]
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcd,!", *(f"##{letter}" for letter in "abcd")]
+    transformers.BertTokenizer({piece: i for i, piece in enumerate(pieces)}).save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {
+        key: SHAPE[key] for key in ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
+    }
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=len(pieces), max_position_embeddings=32, **sizes))
+    for tensor in model.parameters():
+        tensor.data.normal_(0, 0.5)
+    model.save_pretrained(folder)
+    (folder / "1_Pooling").mkdir(exist_ok=True)
+    modules = [("", "Transformer"), ("1_Pooling", "Pooling")]
+    files = {
+        "1_Pooling/config.json": {"word_embedding_dimension": 16, "pooling_mode_mean_tokens": True},
+        "sentence_bert_config.json": {"max_seq_length": 24},
+        "modules.json": [
+            {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for i, (path, kind) in enumerate(modules)
+        ],
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    (folder / "outputs.json").write_text(
+        json.dumps(dict(zip(texts, sentence_embeddings(folder, texts).tolist(), strict=True)))
+    )
+
+
 def main():
     shutil.rmtree(DATA, ignore_errors=True)
     DATA.mkdir()
     for name, (model_type, changes) in MODELS.items():
         write_model(name, model_type, changes)
+    write_sentence_encoder()
     write_tokenizer("tokenizer_json", {"tokenizer_class": "PreTrainedTokenizerFast"})
     llama = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True}
     write_tokenizer("tokenizer_sentencepiece", llama | {"legacy": False})

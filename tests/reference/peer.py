@@ -110,6 +110,10 @@ def preference_losses(kind, model, rows, settings, reference=None):
     return loss.item(), {name: tensor.grad.numpy() for name, tensor in trainer.model.named_parameters()}
 
 
+def sentence_embeddings(name, texts):
+    return make.sentence_embeddings(name, texts)
+
+
 if __name__ == "__main__":
     function, request, answer = sys.argv[1:]
     Path(answer).write_bytes(pickle.dumps(globals()[function](**json.loads(Path(request).read_text()))))
