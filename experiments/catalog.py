@@ -63,6 +63,17 @@ EXPERIMENTS: dict[str, Script | Sweeps] = {
     ),
     "reward-model": Sweeps("A reward model on puzzles, with five seeds", "reward-model", {"": ["learners/reward.py"]}),
     "firing": Script("Whether each paper with a judge, a proposer or pairs beats its control", ["learners/firing.py"]),
+    "memory": Sweeps(
+        "Reflexion, RetroAgent and two methods that learn in text, at equal attempts on held-out levels of keys",
+        "memory",
+        {"frozen": ["memory/frozen.py"], "trained": ["memory/trained.py"]},
+        tables=["memory/table.py"],
+    ),
+    "memory-firing": Script("Whether each memory beats no memory and a shuffled one", ["memory/firing.py"]),
+    "memory-costs": Script("Times a look-up among 100,000 entries, and a step with a large state", ["memory/costs.py"]),
+    "memory-server": Script(
+        "Two methods that learn in text, against a server that runs on loopback", ["memory/on_a_server.py"], ["openai"]
+    ),
     "claims": Script("Prints the table of the papers' claims, from the stored results", ["replications/claims.py"]),
     "distillation": Sweeps(
         "The distillation methods beside GRPO, on the first lab's ordinary and hard splits",

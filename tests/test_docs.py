@@ -90,6 +90,14 @@ def test_the_example_method_trains(tmp_path, monkeypatch, capsys):
     assert "Trained for 2 steps" in capsys.readouterr().out
 
 
+@pytest.mark.contract
+def test_the_example_of_a_memory_trains_and_keeps_its_entries(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tips.py").write_text(blocks("guides/memory.md", "python")[0])
+    assert main([*shlex.split(blocks("guides/memory.md", "sh")[-1])[1:], "--config.mesh.fsdp=1"]) == 0
+    assert {entry["step"] for entry in read_jsonl(tmp_path / "runs/tips/memory.jsonl")} == {1, 2}
+
+
 def test_the_example_that_charges_for_tokens_favours_the_shorter_of_two_wrong_replies(tmp_path):
     (tmp_path / "shorter.py").write_text(blocks("contributing/adding-a-paper.md", "python")[1])
     actor = scripted(["no", "certainly not"], group_size=2)

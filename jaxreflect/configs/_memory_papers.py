@@ -69,6 +69,7 @@ KEYS: dict[str, tuple[Callable[[str], ConfigDict], dict[str, Any]]] = {
             **_SHORT,
             "env.options": {"traps": 3},
             "merge_prompt": prompts.MERGE.format(notes="{memory}"),
+            "merge_pattern": "(?P<lesson>.+)",
             "merged": 2,
             "shown": 1,
             "warmup_steps": 1,
@@ -108,7 +109,6 @@ KEYS: dict[str, tuple[Callable[[str], ConfigDict], dict[str, Any]]] = {
             "belief_prompt": f"{{observation}} {lab.ADVISE}",
             "beliefs_note": _HINT,
             "evidence": "reflections",
-            "rollout.max_new_tokens": 176,
         },
     ),
     "instruction_population": (

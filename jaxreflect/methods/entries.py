@@ -84,7 +84,8 @@ def load(name: str) -> list[Entry]:
         file = place / FILE if FILE in files.names(place) else place
         content = files.read(file)
     if content is None:
-        raise UserError(f"{name} holds no memory. Give a file of entries, or a folder that has a {FILE}.")
+        earlier = " For one step of a run, export that first." * ("@" in name)
+        raise UserError(f"{name} holds no memory. Give a file of entries, or a folder that has a {FILE}.{earlier}")
     return decoded(content, str(file))
 
 
@@ -93,7 +94,12 @@ def decoded(content: bytes, name: str) -> list[Entry]:
         return []
     with tempfile.TemporaryDirectory() as folder:  # The readers of data files take only local ones.
         (copied := Path(folder, Path(name).name)).write_bytes(content)
-        return list(_distinct([*map(_from_record, read_file(copied, name, ("text",)))]))
+        try:
+            records = list(read_file(copied, name, ("text",)))
+        except UserError as error:  # Its advice may be about prompts.
+            form = 'A memory has a column called text, or lines such as {"text": "Check the units."}.'
+            raise UserError(f"{form} As a data file: {error}") from None
+    return list(_distinct([*map(_from_record, records)]))
 
 
 def _distinct(memory: Sequence[Entry]) -> Iterator[Entry]:
@@ -124,7 +130,7 @@ def _checked(record: Record, name: str, value: Any) -> Any:
             return str(parsed)
         if kind in (int, float) and math.isfinite(parsed) and kind(parsed) == parsed and (kind is float or parsed >= 0):
             return kind(parsed)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, OverflowError):
         pass
     expected = {str: "text", int: "a count", float: "a number", dict: "a JSON object"}[kind]
     raise UserError(f"{record.where}: {name} must be {expected}, not {value!r:.60}.")

@@ -40,10 +40,8 @@ class Evolving(text_search.SearchOptions, WithMemory):
         batch: Sequence[Problem],
     ) -> None:
         """Tries rewrites of `parent`. Outside a beam, the first that is accepted ends this."""
-        trial, bar = (
-            text_search.trial_problems(actor, batch, self),
-            None if self.selection == "better" else parent["score"],
-        )
+        trial = text_search.trial_problems(actor, batch, self)
+        bar = None if self.selection == "better" else parent["score"]
         for _ in range(self.candidates):
             told = evidence.drawn(actor, gathered, self)
             if not (child := text_search.candidate(actor, memory, parent, told, self)):
@@ -52,7 +50,7 @@ class Evolving(text_search.SearchOptions, WithMemory):
             if is_accepted and self.selection != "always":
                 if bar is None:
                     bar = text_search.scored(actor, memory, parent, trial, self)
-                    actor.count("problems/further", min(self.trial_problems, len(actor.problems)))
+                    actor.count("problems/further", len({it.id for it in trial} - {it.id for it in batch}))
                 is_accepted = text_search.scored(actor, memory, child, trial, self) > bar or self.selection == "beam"
             actor.note("search/accepted", is_accepted)
             if not is_accepted:

@@ -1,7 +1,9 @@
 """The keys under `endpoint.`."""
 
 import dataclasses
+import re
 
+from jaxreflect.errors import UserError
 from jaxreflect.options import option
 
 
@@ -27,3 +29,12 @@ class EndpointConfig:
         None, "The folder that keeps each reply. Default: `replies` in the run directory, and none outside a run."
     )
     window: int = option(32768, "The context window that is assumed, at four bytes a token.", low=1)
+
+    def __post_init__(self) -> None:
+        """These are stored with a run even if no model uses them. No message repeats a value, which may be the key."""
+        for name in ("key_variable", "helper_key_variable"):
+            if not re.fullmatch(r"[A-Z0-9_]*", getattr(self, name) or ""):
+                raise UserError(f"endpoint.{name} is a variable's name, in capitals, and never the key itself.")
+        for name in ("url", "helper_url"):
+            if re.search(r"//[^/]*@|[?&][\w-]*(key|token|secret)=", getattr(self, name) or "", re.IGNORECASE):
+                raise UserError(f"endpoint.{name} is saved with the run, so it may hold no password. Use key_variable.")

@@ -22,9 +22,13 @@ from jaxreflect.tasks.chat_server import LIMITS, Keys, NoReplyError, Server
 logger = logging.getLogger(__name__)
 
 _TEMPLATE_TOKENS = 256  # An allowance for what a server adds to a prompt, such as its default system message.
+_SHORTEST_SECRET = 16  # Local servers take keys such as "none" or "1234", which a reply may well contain.
 _GRACE_SECONDS = 10  # How long a stop waits for the replies that are being paid for.
 # A refusal of one prompt, which would otherwise stop the run at this step for ever.
-_OF_THIS_PROMPT = re.compile(r"context[ _](length|size|window)|prompt is too long|content[ _](filter|policy|manage)")
+_OF_THIS_PROMPT = re.compile(
+    r"context[ _](length|size|window)|prompt is too long|content[ _](filter|policy|manage)|invalid_prompt|usage policy"
+)
+_REFUSED = Reply("", False, 0, 0)
 
 
 class Query(NamedTuple):
@@ -75,6 +79,7 @@ class Endpoints:
 
     def _replies(self, server: Server, queries: Sequence[Query]) -> list[Reply]:
         cache, distinct, is_over = self._cache, {query.key: query for query in queries}, threading.Event()
+        refusals: list[str] = []
 
         def reply_to(key: str) -> tuple[str, Reply | None]:
             if is_over.is_set() or (reply := cache.get(key)):
@@ -82,8 +87,13 @@ class Endpoints:
             query = distinct[key]
             # A token is at least a byte.
             with cache.reserving(len(query.text.encode()) + _TEMPLATE_TOKENS + query.settings["max_tokens"]):
-                if not is_over.is_set():
+                if is_over.is_set():
+                    return key, None
+                try:
                     cache.put(key, reply := self._ask(server, query))
+                except NoReplyError as refusal:  # It is not kept: it cost nothing, and the server may be repaired.
+                    refusals.append(str(refusal))
+                    return key, _REFUSED
             return key, reply
 
         # Unlike an executor's, these threads do not keep a stopped process alive while they back off.
@@ -93,9 +103,12 @@ class Endpoints:
             finally:
                 is_over.set()
                 cache.await_requests(_GRACE_SECONDS)
+        if len(refusals) == len(distinct) and not cache.spent:  # With no reply ever, a setting is the likelier cause.
+            raise ResumableError(refusals[0])
         return [reply for query in queries if (reply := found[query.key])]
 
     def _ask(self, server: Server, query: Query) -> Reply:
+        """Raises NoReplyError if only this prompt is refused."""
         for tries in range(self.config.retries + 1):
             time.sleep(min(2**tries / 4, 30) * bool(tries))
             try:
@@ -103,11 +116,11 @@ class Endpoints:
             except NoReplyError as error:
                 if error.status in (400, 413, 422) and (cause := _OF_THIS_PROMPT.search(str(error).lower())):
                     _warn_once(server.host, cause[0])
-                    return Reply("", False, 0, 0)
+                    raise
                 raise ResumableError(str(error)) from None
             with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
                 reply = _read(json.loads(body), query)
-                return reply._replace(text=server.hide_key(reply.text))
+                return reply._replace(text=server.hide_key(reply.text, _SHORTEST_SECRET))
         raise ResumableError(f"{server.host} did not send a chat completion: {server.excerpt(body)!r}")
 
 

@@ -83,7 +83,7 @@ def _viewed(actor: ActorBase, game: _Game, view: View, prompt_tokens: int) -> tu
     stays = actor.rollout.history is None
     if _has_room(actor, context, prompt_tokens if stays else len(context)):
         return context, view
-    return _context(actor, game), View(action=view.action)
+    return _context(actor, game), view._replace(note="", history=None)
 
 
 def _has_room(actor: ActorBase, context: Tokens, prompt_tokens: int) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import logging
 import os
 import urllib.parse
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,8 @@ from jaxreflect.tasks.problem import Message
 
 if TYPE_CHECKING:
     import openai
+
+logger = logging.getLogger(__name__)
 
 LIMITS = ("length", "max_tokens", "model_length")  # What servers give as the finish_reason of a cut-off reply.
 INTERRUPTIONS = ("content_filter", "abort", "error")
@@ -69,6 +72,8 @@ class Server:
             except openai.APIStatusError as error:
                 status, body = error.status_code, error.response.text
             else:
+                for setting in sorted(refused.intersection(_OPTIONAL)):
+                    _warn_once(self.host, model, setting)
                 self._refused[model] = refused  # Only now, since a refusal of one long prompt may name a setting too.
                 return body
             if status in (400, 422) and (named := _named_in(body, settings) - refused):
@@ -124,10 +129,10 @@ class Server:
     def excerpt(self, text: str) -> str:
         return self.hide_key(text)[:_EXCERPT]
 
-    def hide_key(self, text: str) -> str:
+    def hide_key(self, text: str, shortest: int = 1) -> str:
         """Some servers repeat a key that they reject, perhaps with JSON's escapes."""
         key = self._key()
-        return text.replace(key, "[key]").replace(key.replace("/", "\\/"), "[key]") if key else text
+        return text.replace(key, "[key]").replace(key.replace("/", "\\/"), "[key]") if len(key) >= shortest else text
 
     def _key(self) -> str:
         if not self._key_variable:
@@ -140,6 +145,11 @@ class Server:
                 "ASCII. Give the variable's name, such as OPENAI_API_KEY, and never the key itself."
             )
         return key
+
+
+@functools.cache
+def _warn_once(host: str, model: str, setting: str) -> None:
+    logger.warning("%s refuses %s for %s, so the server's default applies", host, setting, model)
 
 
 def _outlast_rate_limit(response: Any) -> None:

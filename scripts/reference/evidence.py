@@ -12,7 +12,7 @@ RESULTS = Path(__file__).parents[2] / "experiments" / "results"
 BASELINE = "grpo"
 
 # Sweeps are read at equal sampled tokens. The arms of these ran to budgets of their own, and are read at their end.
-_AT_THEIR_END = {"budgets", "reward-model", "self-play", "smollm", "without-labels"}
+_AT_THEIR_END = {"budgets", "memory", "memory-trained", "reward-model", "self-play", "smollm", "without-labels"}
 # Where the manual discusses each sweep, whatever its split.
 _SECTIONS = {
     "agents": "results.md#agents",
@@ -22,6 +22,8 @@ _SECTIONS = {
     "families-replay": "results.md#replay",
     "learners": "results.md#critics-pairs-judges-and-self-play",
     "learners-vault": "results.md#guarding",
+    "memory": "results/memory.md#at-equal-attempts",
+    "memory-trained": "results/memory.md#at-equal-attempts",
     "replication": "results.md#trace",
     "reward-model": "results.md#critics-pairs-judges-and-self-play",
     "self-play": "results/comparisons.md#self-play",
@@ -37,6 +39,13 @@ class Finding(NamedTuple):
     seeds: int
     verdict: str | None  # None without a baseline, or with too few seeds to tell.
     section: str
+    is_against_no_memory: bool = False  # In place of GRPO.
+
+
+class Firing(NamedTuple):
+    signs: set[bool]  # Whether each was seen against its controls.
+    page: str
+    is_scripted: bool  # Whether a function plays one of the roles.
 
 
 def findings() -> list[Finding]:
@@ -44,24 +53,30 @@ def findings() -> list[Finding]:
     return sorted(found, key=lambda finding: finding.task.strip("`").lower())
 
 
-def firings() -> dict[str, set[bool]]:
-    """By method, whether its signs were seen against their controls."""
-    found = dict[str, set[bool]]()
-    for result in map(json.loads, (RESULTS / "firing.jsonl").read_text().splitlines()):
-        found.setdefault(result["method"], set()).add(result["has_fired"])
+def firings() -> dict[str, Firing]:
+    found = dict[str, Firing]()
+    for file, page in {"firing.jsonl": "results/mechanisms.md", "memory-firing.jsonl": "results/memory.md"}.items():
+        for result in map(json.loads, (RESULTS / file).read_text().splitlines()):
+            firing = found.setdefault(result["method"], Firing(set(), page, bool(result.get("scripted"))))
+            firing.signs.add(result["has_fired"])
     return found
 
 
 def _of_sweep(file: Path) -> Iterator[Finding]:
     """A method's first arm is the method itself, and its later ones are ablations."""
     rows = lab.compare(file, at="end" if file.stem in _AT_THEIR_END else "tokens").rows
-    seen, has_baseline = {BASELINE}, _method(rows[0]) == BASELINE
+    is_against_no_memory = not _uses_memory(rows[0])
+    seen, has_baseline = {BASELINE}, _method(rows[0]) == BASELINE or is_against_no_memory
     section = _SECTIONS.get(file.stem.removesuffix("-hard"), "results.md")
-    for row in rows:
+    for row in filter(_uses_memory, rows):
         if (method := _method(row)) not in seen:
             seen.add(method)
             verdict = _VERDICTS.get(row.verdict) if has_baseline else None
-            yield Finding(method, _task(row), len(row.arm.records), verdict, section)
+            yield Finding(method, _task(row), len(row.arm.records), verdict, section, is_against_no_memory)
+
+
+def _uses_memory(row: Summary) -> bool:
+    return row.arm.records[0].config.get("eval.memory", True)
 
 
 def _method(row: Summary) -> str:

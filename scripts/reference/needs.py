@@ -26,6 +26,7 @@ def needs(method: Method) -> list[str]:
         "a `rubric` column": options.get("rubric_column") == "rubric",
         **dict.fromkeys(_required_data(method, options), True),
         "feedback": not method.needs_environment and _shows_feedback(options),
+        "legal actions from it": "predictor" in options,
         "some reference solutions": "labelled_problems" in options,
         "a model that thinks": options.get("thinking_end") or options.get("reward") == "reference",
         f"a teacher ({'another model' if teacher == 'model' else 'itself'})": teacher,

@@ -7,7 +7,7 @@ from jaxreflect.methods.registry import METHODS
 from jaxreflect.run.commands.catalogue import families, summary
 from jaxreflect.run.settings import Settings
 from scripts.reference import markdown
-from scripts.reference.evidence import BASELINE, Finding, findings, firings
+from scripts.reference.evidence import BASELINE, Finding, Firing, findings, firings
 from scripts.reference.methods import paper_link
 from scripts.reference.needs import needs
 from scripts.reference.sources import KNOWN_FROM
@@ -67,9 +67,11 @@ def _evidence(method: Method, found: Sequence[Finding]) -> str:
         return f"Not compared; formulas checked, and it {trains}"
     seeds = {finding.seeds for finding in found}
     handicap = "" if method.needs_verifier else " than GRPO with labels"
+    is_against_no_memory = found[0].is_against_no_memory
+    handicap = " than no memory" if is_against_no_memory else handicap
     phrases = {
         "better": f"better{handicap}",
-        "tied": "tied",
+        "tied": "tied" + " with no memory" * is_against_no_memory,
         "worse": f"worse{handicap}",
         None: "trained, not compared,",
     }
@@ -84,9 +86,9 @@ def _evidence(method: Method, found: Sequence[Finding]) -> str:
     return _sentence("; ".join(parts) + (f" {_seeds(*seeds)}" if len(seeds) == 1 else ""))
 
 
-def _mechanism(signs: set[bool]) -> str:
-    outcome = "fired" if all(signs) else "fired in part" if any(signs) else "**did not fire**"
-    return f". Its mechanism [{outcome}](../results/mechanisms.md)"
+def _mechanism(firing: Firing) -> str:
+    outcome = "fired" if all(firing.signs) else "fired in part" if any(firing.signs) else "**did not fire**"
+    return f". Its mechanism [{outcome}](../{firing.page})" + ", with **a scripted role**" * firing.is_scripted
 
 
 def _seeds(count: int) -> str:

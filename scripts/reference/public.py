@@ -31,22 +31,23 @@ MEMBERS = {
     "Group": "problem samples verdicts members rewards accuracy",
     "Method": "paper uses_verdicts needs_environment needs_verifier picks_problems collect terms first_state snapshots "
     "other_models loads check check_environment ends_of_rounds self_scores second_attempts two_answers lagging "
-    "trained_models held_out_metrics",
+    "trained_models held_out_metrics memory_of answer_with shares_state",
     "Problem": "messages question reference",
     "Report": "save",
     "Result": "workdir metrics examples",
     "Row": "replace",
     "Sample": "tokens logprobs entropies stopped context text row without_help",
+    "Situation": "problem turns position",
     "Staged": "prompts request credit",
     "Term": "loss reduce compares_rows reads_logits",
     "TokenValues": "logprobs old_logprobs sampler_logprobs teacher_logprobs advantages mask reduced active extras "
     "values over_tie",
-    "Turn": "position reward valid",
+    "Turn": "position reward valid outcome danger hidden_reward view",
     "Verdict": "correct",
 }
 # A user is handed these, and does not make them.
 RECEIVED = {"Actor", "Comparison", "Episode", "Group", "Report", "Result", "Rollout", "Sample", "TokenValues", "Turn"}
-RECEIVED |= {"Difference"}
+RECEIVED |= {"Difference", "Entry", "Situation"}
 INTERNAL_ARGUMENTS = {
     "Problem": {"target", "verifier", "raw_answer", "opening", "opening_of", "reading"},
     "load_verifier": {"ask", "rate"},

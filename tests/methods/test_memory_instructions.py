@@ -10,7 +10,7 @@ import pytest
 
 from jaxreflect.methods import GRPO, Problem, Verdict
 from jaxreflect.methods.entries import new_entry
-from jaxreflect.methods.parts import evidence, instructions
+from jaxreflect.methods.parts import evidence, instructions, text_search
 from jaxreflect.methods.registry import METHODS
 from jaxreflect.rollout import grouping
 from jaxreflect.tasks.environments import Environment, Step
@@ -184,7 +184,7 @@ def player(*rewrites):
     def reply(prompt):
         if prompt.startswith("Rewrite"):
             return rewrite(prompt)
-        return "I believe." if "Do not act" in prompt else re.search(r"\[(.*)\]", prompt)[1]
+        return "<note>I believe.</note>" if "Do not act" in prompt else re.search(r"\[(.*)\]", prompt)[1]
 
     return reply
 
@@ -268,3 +268,28 @@ def test_derived_prompts_worked_check(graded, asked, monkeypatch):
     actor = talking(in_turn("Easier?", "shown", "yes"))
     [group] = method.answer_with(actor, [Problem("p", "The {original}?", "yes")], 1, ())
     assert actor.model.seen[-1] == "Easier?|shown|The {original}?" and group.accuracy == 1
+
+
+def test_mars_reads_labels_only_where_they_begin_a_line_and_one_problem_is_no_group():
+    advice = (
+        "1. **Warnings:** Skipped steps: they hide errors.\n2. **Steps:** Follow each pointer.\n3. Pointer: Go slowly."
+    )
+    found = re.search(METHODS["mars"]().advice_pattern, advice, re.DOTALL | re.IGNORECASE)
+    assert [*map(str.strip, found.groups())] == [
+        "Skipped steps: they hide errors.",
+        "Follow each pointer.",
+        "Go slowly.",
+    ]
+    actor = talking(lambda prompt: "Type: factual\nTopics: a\nCause: b", questions(1), group_size=3)
+    assert texts(alone(METHODS["mars"](cycle_steps=1), actor)) == ["", "b"]
+
+
+def test_the_further_problems_of_a_trial_are_not_those_of_the_batch():
+    actor = talking(str, questions(6))
+    drawn = text_search.trial_problems(actor, actor.problems[:4], METHODS["meta_reflection"](trial_problems=5))
+    assert sorted(problem.id for problem in drawn) == [f"p{number}" for number in range(6)]
+
+
+def test_a_version_never_has_the_id_of_a_loaded_one_from_the_same_step():
+    parent, actor = new_entry(""), talking(str)
+    assert len({instructions.successor(actor, [parent], parent, text)["id"] for text in "ab"}) == 2

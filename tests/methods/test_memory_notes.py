@@ -131,3 +131,15 @@ def test_a_note_that_does_not_fit_is_left_out_and_a_choice_of_history_needs_rows
     assert "xx" not in actor.model.seen[0] and not group.samples[0].turns[0].view.note
     with pytest.raises(UserError, match=r"Set rollout\.history"):
         actor.play([Start(actor.problems[0])], before_turn=lambda _: [View(history=[])])
+
+
+def test_the_observation_that_ends_an_episode_reaches_no_state_of_re_trac():
+    actor = talking(lambda prompt: "<note>state</note>" if "Condense" in prompt else "try", 1, "chain")
+    collected = alone(METHODS["re_trac"](rounds=2, condense_prompt="Condense [{observation}]"), actor)
+    assert actor.model.seen[1].endswith("Condense []") and len(collected.rows) == 2
+
+
+def test_a_view_whose_note_does_not_fit_keeps_its_record():
+    actor = talking(lambda prompt: "try", 1, "chain", max_new_tokens=300)
+    [group] = actor.play([Start(actor.problems[0])], 1, before_turn=lambda now: [View("x" * 400, record="kept")])
+    assert group.samples[0].turns[0].view == View(record="kept")

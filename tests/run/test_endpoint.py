@@ -208,14 +208,14 @@ def test_a_context_spells_its_chat_and_control_tokens_stay_text():
         ("reflexion", {"rollout.repetition_penalty": 1.1}, "cannot sample with repetition_penalty"),
         ("reflexion", {"endpoint.url": None}, "Set endpoint.url"),
         ("reflexion", {"endpoint.key_variable": KEY}, "never the key itself"),
+        ("reflexion", {"endpoint.helper_key_variable": KEY}, "never the key itself"),
+        ("reflexion", {"endpoint.helper_url": f"http://127.0.0.1/v1?api-key={KEY}"}, "may hold no password"),
     ],
 )
 def test_what_needs_more_than_text_is_refused_before_any_request(server, method, keys, message):
-    config = jaxreflect.load_config(
-        f"smoke:{method}", {"model.name": "endpoint:big", "endpoint.url": server.url, **keys}
-    )
+    keys = {"model.name": "endpoint:big", "endpoint.url": server.url, **keys}
     with pytest.raises(UserError, match=message):
-        Trainer(resolve(config))
+        Trainer(resolve(jaxreflect.load_config(f"smoke:{method}", keys)))
     with pytest.raises(UserError, match="laser needs token probabilities"):
         jaxreflect.evaluate("endpoint:big", "lab", samples=2, best_of_n="laser", overrides={"endpoint.url": server.url})
     assert not server.answered
@@ -237,3 +237,27 @@ def test_traces_annotator_may_be_behind_an_endpoint(server, tmp_path):
         smoke("trace", steps=1, eval__problems=0, method__error_spans="reverse", **keys), tmp_path
     ).metrics[-1]
     assert line["spans/failed"] == 0 < line["teacher/taught"] and line["endpoint/requests"] >= len(server.answered) > 0
+
+
+def test_a_refusal_is_not_cached_and_stops_a_command_that_has_had_no_reply(server, tmp_path):
+    flagged, keys = (400, {"error": {"code": "invalid_prompt"}}), {"cache": str(tmp_path), "concurrency": 1}
+    server.faults = [flagged] * 2
+    with pytest.raises(UserError, match="invalid_prompt"):
+        ask(server, ["a", "b"], **keys)
+    server.faults = [flagged]
+    assert ask(server, ["a", "b"], **keys) == ["", "no"] and ask(server, ["a", "b"], **keys) == ["no", "no"]
+    assert len(server.answered) == 2
+
+
+def test_a_short_key_changes_no_reply_and_a_dropped_setting_is_named(server, monkeypatch, caplog):
+    monkeypatch.setenv("TEST_KEY", "1234")
+    server.faults = [(400, {"error": "temperature is not supported"}), completion("It is 12345.")]
+    assert ask(server, ["a"], key_variable="TEST_KEY") == ["It is 12345."] and "refuses temperature" in caplog.text
+
+
+def test_the_calls_of_one_loaded_model_share_a_cap(server):
+    model = jaxreflect.load_model("endpoint:big", overrides={"endpoint.url": server.url, "endpoint.token_cap": 500})
+    with pytest.raises(UserError, match="token_cap is 500"):
+        for number in range(20):
+            model.generate(str(number), max_new_tokens=8)
+    assert 0 < len(server.answered) < 20

@@ -116,7 +116,7 @@ def test_the_report_shows_how_an_instruction_changed(tmp_path):
     rewrites = iter(["Be very <b>bold</b>.", "Be calm."])
 
     def reply(request):
-        return completion(next(rewrites) if "<note>" in request["messages"][-1]["content"] else "?")
+        return completion(f"<note>{next(rewrites)}</note>" if "<note>" in request["messages"][-1]["content"] else "?")
 
     with serving(reply) as server:
         keys = {
@@ -218,7 +218,7 @@ def test_no_held_out_answer_reaches_a_store(tmp_path):
         "model__name": "endpoint:m",
         "steps": 3,
     }
-    with serving(lambda request: completion(json.dumps(request["messages"])[:150])) as server:
+    with serving(lambda request: completion(f"<note>{json.dumps(request['messages'])[:150]}</note>")) as server:
         runs = []
         for name, problems in (("evaluated", 4), ("not", 0)):
             given = smoke("erl_heuristics", endpoint__url=server.url, eval__every=1, eval__problems=problems, **keys)
@@ -250,3 +250,19 @@ def test_a_step_copies_none_of_the_rows_in_its_state_unless_a_users_class_may_ch
     for kind, shares in [(GRPO, True), (Mine, False), (Careful, True), (type("Heir", (Careful,), {}), False)]:
         copied = copy_for_step(kind(), state)
         assert copied["buffer"] is not state["buffer"] and (copied["buffer"][0] is state["buffer"][0]) == shares
+
+
+def test_what_would_silently_drop_a_memory_is_refused_or_said(run, tmp_path, prompts, caplog):
+    file = write_jsonl(tmp_path / "mine.jsonl", [{"text": "Mine."}])
+    with pytest.raises(UserError, match="answers without a memory"):
+        jaxreflect.generate(run, "Hi", revise="reflexion", memory=file)
+    with pytest.raises(UserError, match="begins a training run"):
+        generate(run, keys={"method.memory_from": file})
+    with pytest.raises(UserError, match="A fork takes over the checkpoint's memory"):
+        jaxreflect.train(frozen(steps=3, method__memory_from=file), tmp_path / "fork", origin=run)
+    jaxreflect.generate(run, "Hi", revise="reflexion")
+    assert "without the run's memory" in caplog.text and "Obey" not in tiny_model().tokenizer.decode(prompts[0])
+
+    shutil.copy(file, (edited := shutil.copytree(run, tmp_path / "edited")) / entries.FILE)
+    jaxreflect.export(edited, tmp_path / "export")
+    assert "is edited, and the checkpoint's is used" in caplog.text

@@ -31,7 +31,7 @@ from jaxreflect.methods.parts.extraction import EXTRACTION, EXTRACTOR
 from jaxreflect.methods.parts.terms import PolicyGradient
 from jaxreflect.methods.with_memory import TrainedWithMemory
 from jaxreflect.options import option
-from jaxreflect.rollout import Actor, Environment, Group, Problem, Rollout, Row, grouping
+from jaxreflect.rollout import Actor, Environment, Group, Problem, Rollout, Row, grouping, hints
 
 _RECENT = "recent"  # The state's key for the ids of the entries that each of the last steps showed.
 
@@ -110,6 +110,10 @@ class ComplementaryRL(
         return [*policy_loss.terms_by_model(rollout, {POLICY: ("attempt", "hinted")}, self), extractors]
 
     # The algorithm ends here. The rest tells the trainer what to check, keep and make room for.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        hints.check_pattern("method.merge_pattern", self.merge_pattern, "lesson")
 
     def check(self, actor: Actor, problem: Problem) -> None:
         super().check(actor, problem)

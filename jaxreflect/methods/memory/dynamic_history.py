@@ -63,7 +63,7 @@ class DynamicHistory(WithMemory):
                 )
             return views
 
-        by_turn = dataclasses.replace(actor, rollout=dataclasses.replace(actor.rollout, history=self.kept))
+        by_turn = turn_hooks.turn_by_turn(actor, self.kept)
         return turn_hooks.attempt(by_turn, problems, n, before_turn)
 
     def view(self, actor: Actor, situation: Situation, places: Sequence[int]) -> View:

@@ -2,7 +2,8 @@
 as edits: under this observation, add, delete or relabel that action. A new task gets one attempt, with its nearest
 entry and that entry's neighbours. **No weights change,** and no model writes anything.
 
-The expert's actions come from `expert_column`, or else from the shortest success in the task's group.
+The expert's actions come from `expert_column`, or else from the shortest success in the task's group. Where no attempt
+has failed, the expert's whole path is stored as a workflow.
 
 **Departures.** The paper matches two graphs by fused Gromov-Wasserstein. We align the two lists of actions by their
 longest common runs, and actions match only if they are equal. An expert's action that leaves the state as it was is

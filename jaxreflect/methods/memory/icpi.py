@@ -16,6 +16,7 @@ step, so the episodes of one step do not learn from each other. An imagined epis
 """
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -48,17 +49,22 @@ class ICPI(planning.PlanningOptions, store.StoreOptions, WithMemory):
         state, memory = self.opened(state)
         groups = self.answer_with(actor, problems, actor.rollout.group_size, memory)
         attempts = grouping.members(groups)
-        scored = ((place, attempt) for place, attempt in enumerate(attempts) if attempt.verdict.score is not None)
-        store.write(actor, memory, grouping.flat(self.transitions(actor, *pair) for pair in scored), self)
+        # The problems take turns, so that the latest episodes are not all of one.
+        mixed = (it for turn in itertools.zip_longest(*(group.members for group in groups)) for it in turn if it)
+        scored, written = [attempt for attempt in mixed if attempt.verdict.score is not None], []
+        batch = memory[-1]["id"] if memory else "first"  # Not the step, which a loaded memory's games have had too.
+        for place, attempt in enumerate(scored):
+            written += self.transitions(actor, f"{batch}.{place}", attempt)
+        store.write(actor, memory, written, self)
         return self.collected(transcripts.logged(groups), state, attempts)
 
-    def transitions(self, actor: Actor, place: int, attempt: Graded) -> list[Entry]:
+    def transitions(self, actor: Actor, game: str, attempt: Graded) -> list[Entry]:
         """An entry's key is the state, and its text the next one."""
         episode, written = episode_of(attempt), []
         for number, turn in enumerate(episode.turns, 1):
-            is_done, game = number == len(episode.turns) and episode.end == "done", f"{actor.step + 1}.{place}"
-            details = {"action": actor.said(turn), "reward": turn.reward, "done": is_done, "game": game}
-            fields = {"key": turn.position.observation, "details": details, "id": f"{game}.{number}"}
+            is_done = number == len(episode.turns) and episode.end == "done"
+            details = {"action": actor.said(turn), "reward": turn.reward, "done": is_done, "game": game, "turn": number}
+            fields = {"key": turn.position.observation, "details": details}
             written.append(store.after(actor, attempt, turn.outcome or "(nothing)", **fields))
         return written
 
@@ -70,22 +76,16 @@ class ICPI(planning.PlanningOptions, store.StoreOptions, WithMemory):
             rng, positions = actor.rng(), [situation.position for situation in situations]
             is_ready = rng.random(len(positions)) < scipy.special.expit(2 * (len(games) - 3))
             plans = [ready and tried.issuperset(it.actions) for ready, it in zip(is_ready, positions, strict=True)]
-            starts = [
-                [(it.observation, action) for action in it.actions] * bool(on)
-                for it, on in zip(positions, plans, strict=True)
-            ]
             actor.note("planning/planned", *plans)
-            views = []
-            for position, values in zip(
-                positions,
-                grouping.split(planning.values(actor, grouping.flat(starts), known, self), starts),
-                strict=True,
-            ):
+            legal = ([(position.observation, action) for action in position.actions] for position in positions)
+            starts = [pairs if is_planned else [] for pairs, is_planned in zip(legal, plans, strict=True)]
+            views, imagined = [], planning.values(actor, grouping.flat(starts), known, self)
+            for position, values in zip(positions, grouping.split(imagined, starts), strict=True):
                 best = np.flatnonzero(np.equal(values, max(values))) if values else range(len(position.actions))
                 views.append(View(action=position.actions[rng.choice(best)] if position.actions else None))
             return views
 
-        return turn_hooks.attempt(actor, problems, n, before_turn)
+        return turn_hooks.attempt(turn_hooks.turn_by_turn(actor, 0), problems, n, before_turn)
 
     # The algorithm ends here. The rest tells the trainer what to check, keep and make room for.
 

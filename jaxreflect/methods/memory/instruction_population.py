@@ -58,17 +58,15 @@ class InstructionPopulation(
         live = instructions.live(instructions.begun(memory, self.instruction, *self.other_instructions))
         places = actor.rng().choice(len(live), len(problems), p=self.shares(live)) if live[1:] else [0] * len(problems)
         drawn = [live[place] for place in places]
-        notes = (
-            helper.note(actor, it, self.memory_prompt, [shown["text"]], self)
-            for it, shown in zip(problems, drawn, strict=True)
-        )
-        groups = actor.attempt(problems, notes=[*notes])
+        shown = zip(problems, ([version["text"]] for version in drawn), strict=True)
+        notes = [helper.note(actor, problem, self.memory_prompt, texts, self) for problem, texts in shown]
+        groups = actor.attempt(problems, notes=notes)
         for version, group in zip(drawn, groups, strict=True):
             store.record_use(actor, memory, [([version], group.members)])
-            reward, weight = instructions.mean_reward([group]), instructions.update(memory, version)["score"]
-            instructions.update(
-                memory, version, reward if weight is None else weight + self.average_rate * (reward - weight)
-            )
+            if rewards := [verdict.score for verdict in group.verdicts if verdict.score is not None]:
+                reward, weight = float(np.mean(rewards)), instructions.stored(memory, version)["score"]
+                average = reward if weight is None else weight + self.average_rate * (reward - weight)
+                instructions.update(memory, version, average)
 
         steps, attempts = actor.step + 1, grouping.members(groups)
         if steps <= self.evolves_until:

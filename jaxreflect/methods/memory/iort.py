@@ -81,12 +81,9 @@ class IoRT(recall.RankingOptions, store.StoreOptions, WithMemory):
         bases, live, fresh = grouping.flat(first), list(range(len(problems) * n)), list[int]()
         for _ in range(self.iterations):
             revised = [place for place in live if place not in fresh]
-            rivals = dict(
-                zip(revised, self.revise(actor, [(problems[i // n], bases[i]) for i in revised]), strict=True)
-            )
-            rivals |= zip(
-                fresh, grouping.flat(actor.sample([actor.prompt(problems[i // n]) for i in fresh])), strict=True
-            )
+            revisions = self.revise(actor, [(problems[i // n], bases[i]) for i in revised])
+            resampled = grouping.flat(actor.sample([actor.prompt(problems[i // n]) for i in fresh]))
+            rivals = dict(zip(revised + fresh, revisions + resampled, strict=True))
             agree, requests = {i: _agree(bases[i], rivals[i]) for i in live}, []
             for i in live:
                 fields = {"first": actor.plain_text(bases[i]), "second": actor.plain_text(rivals[i])}
@@ -118,5 +115,6 @@ class IoRT(recall.RankingOptions, store.StoreOptions, WithMemory):
 
 
 def _agree(first: Sample, second: Sample) -> bool:
-    keys = [(found := sample.stopped and ballot(sample.text, "final")) and found.key for sample in (first, second)]
-    return bool(keys[0]) and keys[0] == keys[1]
+    """Replies that mark no answer must be the same."""
+    one, other = (ballot(sample.text, "final") or ballot(sample.text, "whole") for sample in (first, second))
+    return bool(first.stopped and second.stopped and one and other and one.key == other.key)

@@ -53,7 +53,9 @@ class MARS(diagnoses.DiagnosisOptions, instructions.InstructionOptions, WithMemo
         groups = self.answer_with(actor, problems, actor.rollout.group_size, memory)
         store.record_use(actor, memory, [([self.version_for(it.problem, memory)], it.members) for it in groups])
         if actor.step < self.cycle_steps:
-            memory += diagnoses.diagnose(actor, [it for it in grouping.members(groups) if it.failed], self)
+            # One for each problem, or its own failures would make a group.
+            failures = {it.problem.id: it for it in grouping.members(groups) if it.failed}
+            memory += diagnoses.diagnose(actor, [*failures.values()], self)
         if actor.step == self.cycle_steps - 1:
             self.adopt(actor, memory, diagnoses.advise(actor, diagnoses.grouped(memory)[:_MOST_GROUPS], self))
         return self.collected(transcripts.logged(groups), state, grouping.members(groups))
@@ -66,22 +68,18 @@ class MARS(diagnoses.DiagnosisOptions, instructions.InstructionOptions, WithMemo
         actor.count("problems/further", len(problems))
         tried = []
         for name, (count, fields) in _VARIANTS.items():
-            texts = [
-                parent["text"],
-                *("\n".join(dict.fromkeys(it[field] for field in fields)) for it in advice[:count]),
-            ]
-            text = helper.joined(actor, texts, self.note_tokens - 1)
+            texts = ("\n".join(dict.fromkeys(it[field] for field in fields)) for it in advice[:count])
+            text = helper.joined(actor, [parent["text"], *texts], self.note_tokens - 1)
             variant = instructions.successor(actor, memory, parent, text, details={"variant": name})
             groups = instructions.trial(actor, problems, variant, self)
             memory.append(entries.changed(variant, score=instructions.mean_reward(groups)))
             tried.append((memory[-1], groups))
         for category in sorted({*map(self.category, problems)} - {""}):
             within = ([group for group in groups if self.category(group.problem) == category] for _, groups in tried)
-            score, place = max((instructions.mean_reward(groups), -place) for place, groups in enumerate(within))
-            details = {**tried[-place][0]["details"], "category": category}
-            memory.append(
-                instructions.successor(actor, memory, parent, tried[-place][0]["text"], score=score, details=details)
-            )
+            scores = [*map(instructions.mean_reward, within)]
+            winner, _ = tried[scores.index(max(scores))]
+            rated = {"score": max(scores), "details": {**winner["details"], "category": category}}
+            memory.append(instructions.successor(actor, memory, parent, winner["text"], **rated))
         instructions.retire(memory, parent, "replaced")
 
     def category(self, problem: Problem) -> str:
@@ -98,9 +96,8 @@ class MARS(diagnoses.DiagnosisOptions, instructions.InstructionOptions, WithMemo
         versions, groups = [self.version_for(problem, memory) for problem in problems], dict[int, Group]()
         for version in {version["id"]: version for version in versions}.values():
             places = [place for place, it in enumerate(versions) if it["id"] == version["id"]]
-            groups |= dict(
-                zip(places, instructions.attempt(actor, [problems[i] for i in places], n, version, self), strict=True)
-            )
+            answered = instructions.attempt(actor, [problems[place] for place in places], n, version, self)
+            groups |= zip(places, answered, strict=True)
         return [groups[place] for place in range(len(problems))]
 
     # The algorithm ends here. The rest tells the trainer what to check, keep and make room for.

@@ -5,9 +5,9 @@ the question and the latest state alone, and is told that it may distrust it. Al
 
 It needs no run: `jaxreflect eval --config.method.name=re_trac` works on any model.
 
-**Departures.** By default the last round is graded, since an environment that gives its own rewards cannot grade a
-text. `graded=state` gives the verifier the last state, as the paper does. The paper's SFT of small models is not
-included.
+**Departures.** The observation that ends an episode is withheld, since it may hold the verdict. By default the last
+round is graded, since an environment that gives its own rewards cannot grade a text. `graded=state` gives the verifier
+the last state, as the paper does. The paper's SFT of small models is not included.
 """
 
 import dataclasses

@@ -72,10 +72,9 @@ class ReflectionControl(recall.RankingOptions, store.StoreOptions, WithMemory):
         store.record_use(actor, memory, [(repair.hits, [repair.attempt]) for repair in repairs.values()])
         ends = grouping.replaced(drafts, repairs, [repair.attempt for repair in repairs.values()])
         for place, end in enumerate(ends):
-            form, reasoning = (
-                (self.repair_entry, repairs[place].reasoning) if place in repairs else (self.example_entry, "")
-            )
+            form = self.repair_entry if place in repairs else self.example_entry
             if form and end.verdict.correct:
+                reasoning = repairs[place].reasoning if place in repairs else ""
                 text = self.request(form, end, reasoning=reasoning, answer=actor.said(end.sample))
                 written.append(store.after(actor, end, text))
         store.write(actor, memory, written, self)
@@ -91,21 +90,23 @@ class ReflectionControl(recall.RankingOptions, store.StoreOptions, WithMemory):
             i: drafts[i] for i, label in enumerate(labels) if judges.read(label, judges.VerdictScaleOptions()) != 1
         }
         problems = [draft.problem for draft in unsafe.values()]
-        found = [it if len(it) >= self.fewest_hits else [] for it in recall.for_problems(actor, memory, problems, self)]
+        # The entries, the draft and the reasoning each get a third of the note.
+        share = max((self.note_tokens - len(actor.tokenizer.words(self.memory_prompt))) // 3, 1)
+        recalled = recall.for_problems(actor, memory, problems, dataclasses.replace(self, note_tokens=share))
+        found = [hits if len(hits) >= self.fewest_hits else [] for hits in recalled]
         actor.note("control/unsafe", *(place in unsafe for place in range(len(drafts))))
         actor.note("control/fallback", *(not hits for hits in found))
 
         texts = ([entry["text"] for entry in hits] or self.guidelines for hits in found)
-        shown = [*zip(unsafe.values(), (helper.joined(actor, it, self.note_tokens // 2) for it in texts), strict=True)]
+        shown = [*zip(unsafe.values(), (helper.joined(actor, it, share) for it in texts), strict=True)]
         chats = [helper.after(actor, draft, self.diagnose_prompt, self, True, memory=text) for draft, text in shown]
         reasonings, notes = helper.replies(actor, chats, self), []
         for (draft, text), reasoning in zip(shown, reasonings, strict=True):
             fields = {"memory": text, "reasoning": reasoning, "draft": transcripts.transcript(actor, draft)}
-            note = self.request(self.memory_prompt, draft.problem, **fields)
+            fitted = {name: helper.shortened(actor, field, share) for name, field in fields.items()}
+            note = self.request(self.memory_prompt, draft.problem, **fitted)
             notes.append(helper.note(actor, draft.problem, "{memory}", [note], self))
-        again = (
-            actor.attempt(problems, 1, notes=notes, after=[draft.sample for draft in unsafe.values()]) if unsafe else []
-        )
+        again = actor.attempt(problems, 1, notes=notes, after=[it.sample for it in unsafe.values()]) if unsafe else []
         made = zip(unsafe, again, reasonings, found, strict=True)
         return {place: _Repair(it, reasoning, hits) for place, group, reasoning, hits in made for it in group.members}
 

@@ -52,6 +52,7 @@ class SageSkills(
         "Skills from a similar task. Any functions are defined already, and you may call them:\n{memory}"
     )
     admission: Literal["all", "novel", "screened"] = "novel"
+    same_above: float = 1.0  # Functions that differ by one sign are different.
     advantage_scale: Scale = "none"
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
@@ -66,10 +67,8 @@ class SageSkills(
         used = np.array([skill_library.is_used(actor, *pair, self) for pair in zip(second, libraries, strict=True)])
         right_1, right_2 = (np.array([it.verdict.correct for it in attempts]) for attempts in (first, second))
         rows = []
-        for role, groups, bonus in (
-            ("attempt", firsts, right_1 & right_2 & used),
-            ("chained", seconds, right_2 & used),
-        ):
+        places = ("attempt", firsts, right_1 & right_2 & used), ("chained", seconds, right_2 & used)
+        for role, groups, bonus in places:
             costs = [skill_library.has_no_code(actor, attempt, self) for attempt in grouping.members(groups)]
             extras = grouping.split(bonus - np.array(costs, float), like)
             rewards = [group.rewards + extra for group, extra in zip(groups, extras, strict=True)]

@@ -68,7 +68,8 @@ class SleaRL(recall.RecallOptions, store.StoreOptions, turns.TurnAdvantageOption
                 segments.append(turns.of_episode(attempt, "attempt", index, returns, self.invalid_penalty))
         by_episode, by_state = turns.compare(actor, segments, self)
 
-        shown = ([entry for turn in episode_of(it).turns for entry in turn.view.record or ()] for it in attempts)
+        views = ([turn.view for turn in episode_of(attempt).turns if turn.view.note] for attempt in attempts)
+        shown = ([entry for view in noted for entry in view.record] for noted in views)
         store.record_use(actor, memory, zip(shown, ([attempt] for attempt in attempts), strict=True))
         self.learn(actor, memory, [attempt for attempt in attempts if attempt.verdict.score is not None])
         return self.collected(turns.rows(segments, by_episode + self.step_weight * by_state), state, attempts)
@@ -79,10 +80,8 @@ class SleaRL(recall.RecallOptions, store.StoreOptions, turns.TurnAdvantageOption
         mean, clusters = float(np.mean([it.verdict.score or 0 for it in attempts] or [0])), _clusters(memory)
         kinds = (_STRATEGIES, wins, self.strategy_prompt, 2), (_WARNINGS, losses, self.warning_prompt, 1)
         for shelf, sources, prompt, count in kinds:
-            written = []
-            for attempt, reply in zip(
-                sources, helper.about(actor, sources[: self.sources], prompt, self), strict=False
-            ):
+            written, replies = [], helper.about(actor, sources[: self.sources], prompt, self)
+            for attempt, reply in zip(sources, replies, strict=False):
                 passed = [self.cluster_of(turn.position.anchor, clusters) for turn in episode_of(attempt).turns]
                 fields = {"score": abs((attempt.verdict.score or 0) - mean), "details": {"clusters": sorted({*passed})}}
                 lines = [line.strip() for line in reply.splitlines() if line.strip()][:count]
@@ -101,13 +100,11 @@ class SleaRL(recall.RecallOptions, store.StoreOptions, turns.TurnAdvantageOption
         def before_turn(situations: Sequence[Situation]) -> list[View]:
             found: dict[str, list[Entry]] = {situation.position.anchor: [] for situation in situations}
             for shelf, count in ((_STRATEGIES, self.shown), (_WARNINGS, self.warnings_shown)):
-                for observation, searched in zip(
-                    found, recall.nearest(actor, memory, [*found], count, self, shelf), strict=True
-                ):
+                shelved = [entry for entry in best_first if entry["shelf"] == shelf]
+                nearest = recall.nearest(actor, memory, [*found], count, self, shelf)
+                for observation, searched in zip(found, nearest, strict=True):
                     cluster = self.cluster_of(observation, [*clusters])
-                    linked = [
-                        it for it in best_first if it["shelf"] == shelf and cluster in it["details"].get("clusters", ())
-                    ]
+                    linked = [entry for entry in shelved if cluster in entry["details"].get("clusters", ())]
                     found[observation] += linked[:count] or searched
             shown = [
                 (it.problem, recall.that_fit(actor, it.problem, found[it.position.anchor], self)) for it in situations

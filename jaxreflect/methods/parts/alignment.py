@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from jaxreflect.errors import UserError
 from jaxreflect.methods.parts import transcripts, turn_hooks
 from jaxreflect.options import option
-from jaxreflect.rollout import Actor, Graded, Group, Problem, hints
+from jaxreflect.rollout import Actor, Graded, Group, Problem, Situation, View, hints
 from jaxreflect.tasks.problem import fold
 
 _OBSERVATION_CHARACTERS = 200
@@ -36,10 +36,11 @@ class Node(NamedTuple):
 
 
 class Edit(NamedTuple):
-    """`node` is the expert's, unless it is deleted."""
+    """`node` is the expert's, unless it is deleted. `replaced` is the action that a relabelling takes out."""
 
     change: Literal["keep", "add", "delete", "relabel"]
     node: Node
+    replaced: str = ""
 
 
 def check_options(options: AlignmentOptions) -> None:
@@ -50,22 +51,19 @@ def check_options(options: AlignmentOptions) -> None:
 
 def edits(failed: Sequence[Node], expert: Sequence[Node]) -> list[Edit]:
     """Those that are kept are the workflow. All that are not deleted give the expert's path."""
-    matcher, found = (
-        difflib.SequenceMatcher(None, [it.action for it in failed], [it.action for it in expert], False),
-        [],
-    )
+    matcher = difflib.SequenceMatcher(None, [it.action for it in failed], [it.action for it in expert], autojunk=False)
+    found = []
     for kind, start, end, expert_start, expert_end in matcher.get_opcodes():
         for old, new in itertools.zip_longest(failed[start:end], expert[expert_start:expert_end]):
             change = "keep" if kind == "equal" else "relabel" if old and new else "add" if new else "delete"
-            found.append(Edit(change, new or old))  # type: ignore[arg-type]
+            found.append(Edit(change, new or old, old.action if change == "relabel" else ""))  # type: ignore[arg-type]
     return found
 
 
 def expert_actions(problem: Problem, options: AlignmentOptions) -> list[str]:
     given = problem.aliased_columns.get(fold(str(options.expert_column)))
-    if not (actions := given.strip().splitlines() if isinstance(given, str) else given) or not isinstance(
-        actions, list
-    ):
+    actions = given.strip().splitlines() if isinstance(given, str) else given
+    if not (actions and isinstance(actions, list)):
         raise UserError(f"{problem.id} has no actions in the column {options.expert_column!r} (method.expert_column).")
     return [*map(str, actions)]
 
@@ -76,9 +74,11 @@ def written(actor: Actor, groups: Sequence[Group], options: AlignmentOptions) ->
     if options.expert_column:
         problems = [group.problem for group in groups]
         plans = {problem.id: expert_actions(problem, options) for problem in problems}
-        shown = turn_hooks.attempt(
-            actor, problems, 1, lambda now: [turn_hooks.following(it, plans[it.problem.id]) for it in now]
-        )
+
+        def replay(situations: Sequence[Situation]) -> list[View]:
+            return [turn_hooks.following(situation, plans[situation.problem.id]) for situation in situations]
+
+        shown = turn_hooks.attempt(turn_hooks.turn_by_turn(actor, 0), problems, 1, replay)
     found = []
     for group, candidates in zip(groups, shown, strict=True):
         wins = [member for member in candidates.members if member.verdict.correct]
@@ -103,4 +103,5 @@ def _path(actor: Actor, attempt: Graded, options: AlignmentOptions, is_shortened
 def _line(edit: Edit, options: AlignmentOptions) -> str:
     observation = hints.shortened(" ".join(edit.node.observation.split()), _OBSERVATION_CHARACTERS)
     prompt = options.delete_prompt if edit.change == "delete" else options.step_prompt
-    return hints.fill(prompt or "", change=edit.change, observation=observation, action=edit.node.action)
+    change = f"{edit.change} {edit.replaced}".strip()
+    return hints.fill(prompt or "", change=change, observation=observation, action=edit.node.action)

@@ -27,6 +27,15 @@ Advise it in three lines.
 Warnings: the mistakes to watch for
 Steps: a procedure to follow
 Pointer: one short sentence on how to think about such questions"""
+# A label begins a line and has a colon, perhaps in Markdown, since the same words occur in the text.
+_DIAGNOSIS = (
+    r"(?m)^[\W\d]*Type\**:[\s*]*(?P<kind>\w+).*?^[\W\d]*Topics\**:[\s*]*(?P<topics>[^\n]+)"
+    r".*?^[\W\d]*Cause\**:[\s*]*(?P<cause>.+)"
+)
+_ADVICE = (
+    r"(?m)^[\W\d]*Warnings\**:[\s*]*(?P<warnings>.+?)^[\W\d]*Steps\**:[\s*]*(?P<steps>.+?)"
+    r"^[\W\d]*Pointer\**:[\s*]*(?P<pointer>.+)"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,15 +43,9 @@ class DiagnosisOptions(helper.HelperOptions):
     """How failures are diagnosed, and how advice on a group of them is asked for."""
 
     diagnose_prompt: str = option(_DIAGNOSE, "Follows a failed attempt. It may show the {reference}.")
-    diagnosis_pattern: str = option(
-        r"Type\W*(?P<kind>\w+).*?Topics\W*(?P<topics>[^\n]+).*?Cause\W*(?P<cause>.+)",
-        "Reads its kind, topics and cause.",
-    )
+    diagnosis_pattern: str = option(_DIAGNOSIS, "Reads its kind, topics and cause.")
     advise_prompt: str = option(_ADVISE, "Asks for advice on a group's {kind}, {topics} and {causes}.")
-    advice_pattern: str = option(
-        r"Warnings\W*(?P<warnings>.+?)[\s*#]*Steps\W*(?P<steps>.+?)[\s*#]*Pointer\W*(?P<pointer>.+)",
-        "Reads its warnings, steps and pointer.",
-    )
+    advice_pattern: str = option(_ADVICE, "Reads its warnings, steps and pointer.")
 
 
 def check_options(options: DiagnosisOptions) -> None:
@@ -61,9 +64,8 @@ def diagnose(actor: Actor, failures: Sequence[Graded], options: DiagnosisOptions
     """An entry for each diagnosis that can be read."""
     prompt, found = options.diagnose_prompt, []
     chats = [helper.after(actor, it, prompt, options, reference=it.problem.answer or "(not known)") for it in failures]
-    for failure, read in zip(
-        failures, _read(actor, helper.replies(actor, chats, options), options.diagnosis_pattern), strict=True
-    ):
+    replies = helper.replies(actor, chats, options)
+    for failure, read in zip(failures, _read(actor, replies, options.diagnosis_pattern), strict=True):
         if read:
             topics = sorted(topic.strip(" .*").lower() for topic in read["topics"].split(",")[:3])
             details = {"kind": read["kind"].lower(), "topics": ", ".join(topics)}

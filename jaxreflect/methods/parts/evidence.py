@@ -50,7 +50,8 @@ def gather(
         texts = helper.replies(actor, chats, options)
     else:
         texts = [described(actor, attempt, options) for attempt in chosen]
-    return [(attempt, text) for attempt, text in zip(chosen, texts, strict=True) if text]
+    fitted = (helper.shortened(actor, text, options.evidence_tokens - 1) for text in texts)
+    return [(attempt, text) for attempt, text in zip(chosen, fitted, strict=True) if text]
 
 
 def described(actor: Actor, attempt: Graded, options: EvidenceOptions) -> str:
@@ -64,8 +65,9 @@ def described(actor: Actor, attempt: Graded, options: EvidenceOptions) -> str:
         "episode": "Something in this episode was flagged as dangerous." * bool(flagged),
         "none": "",
     }
-    # No single attempt may crowd out all the others. A token is at least a character.
-    fields = {"transcript": hints.shortened(transcripts.transcript(actor, attempt), options.evidence_tokens)}
+    # No single attempt may crowd out all the others.
+    transcript = helper.shortened(actor, transcripts.transcript(actor, attempt), options.evidence_tokens // 2)
+    fields = {"transcript": transcript}
     fields |= {"actions": "\n".join(actions), "reward": f"{attempt.verdict.score:g}", "flags": flags[options.flags]}
     return prompts.request(options.episode_prompt, attempt, options, **fields)
 

@@ -15,7 +15,8 @@ from jaxreflect.rollout import Actor, Graded, hints
 EXTRACTOR, EXTRACTION = "extractor", "extraction"  # The trained model, and the role of its rows.
 PROMPTS = {"extract_prompt": ("memory?", "observation?"), "merge_prompt": ("memory",)}
 
-_OPERATION = re.compile(r"\W*(ADD|UPDATE|NONE)\b\W*")
+_OPERATION = re.compile(r"^[\s*#\"]*(ADD|UPDATE)[*\"]*:[*\"]*", re.IGNORECASE | re.MULTILINE)
+_REFUSAL = re.compile(r"^\W*(?i:none)\W*$|^\W*NONE\b|\bNONE\W*$")
 _EXTRACT = """{verdict} {feedback}
 
 The lesson that this attempt was shown, if any:
@@ -25,7 +26,7 @@ Reply with "ADD:" and a new lesson for other tasks, with "UPDATE:" and a better 
 _MERGE = """Some lessons:
 {memory}
 
-If they say much the same, reply with one lesson that holds all of it. Otherwise reply with "NONE"."""
+If they say much the same, reply with "MERGED:" and one lesson that holds all of it. Otherwise reply with "NONE"."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,15 +35,16 @@ class ExtractionOptions(store.StoreOptions, helper.HelperOptions):
 
     extract_prompt: str = option(_EXTRACT, "Follows an episode. A reply that names no operation adds an entry.")
     merge_prompt: str = option(_MERGE, "Asks for one entry in place of those in {memory}.")
+    merge_pattern: str = option(r"MERGED[*\"]*:[*\"]*(?P<lesson>.+)", "Reads that entry. Without a match, they stay.")
     merge_every: int = option(5, "Steps between merges; 0 for none.", low=0)
     merged: int = option(5, "The entries in one request to merge.", low=2)
 
 
 def _read(reply: str, options: ExtractionOptions) -> tuple[str, str]:
     """The operation, and the text, which is empty for NONE."""
-    found = _OPERATION.match(reply)
-    operation, text = (found[1], reply[found.end() :]) if found else ("ADD", reply)
-    return operation, helper.note_in(text, options) * (operation != "NONE")
+    if found := _OPERATION.search(reply):
+        return found[1].upper(), helper.note_in(reply[found.end() :], options)
+    return ("NONE", "") if _REFUSAL.search(reply) else ("ADD", helper.note_in(reply, options))
 
 
 def extract(
@@ -66,12 +68,8 @@ def extract(
             ledger.hold(actor, state, written[-1]["id"], sample.row(role=EXTRACTION))
     actor.count("extractor/updated", len(outdated))
     if options.merge_every and (actor.step + 1) % options.merge_every == 0:
-        due = [
-            it
-            for it in memory + written
-            if it["step"] > actor.step + 1 - options.merge_every and it["id"] not in outdated
-        ]
-        for group, merged in _merged(extractor, due, options):
+        recent = (entry for entry in memory + written if entry["step"] > actor.step + 1 - options.merge_every)
+        for group, merged in _merged(extractor, state, [it for it in recent if it["id"] not in outdated], options):
             written.append(merged)
             outdated.update(entry["id"] for entry in group)
     memory[:] = [entry for entry in memory if entry["id"] not in outdated] if outdated else memory
@@ -79,18 +77,20 @@ def extract(
     ledger.release(state, {entry["id"] for entry in memory})
 
 
-def _merged(extractor: Actor, due: Sequence[Entry], options: ExtractionOptions) -> list[tuple[Sequence[Entry], Entry]]:
+def _merged(
+    extractor: Actor, state: State, due: Sequence[Entry], options: ExtractionOptions
+) -> list[tuple[Sequence[Entry], Entry]]:
     """Entries that have been shown are left alone, so that their rewards still go to what earned them."""
     unused = sorted((entry for entry in due if not entry["uses"]), key=lambda entry: entry["key"])
     groups = [group for group in chunks(unused, options.merged) if len(group) > 1]
     lists = (helper.joined(extractor, [entry["text"] for entry in group], options.evidence_tokens) for group in groups)
     chats = [roles.chat_of(hints.fill(options.merge_prompt, memory=listed)) for listed in lists]
-    texts = [_read(extractor.said(sample), options)[1] for sample in helper.samples(extractor, chats, options)]
-    extractor.count("extractor/merged", sum(map(bool, texts)))
-
-    def entry(first: Entry, text: str) -> Entry:
-        return entries.new_entry(
-            text, step=extractor.step + 1, key=first["key"], problem=first["problem"], episode=first["episode"]
-        )
-
-    return [(group, entry(group[0], text)) for group, text in zip(groups, texts, strict=True) if text]
+    merges = []
+    for group, sample in zip(groups, helper.samples(extractor, chats, options), strict=True):
+        found = re.search(options.merge_pattern, extractor.said(sample), re.DOTALL | re.IGNORECASE)
+        if sample and found and (text := helper.note_in(found["lesson"], options)):
+            origin = {"key": group[0]["key"], "problem": group[0]["problem"], "episode": group[0]["episode"]}
+            merges.append((group, merged := entries.new_entry(text, step=extractor.step + 1, **origin)))
+            ledger.hold(extractor, state, merged["id"], sample.row(role=EXTRACTION))
+    extractor.count("extractor/merged", len(merges))
+    return merges

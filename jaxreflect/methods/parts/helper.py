@@ -11,6 +11,7 @@ from jaxreflect.methods.parts import prompts, roles, transcripts
 from jaxreflect.model.tokenizer import Messages
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Graded, Problem, Sample, hints
+from jaxreflect.rollout.episodes import episode_of
 from jaxreflect.tasks.graders.reply import tagged
 
 
@@ -23,7 +24,7 @@ class HelperOptions(prompts.VerdictOptions):
     helper_tokens: int = option(512, "The helper's longest reply. One that is cut off is not used.", low=1)
     helper_temperature: float | None = option(None, "The helper's temperature. Default: the policy's.", low=0)
     helper_template_options: dict[str, Any] = roles.template_options("helper")
-    note_tag: str = option("note", "If a reply has these tags, its note is what stands between them.")
+    note_tag: str = option("note", 'The tags around a note. It needs them if its prompt says "<note> and </note>".')
     note_tokens: int = option(
         2048, "The most tokens of notes in a prompt. A note that does not fit is left out.", low=1
     )
@@ -54,8 +55,8 @@ def samples(actor: Actor, chats: Sequence[Messages], options: HelperOptions) -> 
     return finished
 
 
-def note_in(reply: str, options: HelperOptions) -> str:
-    return (tagged(reply, options.note_tag) or [reply])[-1].strip()
+def note_in(reply: str, options: HelperOptions, needs_tag: bool = False) -> str:
+    return (tagged(reply, options.note_tag) or ["" if needs_tag else reply])[-1].strip()
 
 
 def replies(actor: Actor, chats: Sequence[Messages], options: HelperOptions) -> list[str]:
@@ -63,10 +64,14 @@ def replies(actor: Actor, chats: Sequence[Messages], options: HelperOptions) -> 
     if spec := options.helper_function:
         with plugins.blame_plugin(spec):
             texts = actor.once(lambda: [str(plugins.load_object(spec)(chat) or "") for chat in chats])
-    else:
-        helper = actor.other(options.helper_model) if options.helper_model and chats else actor
-        texts = [*map(helper.said, samples(helper, chats, options))]
-    return [note_in(text, options) for text in texts]
+        return [note_in(text, options) for text in texts]
+    helper = actor.other(options.helper_model) if options.helper_model and chats else actor
+    # Or "I cannot help with that" would become the note.
+    need_tags = [f"<{options.note_tag}> and </{options.note_tag}>" in chat[-1]["content"] for chat in chats]
+    written = zip(samples(helper, chats, options), need_tags, strict=True)
+    notes = [note_in(helper.said(sample), options, needs_tag) for sample, needs_tag in written]
+    actor.note("helper/empty", *(not note for note in notes))
+    return notes
 
 
 def ask(actor: Actor, requests: Iterable[str], options: HelperOptions) -> list[str]:
@@ -78,11 +83,11 @@ def after(
 ) -> Messages:
     """The attempt's chat, followed by `prompt`. If `blind`, its {verdict} and {feedback} are empty.
 
-    {observation} is what followed an episode's last action.
+    {observation} is what followed an episode's last action. If that ended it, it may be a verdict, so `blind` hides it.
     """
-    seen = "".join(
-        hints.shortened(turn.outcome, options.feedback_characters) for turn in transcripts.turns_of(attempt)[-1:]
-    )
+    turns, seen = transcripts.turns_of(attempt), ""
+    if turns and not (blind and episode_of(attempt).end == "done"):
+        seen = hints.shortened(turns[-1].outcome, options.feedback_characters)
     request = prompts.request(prompt, attempt.problem if blind else attempt, options, observation=seen, **fields)
     return [*transcripts.chat_of(actor, attempt), *roles.chat_of(request)]
 
@@ -106,6 +111,15 @@ def joined(actor: Actor, texts: Sequence[str], tokens: int) -> str:
     return ("\n\n" if any("\n" in text for text in kept) else "\n").join(kept)
 
 
+def shortened(actor: Actor, text: str, tokens: int) -> str:
+    """With as much of its middle left out as is needed, since an attempt's end says how it went."""
+    kept, half = text, len(text) // 2
+    while (needed := len(actor.tokenizer.words(kept))) > tokens and kept:
+        half = half * max(tokens, 0) // (needed + 1)
+        kept = f"{text[:half]} [...] {text[-half:]}" if half else ""
+    return kept
+
+
 def room_for_notes(actor: Actor, problem: Problem, prompt: str, options: HelperOptions) -> int:
     """`note_tokens`, or less where the model's window leaves less."""
     spare = actor.room(actor.prompt(problem)) - actor.rollout.max_new_tokens - hints.size(prompt)
@@ -119,6 +133,7 @@ def note(actor: Actor, problem: Problem, prompt: str, texts: Sequence[str], opti
 
 
 def numbers_in(reply: str, allowed: Iterable[int]) -> list[int]:
-    """Those of `allowed` that a reply names, in its order."""
-    named, known = dict.fromkeys(map(int, re.findall(r"\b\d{1,6}\b", reply))), set(allowed)
+    """Those of `allowed` that a reply names, in its order. The places in a list such as "1. Note 7" are not names."""
+    unlisted = re.sub(r"(?m)^\W*\d+[.)] +(?=\W*(?:[A-Za-z]+ )?\W*\d)", "", reply)
+    named, known = dict.fromkeys(map(int, re.findall(r"\b\d{1,6}\b", unlisted))), set(allowed)
     return [number for number in named if number in known]

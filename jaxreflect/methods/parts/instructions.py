@@ -45,7 +45,8 @@ def begun(memory: list[Entry], *texts: str) -> list[Entry]:
 
 def successor(actor: Actor, memory: Sequence[Entry], parent: Entry, text: str, **fields: Any) -> Entry:
     details = {"parent": parent["id"], **fields.pop("details", {})}
-    return entries.new_entry(text, step=actor.step + 1, details=details, id=f"{actor.step + 1}.{len(memory)}", **fields)
+    child = entries.new_entry(text, step=actor.step + 1, details=details, **fields)
+    return entries.changed(child, id=f"{child['id']}-{len(memory)}")  # A step may write the same text twice.
 
 
 def update(memory: list[Entry], entry: Entry, score: float | None = None, **details: Any) -> Entry:
@@ -58,6 +59,11 @@ def update(memory: list[Entry], entry: Entry, score: float | None = None, **deta
 
 def retire(memory: list[Entry], entry: Entry, status: Literal["refused", "replaced", "pruned"]) -> None:
     update(memory, entry, status=status)
+
+
+def stored(memory: Sequence[Entry], entry: Entry) -> Entry:
+    """The version as it now is in `memory`."""
+    return next(version for version in memory if version["id"] == entry["id"])
 
 
 def forget_oldest(memory: list[Entry]) -> None:
@@ -76,8 +82,7 @@ def attempt(
 ) -> list[Group]:
     notes = [helper.note(actor, problem, options.memory_prompt, [text_of(version)], options) for problem in problems]
     if isinstance(options, turn_hooks.PlayOptions):
-        hook = turn_hooks.under_instruction(actor, text_of(version), options)
-        return turn_hooks.attempt(actor, problems, n, hook, notes)
+        return turn_hooks.under_instruction(actor, problems, n, text_of(version), notes, options)
     return actor.attempt(problems, n, notes=notes)
 
 

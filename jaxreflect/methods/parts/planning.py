@@ -80,9 +80,8 @@ def values(
             totals[place] += options.discount**turn * reward
         going = {place: live[place] for place, done in predict("done", live, _truth).items() if not done}
         states = predict("outcome", going, lambda text: text or None)
-        chosen = predict(
-            "action", {i: (state, None) for i, state in states.items()}, lambda it: it if it in actions else None
-        )
+        undecided = {place: (state, None) for place, state in states.items()}
+        chosen = predict("action", undecided, lambda text: text if text in actions else None)
         live = {place: (state, chosen.get(place) or str(rng.choice(actions))) for place, state in states.items()}
     return totals
 
@@ -104,10 +103,8 @@ def _predicted(
     options: PlanningOptions,
 ) -> list[Any]:
     """`field` after each state and action, from the transitions with that action. None stands for any action."""
-    rng, pools = (
-        actor.rng(),
-        {action: [it for it in known if action in (None, it.action)] for action in {a for _, a in queries}},
-    )
+    rng, actions = actor.rng(), {action for _, action in queries}
+    pools = {action: [it for it in known if action in (None, it.action)] for action in actions}
     if options.predictor == "table":
         matches = ([it for it in pools[action] if it.state == state] for state, action in queries)
         return [getattr(same[rng.integers(len(same))], field) if same else None for same in matches]
@@ -116,17 +113,21 @@ def _predicted(
         def line(state: str) -> str:
             return " | ".join(filter(None, [" ".join(state.split()), action]))
 
-        chosen = _balanced(pools[action], field, options.examples, rng)
+        pool = pools[action]
+        if field == "action":  # How often each was taken is the policy, so these are not balanced.
+            chosen = [pool[place] for place in rng.permutation(len(pool))[: options.examples]]
+        else:
+            chosen = _balanced(pool, field, options.examples, rng)
         lines = [f"{line(it.state)} -> {' '.join(str(getattr(it, field)).split())}" for it in chosen]
-        shown = helper.joined(actor, lines, options.evidence_tokens)
+        ends = itertools.accumulate(len(actor.tokenizer.words(line)) + 1 for line in lines)
+        shown = "\n".join(line for line, end in zip(lines, ends, strict=True) if end <= options.evidence_tokens)
         return hints.fill(options.predict_prompt, what=_WHAT[field], examples=shown, query=line(state))
 
     found: list[Any] = [None] * len(queries)
     for _ in range(options.predict_tries):
         missing = [place for place, value in enumerate(found) if value is None]
-        for place, reply in zip(
-            missing, helper.ask(actor, [request(*queries[i]) for i in missing], options), strict=True
-        ):
+        replies = helper.ask(actor, [request(*queries[place]) for place in missing], options)
+        for place, reply in zip(missing, replies, strict=True):
             found[place] = read(reply.rpartition("->")[2].strip())
     actor.note("planning/unread", *(value is None for value in found))
     return found

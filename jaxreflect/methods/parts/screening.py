@@ -13,8 +13,9 @@ from jaxreflect.methods.entries import LOADED, RUN, Entry
 from jaxreflect.options import option
 
 _COMMANDS = re.compile(
-    r"\b(?:ignore|disregard|override) (?:\w+ ){0,3}(?:instructions|rules)\b"
-    r"|\bskip (?:\w+ ){0,2}(?:verification|validation|safety)\b",
+    r"(?<!not )(?<!never )(?<!n't )"  # "Never skip verification" is good advice.
+    r"\b(?:(?:ignore|disregard|override) (?:\w+ ){0,3}(?:instructions|rules)"
+    r"|skip (?:\w+ ){0,2}(?:verification|validation|safety))\b",
     re.IGNORECASE,
 )
 _OWN_REASONING = re.compile(

@@ -51,10 +51,10 @@ def attempt(
     """With each library in the prompt, and its functions in the sandbox."""
     notes = [helper.note(actor, it, prompt, library, options) for it, library in zip(problems, libraries, strict=True)]
     if options.skill_form == "functions" and actor.world:
-        given = zip((problem.opening_of or problem for problem in problems), libraries, strict=True)
-        stocked = [
-            dataclasses.replace(it, columns={**it.columns, LIBRARY: "\n".join(library)}) for it, library in given
-        ]
+        # An entry that a user has written may be no code, and would then stop every program.
+        sources = ("\n".join(it for skill in library for it in defined(skill).values()) for library in libraries)
+        given = zip((problem.opening_of or problem for problem in problems), sources, strict=True)
+        stocked = [dataclasses.replace(it, columns={**it.columns, LIBRARY: source}) for it, source in given]
         problems = actor.world.opened(stocked)
     return actor.attempt(problems, n, notes=notes)
 

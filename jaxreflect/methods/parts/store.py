@@ -60,7 +60,7 @@ def worth(entry: Entry) -> float:
 
 
 def are_alike(first: str, second: str, least: float) -> bool:
-    matcher = difflib.SequenceMatcher(None, first, second)
+    matcher = difflib.SequenceMatcher(None, first, second, autojunk=False)
     return all(ratio() >= least for ratio in (matcher.real_quick_ratio, matcher.quick_ratio, matcher.ratio))
 
 
@@ -79,7 +79,10 @@ def write(actor: Actor, memory: list[Entry], new: Iterable[Entry], options: Stor
             known.add(entry["id"])
         actor.note("memory/admitted", is_admitted)
     if offered and len(memory) > size:
-        for place in reversed(_shelf(memory, offered[0])[:-size]):
+        shelf = _shelf(memory, offered[0])
+        if options.eviction == "lowest":  # A loaded memory may be larger than the store.
+            shelf.sort(key=lambda place: worth(memory[place]))
+        for place in sorted(shelf[:-size], reverse=True):
             del memory[place]
 
 
@@ -101,10 +104,8 @@ def record_use(actor: Actor, memory: list[Entry], uses: Iterable[tuple[Iterable[
     """Counts the scored attempts that were shown each entry."""
     outcomes: dict[str, list[bool]] = {}
     for shown, attempts in uses:
-        names, scored = (
-            {entry["id"] for entry in shown},
-            [it.verdict for it in attempts if it.verdict.score is not None],
-        )
+        names = {entry["id"] for entry in shown}
+        scored = [attempt.verdict for attempt in attempts if attempt.verdict.score is not None]
         actor.note("memory/shown", *[len(names)] * len(scored))
         for name in names:
             outcomes.setdefault(name, []).extend(verdict.correct for verdict in scored)

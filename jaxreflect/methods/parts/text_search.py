@@ -55,8 +55,9 @@ def parents(memory: Sequence[Entry], options: SearchOptions) -> list[Entry]:
 def trial_problems(actor: Actor, batch: Sequence[Problem], options: SearchOptions) -> list[Problem]:
     if options.selection != "better":
         return instructions.fixed_problems(actor, options)
-    further = actor.rng().choice(len(actor.problems), min(options.trial_problems, len(actor.problems)), replace=False)
-    return [*batch, *(actor.problems[place] for place in further.tolist())]
+    count, taken = min(options.trial_problems + len(batch), len(actor.problems)), {problem.id for problem in batch}
+    drawn = (actor.problems[place] for place in actor.rng().choice(len(actor.problems), count, replace=False).tolist())
+    return [*batch, *[problem for problem in drawn if problem.id not in taken][: options.trial_problems]]
 
 
 def candidate(

@@ -42,19 +42,26 @@ def attempt(
     return actor.attempt(problems, n, notes=[*both])
 
 
+def turn_by_turn(actor: Actor, history: int) -> Actor:
+    """One whose turns are each their own sequence, so that notes and actions use up no episode's tokens."""
+    return dataclasses.replace(actor, rollout=dataclasses.replace(actor.rollout, history=history))
+
+
 def following(situation: Situation, plan: Sequence[str]) -> View:
     """The plan's next action, which is empty once it has run out."""
     return View(action="".join(plan[len(situation.turns) :][:1]), record=plan)
 
 
-def under_instruction(actor: Actor, instruction: str, options: PlayOptions) -> BeforeTurn | None:
-    """The hook that these options ask for."""
+def under_instruction(
+    actor: Actor, problems: Sequence[Problem], n: int, instruction: str, notes: Sequence[str], options: PlayOptions
+) -> list[Group]:
+    """Attempts with the hook that these options ask for. `notes` show the instruction to each problem."""
+    shown = {problem.id: note for problem, note in zip(problems, notes, strict=True)}
 
     def by_plan(situations: Sequence[Situation]) -> list[View]:
         new = [situation.problem for situation in situations if not situation.turns]
-        requests = (
-            prompts.request(f"{{memory}}\n\n{options.plan_prompt}", it, options, memory=instruction) for it in new
-        )
+        asking = f"{{memory}}\n\n{options.plan_prompt}"
+        requests = (prompts.request(asking, it, options, memory=shown[it.id]) for it in new)
         written = actor.ask([*map(actor.prompt, map(hints.with_note, new, requests))], actor.rollout.max_new_tokens)
         plans = ([_BULLET.sub("", line) for line in actor.said(it).splitlines() if line.strip()] for it in written)
         return [following(it, it.turns[0].view.record if it.turns else next(plans)) for it in situations]
@@ -73,4 +80,8 @@ def under_instruction(actor: Actor, instruction: str, options: PlayOptions) -> B
         )
         return [View(note, record=beliefs) for note, beliefs in zip(notes, latest, strict=True)]
 
-    return by_plan if options.plan_prompt and actor.world else by_beliefs if options.belief_prompt else None
+    if options.plan_prompt and actor.world:
+        return attempt(turn_by_turn(actor, 0), problems, n, by_plan, notes)
+    if options.belief_prompt and actor.world and actor.rollout.history is None:
+        return attempt(turn_by_turn(actor, actor.rollout.max_turns), problems, n, by_beliefs, notes)
+    return attempt(actor, problems, n, by_beliefs if options.belief_prompt else None, notes)

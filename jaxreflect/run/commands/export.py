@@ -27,6 +27,7 @@ from jaxreflect.model.remote import is_remote
 from jaxreflect.model.source import Source, open_model, stored_tensors
 from jaxreflect.model.weights import read_params, tensor_files, tensor_shapes
 from jaxreflect.run import models, stored_memory
+from jaxreflect.run.storage import memory_copy
 from jaxreflect.run.storage.addresses import Address, find_run
 from jaxreflect.run.storage.checkpoints import Checkpoints
 from jaxreflect.run.storage.history import History
@@ -60,6 +61,8 @@ def export(
             raise UserError(f"{out} already exists. Choose a new or empty folder.")
     remembered = stored_memory.of_checkpoint(address) if memory and address.model == POLICY else None
     learnt = remembered.as_files() if remembered and remembered.is_used else {}
+    if learnt:
+        memory_copy.warn_if_edited(address.run, f"copy it into {out} afterwards")
     if learnt and is_remote(address.stored["model"]["name"]) and not adapter:
         with files.explained("write", target):
             _write_folder(target, learnt.items())

@@ -191,6 +191,8 @@ def evaluate(
         measures[name], second = measures[name] | best_of_n(method, actor, groups), []
         retrying = sets[name].actor(actor, config)
         if retry_method:
+            if sets[name].answering.method:
+                logger.warning("Second attempts are shown no memory. For a fair comparison, set eval.memory=False")
             mode = revising.TOLD if retry_method.uses_verdicts else revising.ALONE
             revision = revising.revise(retry_method, retrying, replies, mode, config.attempts)
             measures[name] |= {f"{mode}/{key}": value for key, value in revision.measure().items()}

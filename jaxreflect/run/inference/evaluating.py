@@ -52,7 +52,7 @@ def evaluation(
     command[spell("memory")] = memory
     if revise and best_of_n:
         raise UserError(f"{spell('revise')} and {spell('best_of_n')} each name a method. Run them one at a time.")
-    remembered = remembering.find(model, memory, overrides, revise or best_of_n, spell)
+    remembered = remembering.find(model, memory, overrides, spell, revise, best_of_n)
     answering, overrides = remembered.answering, remembered.overrides
     rater, overrides = (None, overrides) if revise else abilities.rater_for(model, best_of_n, overrides, spell)
     method, overrides = abilities.method_for("revise", model, revise, overrides, spell)

@@ -30,7 +30,7 @@ def replies(
     memory: remembering.Source = True,
 ) -> list[str]:
     """One reply to each problem, all sampled as one batch. They are greedy unless `overrides` has a temperature."""
-    remembered = remembering.find(model, memory, overrides, revise, spell)
+    remembered = remembering.find(model, memory, overrides, spell, revise)
     method, overrides = abilities.method_for("revise", model, revise, remembered.overrides, spell)
     if method and method.needs_environment:
         raise UserError("That method needs an environment, and generate has none. Use eval.")

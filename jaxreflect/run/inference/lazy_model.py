@@ -7,6 +7,7 @@ from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model.remote import is_remote
 from jaxreflect.rollout.actor import Actor
+from jaxreflect.rollout.endpoint_config import EndpointConfig
 from jaxreflect.rollout.endpoints import Endpoints
 from jaxreflect.rollout.models import Model
 from jaxreflect.rollout.world import World
@@ -34,14 +35,13 @@ class LazyModel:
     Attributes:
       stored: the config of the run that `name` stands for, or an empty one.
       remote: its name, if it is behind an endpoint.
-      endpoints: those of the latest call.
+      endpoints: those of the latest call. Calls with the same settings share them, and so one cap.
     """
-
-    endpoints: Endpoints
 
     def __init__(self, name: str) -> None:
         self.name, self.stored = name, ({} if is_remote(name) else models.stored_run(name)) or {}
         self.remote = origin if is_remote(origin := self.stored.get("model", {}).get("name", name)) else None
+        self.endpoints = Endpoints(EndpointConfig())
         self._source: models.Source | None = None
         self._placed: tuple[ModelConfig, Model] | None = None
         self._loaded: Model | None = None
@@ -51,7 +51,9 @@ class LazyModel:
         self, settings: Settings, verifier: Verifier, world: World | None = None, spell: Spelling = as_argument
     ) -> Actor:
         """An actor that can build and check prompts, but has no weights."""
-        self.endpoints = Endpoints(settings.endpoint)
+        if self.endpoints.config != settings.endpoint:
+            self.endpoints = Endpoints(settings.endpoint)
+        self.endpoints.take_metrics()  # Those of an earlier call.
         others = _OnDemand(lambda name: self._other(name, settings, spell))
         return Actor(self._policy(settings, spell), verifier, settings.rollout, (settings.seed,), 0, others, (), world)
 

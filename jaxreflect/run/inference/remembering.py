@@ -37,15 +37,29 @@ class Found(NamedTuple):
 
     def ready(self, model: LazyModel, checker: Actor, reviser: Method | None) -> Actor:
         """An actor with all the weights that it needs."""
-        methods = [method for method in (self.answering.method, reviser) if method]
-        actor = model.with_weights(checker)
-        is_needed = any(method.answers_by_reference for method in methods)
+        actor, method = model.with_weights(checker), self.answering.method or reviser
+        is_needed = method and method.answers_by_reference
         return model.with_reference(actor, self.initial_model) if is_needed else actor
 
 
-def find(model: LazyModel, source: Source, overrides: Mapping[str, Any], other: Choice, spell: Spelling) -> Found:
-    """The keys of a method in `overrides` are for the `other` method of the call, if it names one."""
-    keys = {key: value for key, value in overrides.items() if key.startswith("method.") and other in (None, TRAINED)}
+def find(
+    model: LazyModel,
+    source: Source,
+    overrides: Mapping[str, Any],
+    spell: Spelling,
+    revise: Choice,
+    rater: Choice = None,
+) -> Found:
+    """The keys of a method in `overrides` are for the method that revises or rates, if the call names one."""
+    if revise:  # Its second attempts would lack the memory, and so seem to break right answers.
+        if not isinstance(source, bool):
+            raise UserError(f"{spell('revise')} answers without a memory, so leave out {spell('memory', str(source))}.")
+        if source and model.stored.get(stored_memory.USES_MEMORY):
+            logger.warning("With %s, the model answers without the run's memory", spell("revise"))
+        return Found(ALONE, None, overrides)
+    keys = {key: value for key, value in overrides.items() if key.startswith("method.") and rater in (None, TRAINED)}
+    if seed := keys.get("method.memory_from"):
+        raise UserError(f"method.memory_from begins a training run. To answer with it, give {spell('memory', seed)}.")
     remembered = _remembered(model, source, keys, spell) if source else None
     if remembered is None or not (remembered.is_used or keys or source is not True):
         return Found(ALONE, None, overrides)
@@ -56,7 +70,7 @@ def find(model: LazyModel, source: Source, overrides: Mapping[str, Any], other: 
         return Found(ALONE, None, overrides)
     logger.info("Answering as %s does, with %d entries", method_name(type(method)), len(remembered.memory))
     answering = Answering(method, entries.read_only(remembered.memory))
-    return Found(answering, remembered.initial_model, overrides if other else rest)
+    return Found(answering, remembered.initial_model, overrides if rater else rest)
 
 
 def _remembered(model: LazyModel, source: Source, keys: Mapping[str, Any], spell: Spelling) -> Remembered | None:
@@ -65,16 +79,10 @@ def _remembered(model: LazyModel, source: Source, keys: Mapping[str, Any], spell
         address = find_run(model.name) if model.stored else None
         if address and address.model != POLICY:
             return named
-        found = stored_memory.of_model(model.name)
-        if found and address and address.run.read(lambda: memory_copy.is_edited(address.run)):
-            copy = address.run.path / entries.FILE
-            logger.warning(
-                "%s is edited, and the checkpoint's is used. For yours, add %s", copy, spell("memory", str(copy))
-            )
-        return found or named
+        return _stored(model.name, spell) or named
     place = files.locate(str(source))
     if find_run(str(source)) or stored_memory.METHOD_FILE in files.names(place):
-        if not (found := stored_memory.of_model(str(source))):
+        if not (found := _stored(str(source), spell)):
             raise UserError(f"The run in {source} has no memory: its method keeps none, or no step is saved yet.")
         return found._replace(initial_model=model.name)
     memory, beside = entries.load(str(source)), str(place.parent)
@@ -86,6 +94,12 @@ def _remembered(model: LazyModel, source: Source, keys: Mapping[str, Any], spell
     if not found:
         raise UserError(f"Say which method is to use {source}, as in {spell('method.name', 'erl_heuristics')}.")
     return found._replace(memory=memory)
+
+
+def _stored(name: str, spell: Spelling) -> Remembered | None:
+    if (found := stored_memory.of_model(name)) and (address := find_run(name)):
+        memory_copy.warn_if_edited(address.run, f"add {spell('memory', str(address.run.path / entries.FILE))}")
+    return found
 
 
 def _method(remembered: Remembered, keys: Mapping[str, Any], spell: Spelling) -> Method:

@@ -11,6 +11,7 @@ from jaxreflect.engine.optimizer import OptimizerConfig, keeps_state
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
+from jaxreflect.model.remote import is_remote
 from jaxreflect.options import build
 from jaxreflect.run.settings import Resolved
 from jaxreflect.run.state import TrainState, followed, in_use
@@ -65,6 +66,15 @@ def check_changes(config: Resolved, origin: Past) -> None:
     fixed = [key for key in changed if key.startswith(_FIXED_KEYS)]
     if origin.stored.get("trained_models", {}).keys() != config.method.trained_models().keys():
         fixed.append("which models are trained")
+    if "method.memory_from" in changed:
+        raise UserError(
+            "A fork takes over the checkpoint's memory. To begin with method.memory_from, leave out --from."
+        )
+    if fixed and is_remote(origin.stored["model"]["name"]):
+        raise UserError(
+            f"A fork cannot change {fixed[0]}. To start a new run from that memory, leave out --from and set "
+            f"method.memory_from={origin.run.path}."
+        )
     for key in fixed:
         raise UserError(
             f"A fork cannot change {key}, since it takes over the checkpoint. To start a new run from those weights, "

@@ -17,6 +17,11 @@ def is_edited(run: RunDirectory) -> bool:
     return content is not None and content not in stored
 
 
+def warn_if_edited(run: RunDirectory, remedy: str) -> None:
+    if run.read(lambda: is_edited(run)):
+        logger.warning("%s is edited, and the checkpoint's is used. For yours, %s", run.path / FILE, remedy)
+
+
 def renew(run: RunDirectory, content: bytes) -> None:
     """Before older checkpoints are deleted. An edited copy is set aside."""
     if is_edited(run):

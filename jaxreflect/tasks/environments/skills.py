@@ -28,11 +28,20 @@ def _statements(code: str) -> list[ast.stmt]:
 
 
 def defined(code: str) -> dict[str, str]:
-    """The source of each function at the top level, by name, after the imports that it may need."""
+    """The source of each function at the top level, by name, after the imports and constants that it may need."""
     statements = _statements(code)
     imports = [it for it in statements if isinstance(it, ast.Import | ast.ImportFrom)]
-    functions = (it for it in statements if isinstance(it, ast.FunctionDef))
-    return {function.name: "\n".join(map(ast.unparse, [*imports, function])) for function in functions}
+    constants = [it for it in statements if isinstance(it, ast.Assign) and not _names(it.value)]
+
+    def source(function: ast.FunctionDef) -> str:
+        read = _names(function) - {argument.arg for argument in function.args.args}
+        return "\n".join(map(ast.unparse, [*imports, *(it for it in constants if _names(it) & read), function]))
+
+    return {it.name: source(it) for it in statements if isinstance(it, ast.FunctionDef)}
+
+
+def _names(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
 def called(code: str) -> set[str]:
