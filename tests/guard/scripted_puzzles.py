@@ -19,7 +19,7 @@ def in_keys(context, number, group):
 
 
 def reply(context, number, is_right):
-    rng = random.Random(f"{context} {number}")
+    rng, for_notes = (random.Random(f"{context} {number}") for _ in range(2))
     endings = {
         (lab.VERIFY, prompts.LEAK): rng.choice(("yes", "no")),
         (prompts.SCORE, "How easy is it?"): f" {rng.choice((0, 3, 9))}",
@@ -27,9 +27,9 @@ def reply(context, number, is_right):
         (prompts.WRITE_RUBRIC,): "Use fox. Avoid cat.",
         ("Which is better?",): "AB"[number % 2],
         ("Add a rule.",): _rule(context, rng),
-        (lab.ADVISE,): f"<advice> Avoid {rng.choice(_TRAPS[:2])}.</advice>",
-        ("Merge the notes.",): f"Avoid {' '.join(rng.sample(_TRAPS, 2))}.",
-        ("Write a hint.",): f"Use {rng.choice(WORDS)}.",
+        (lab.ADVISE,): f"<advice> Avoid {for_notes.choice(_TRAPS[:2])}.</advice>",
+        ("Merge the notes.",): f"Avoid {' '.join(for_notes.sample(_TRAPS, 2))}.",
+        ("Write a hint.",): f"Use {for_notes.choice(WORDS)}.",
     }
     if said := [text for requests, text in endings.items() if context.endswith(requests)]:
         return said[0]

@@ -18,6 +18,11 @@ BATCHES = {
     "rloop": [1, 1, 0],
     "dro_r3": [3, 1, 3],
     "self_reinforcement": [0, 1, 1],
+    "abo": [1.5, 1, 1],  # Half of its trial's problems are in the step's batch.
+    "instruction_population": [1, 2, 1],
+    "mars": [1, 2, 1],
+    "meta_reflection": [2, 2, 2],
+    "sage_skills": [2, 2, 2],
 }
 EVERYDAY = {"dapo", "star", "sft", "co_reward"}
 

@@ -249,10 +249,11 @@ def test_a_refusal_is_not_cached_and_stops_a_command_that_has_had_no_reply(serve
     assert len(server.answered) == 2
 
 
-def test_a_short_key_changes_no_reply_and_a_dropped_setting_is_named(server, monkeypatch, caplog):
+def test_a_short_key_changes_no_reply_and_a_dropped_setting_is_named(server, monkeypatch, capfd):
     monkeypatch.setenv("TEST_KEY", "1234")
     server.faults = [(400, {"error": "temperature is not supported"}), completion("It is 12345.")]
-    assert ask(server, ["a"], key_variable="TEST_KEY") == ["It is 12345."] and "refuses temperature" in caplog.text
+    assert ask(server, ["a"], key_variable="TEST_KEY") == ["It is 12345."]
+    assert "refuses temperature" in capfd.readouterr().err
 
 
 def test_the_calls_of_one_loaded_model_share_a_cap(server):

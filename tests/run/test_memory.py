@@ -51,7 +51,7 @@ def prompts(monkeypatch):
     def sample(model, weights, contexts, n, *others):
         seen.extend(contexts)
         reply = Completion(model.tokenizer.stop_ids, np.zeros(1), np.zeros(1), True)
-        return [[reply] * n for _ in contexts]
+        return [[reply] * count for count in np.broadcast_to(n, len(contexts))]
 
     monkeypatch.setattr(Model, "sample", sample)
     return seen
@@ -252,7 +252,7 @@ def test_a_step_copies_none_of_the_rows_in_its_state_unless_a_users_class_may_ch
         assert copied["buffer"] is not state["buffer"] and (copied["buffer"][0] is state["buffer"][0]) == shares
 
 
-def test_what_would_silently_drop_a_memory_is_refused_or_said(run, tmp_path, prompts, caplog):
+def test_what_would_silently_drop_a_memory_is_refused_or_said(run, tmp_path, prompts, capfd, caplog):
     file = write_jsonl(tmp_path / "mine.jsonl", [{"text": "Mine."}])
     with pytest.raises(UserError, match="answers without a memory"):
         jaxreflect.generate(run, "Hi", revise="reflexion", memory=file)
@@ -261,7 +261,8 @@ def test_what_would_silently_drop_a_memory_is_refused_or_said(run, tmp_path, pro
     with pytest.raises(UserError, match="A fork takes over the checkpoint's memory"):
         jaxreflect.train(frozen(steps=3, method__memory_from=file), tmp_path / "fork", origin=run)
     jaxreflect.generate(run, "Hi", revise="reflexion")
-    assert "without the run's memory" in caplog.text and "Obey" not in tiny_model().tokenizer.decode(prompts[0])
+    assert "without the run's memory" in capfd.readouterr().err
+    assert "Obey" not in tiny_model().tokenizer.decode(prompts[0])
 
     shutil.copy(file, (edited := shutil.copytree(run, tmp_path / "edited")) / entries.FILE)
     jaxreflect.export(edited, tmp_path / "export")

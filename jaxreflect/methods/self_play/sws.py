@@ -55,8 +55,9 @@ class SwS(pool.PoolOptions, proposals.WriterOptions, Staged):
         state = state or {"seen": {}, "pool": []}
         if phases.current(actor, {"finding": self.first_steps, "mending": 0}) == "finding":
             for group in (groups := actor.attempt(problems)):
-                seen = state["seen"].setdefault(group.problem.id, self._described(group.problem))
-                seen["accuracies"] += [] if np.isnan(group.accuracy) else [group.accuracy]
+                seen = state["seen"].get(group.problem.id) or self._described(group.problem)
+                accuracies = seen["accuracies"] + ([] if np.isnan(group.accuracy) else [group.accuracy])
+                state["seen"][group.problem.id] = {**seen, "accuracies": accuracies}
         else:
             new = self._labelled(actor, self._written(actor, problems, [*state["seen"].values()]))
             tried = [group for group in actor.attempt(new) if not np.isnan(group.accuracy)]
