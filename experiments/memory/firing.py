@@ -49,7 +49,7 @@ SIGNS = {
     "reflection_control": Sign("words"),
     "emg": Sign("texts"),
     "sentinel": Sign("texts"),
-    "slea_rl": Sign("words", {"steps": 3}),
+    "slea_rl": Sign("texts", {"steps": 6}, "The writer of strategies"),
     "complementary_rl": Sign("words", {"steps": 3}),
     "sage_skills": Sign("texts", {"steps": 6}),
     "icpi": Sign("texts", scripted="The model of the world is a table"),

@@ -17,6 +17,15 @@ import jaxreflect
 from jaxreflect.methods import Problem, entries
 
 SUMS = [{"prompt": f"What is {a} + {b}?", "answer": str(a + b)} for a in range(11, 19) for b in (25, 37, 48)]
+# A model this small does not write the tags that the usual prompts ask for.
+METHODS: dict[str, dict[str, Any]] = {
+    "erl_heuristics": {
+        "method.lesson_prompt": "{verdict} Give one short tip for such sums.",
+        "method.similarity": "embedding",
+        "method.shown": 2,
+    },
+    "meta_reflection": {"method.rewrite_prompt": "{instruction}\n{evidence}\n\nSum this up in one short rule."},
+}
 
 
 def double(number: int) -> int:
@@ -32,7 +41,7 @@ def main() -> None:
     arguments = parser.parse_args()
     model, folder = f"endpoint:{arguments.model}", arguments.workdir
     server: dict[str, Any] = {"endpoint.url": f"http://127.0.0.1:{arguments.port}/v1", "endpoint.concurrency": 4}
-    for name in ("erl_heuristics", "meta_reflection"):
+    for name in METHODS:
         shutil.rmtree(folder / name, ignore_errors=True)
     folder.mkdir(parents=True, exist_ok=True)
     for name, rows in (("train", SUMS[:16]), ("test", SUMS[16:])):
@@ -41,10 +50,7 @@ def main() -> None:
     keys |= {"verifier": "math", "steps": 3, "rollout.prompts": 4, "rollout.group_size": 1, "rollout.temperature": 0.7}
     keys |= {"rollout.max_new_tokens": 96, "method.helper_tokens": 192, **server}
 
-    for name, more in {
-        "erl_heuristics": {"method.similarity": "embedding", "method.shown": 2},
-        "meta_reflection": {},
-    }.items():
+    for name, more in METHODS.items():
         run, config = folder / name, {"method": {"name": name}}
         try:
             jaxreflect.train(config, run, overrides={**keys, **more, "endpoint.token_cap": 3500})

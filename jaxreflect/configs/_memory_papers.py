@@ -53,14 +53,15 @@ KEYS: dict[str, tuple[Callable[[str], ConfigDict], dict[str, Any]]] = {
         },
     ),
     "slea_rl": (
-        _keys,
+        _doors,  # In `keys` an observation says nothing of another level, so there a cluster has nothing to give.
         {
-            **_SHORT,
-            "env.options": {"traps": 3},
+            **_DOORS,
             "rollout.history": 1,
-            "shown": 1,
-            "warnings_shown": 2,
+            "strategy_prompt": lab.RIGHT,
+            "warning_prompt": lab.WRONG,
+            "helper_function": f"{scripted.__name__}:opened_door",
             "warmup_steps": 1,
+            "fewest_entries": 1,
         },
     ),
     "complementary_rl": (

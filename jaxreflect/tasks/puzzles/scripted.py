@@ -1,4 +1,4 @@
-"""Helpers for the roles that the model `puzzles` cannot play."""
+"""Helpers for the roles that the labs' models cannot play."""
 
 import re
 from collections.abc import Sequence
@@ -18,6 +18,13 @@ def relevant_step(chat: Sequence[Message]) -> str:
         (outcome == prompts.RIGHT, int(number)) for number, door, outcome in _STEP.findall(request) if door in doors
     ]
     return str(max(steps)[1]) if steps else ""
+
+
+def opened_door(chat: Sequence[Message]) -> str:
+    """For `slea_rl` in `doors`: the last room of a win with the door that opened it, and nothing after a loss."""
+    *_, room, action, request = (message["content"] for message in chat)
+    named, door = re.findall(r"At ([a-z]+)", room)[-1], action.removeprefix("Use").strip()
+    return f"Use {named} {door}." if request.startswith(prompts.RIGHT) else ""
 
 
 def merged_notes(chat: Sequence[Message]) -> str:
