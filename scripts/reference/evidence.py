@@ -64,7 +64,8 @@ def firings() -> dict[str, Firing]:
 
 def _of_sweep(file: Path) -> Iterator[Finding]:
     """A method's first arm is the method itself, and its later ones are ablations."""
-    rows = lab.compare(file, at="end" if file.stem in _AT_THEIR_END else "tokens").rows
+    metric = "eval/within@3" if file.stem == "memory" else None  # Reflexion has nothing to show a first attempt.
+    rows = lab.compare(file, metric=metric, at="end" if file.stem in _AT_THEIR_END else "tokens").rows
     is_against_no_memory = not _uses_memory(rows[0])
     seen, has_baseline = {BASELINE}, _method(rows[0]) == BASELINE or is_against_no_memory
     section = _SECTIONS.get(file.stem.removesuffix("-hard"), "results.md")

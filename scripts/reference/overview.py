@@ -32,7 +32,8 @@ Pick a method with `--config CONFIG:NAME`. Its name below links to its formula a
 entry marks.
 
 **Against GRPO** gives the verdicts of [our comparisons](../results.md) on the accuracy of first attempts, in most of
-them at equal sampled tokens. That is hard on a method that spends tokens on second attempts. *Tied* means that the 95%
+them at equal sampled tokens. That is hard on a method that spends tokens on second attempts. Methods that change no
+weights are set against no memory instead, by their success within three attempts. *Tied* means that the 95%
 interval over seeds includes no difference, and with so few seeds that can hide a real one. These are small experiments,
 and none is a paper's benchmark: all tasks but SmolLM2's are played by models of about a million parameters."""
 

@@ -256,6 +256,8 @@ def test_what_would_silently_drop_a_memory_is_refused_or_said(run, tmp_path, pro
     file = write_jsonl(tmp_path / "mine.jsonl", [{"text": "Mine."}])
     with pytest.raises(UserError, match="answers without a memory"):
         jaxreflect.generate(run, "Hi", revise="reflexion", memory=file)
+    with pytest.raises(UserError, match="keys are those of the one that rates"):
+        jaxreflect.evaluate("tiny", "lab", best_of_n="laser", memory=file, overrides={"method.name": "erl_heuristics"})
     with pytest.raises(UserError, match="begins a training run"):
         generate(run, keys={"method.memory_from": file})
     with pytest.raises(UserError, match="A fork takes over the checkpoint's memory"):

@@ -9,6 +9,7 @@ import array
 import collections
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -71,10 +72,13 @@ class _Index(abc.ABC):
             self._most = max(self._most, len(texts))
             if len(self._rows) > 2 * self._most + _SLACK:
                 self._keep_only(set(texts))
-            for text in dict.fromkeys(text for text in texts if text not in self._rows):
-                self._add(text)
-                self._rows[text] = len(self._rows)
-            self._last = texts, np.fromiter(map(self._rows.__getitem__, texts), int, len(texts))
+            rows = np.fromiter(map(self._rows.get, texts, itertools.repeat(-1)), int, len(texts))
+            for place in np.flatnonzero(rows < 0).tolist():
+                if (text := texts[place]) not in self._rows:
+                    self._add(text)
+                    self._rows[text] = len(self._rows)
+                rows[place] = self._rows[text]
+            self._last = texts, rows
         return self._scores(queries, self._last[1])
 
     @abc.abstractmethod

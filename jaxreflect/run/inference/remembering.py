@@ -58,6 +58,11 @@ def find(
             logger.warning("With %s, the model answers without the run's memory", spell("revise"))
         return Found(ALONE, None, overrides)
     keys = {key: value for key, value in overrides.items() if key.startswith("method.") and rater in (None, TRAINED)}
+    if not (isinstance(source, bool) or rater in (None, TRAINED)) and "method.name" in overrides:
+        raise UserError(
+            f"With {spell('best_of_n')}, a method's keys are those of the one that rates. Leave out method.name, and "
+            f"give {spell('memory')} a run or an export, which names its own method."
+        )
     if seed := keys.get("method.memory_from"):
         raise UserError(f"method.memory_from begins a training run. To answer with it, give {spell('memory', seed)}.")
     remembered = _remembered(model, source, keys, spell) if source else None
