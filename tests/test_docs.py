@@ -119,6 +119,7 @@ def test_the_lab_leaves_a_users_prompt_that_cannot_take_its_fields(tmp_path):
     assert resolve(load_config(f"lab:{tmp_path}/retry.py:Again")).method.retry_prompt == "Check again."
 
 
+@pytest.mark.contract
 def test_the_example_environment_trains_and_is_evaluated(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "guess.py").write_text(blocks("guides/environments.md", "python")[0])

@@ -252,6 +252,14 @@ def test_the_manuals_table_of_mechanisms_is_that_of_the_stored_runs_and_has_ever
     assert [(result["method"], result["metric"]) for result in firing.stored()] == signs
 
 
+def test_the_manuals_tables_on_memory_are_those_of_the_stored_runs_and_have_every_method():
+    firing, attempts = (plugins.load_module(EXPERIMENTS / f"memory/{name}.py") for name in ("firing", "table"))
+    page = (ROOT / "docs/results/memory.md").read_text()
+    assert attempts.table(EXPERIMENTS / "results/memory.json", EXPERIMENTS / "results/memory-trained.json") in page
+    assert firing.table(firing.stored()) in page
+    assert [result["method"] for result in firing.stored()] == [*firing.SIGNS]
+
+
 def test_a_sign_is_compared_over_the_later_steps_that_both_runs_log():
     firing = plugins.load_module(EXPERIMENTS / "learners/firing.py")
     runs = [9, 9, 9, None, 3, 5, 7], [0, 0, 0, 0, 1, 2, 3]

@@ -150,7 +150,8 @@ def test_retroagent_pays_progress_beyond_the_best_and_keeps_lessons_with_a_true_
     first = step(retro, ["x", "x"], ["x", "w 1"], reviews, group_size=4)[0]
     assert [row.reward for row in trained(first)] == [0.5, 1, 0, 2] and not trained(first, "reflection")
     assert first.metrics["reward"] == 0
-    assert first.state == ([{"task": "a", "text": "Left.", "utility": 0.5, "count": 1}], {"p": 0.25})
+    origin = {"step": 1, "problem": "p", "episode": "a\n> x\nx", "successes": 0}
+    assert first.state == ([{"task": "a", "text": "Left.", "utility": 0.5, "count": 1, **origin}], {"p": 0.25})
     second, actor = step(retro, ["x"], ["w 1"], [reviews[0], "?"], group_size=2, state=first.state)
     assert ["Left." in call[0] for call in actor.model.seen[:2]] == [False, True]
     assert [row.reward for row in trained(second)] == [0.25, 1.75]

@@ -206,6 +206,7 @@ def test_most_papers_are_presets():
         assert all(getattr(own, name) is getattr(SelfDistillation, name) for name in ("collect", "learn_from", "terms"))
 
 
+@pytest.mark.contract
 def test_sdpos_feedback_teacher_on_traces_spans_is_only_a_config(tmp_path):
     config = jaxreflect.load_config(
         "sdpo_on_spans", {"steps": 2, "mesh.fsdp": 1, "eval.problems": 0, "rollout.prompts": 2}

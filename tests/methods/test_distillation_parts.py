@@ -275,6 +275,7 @@ def test_what_a_teacher_lacks_is_found_before_training():
         Trainer(resolve(smoke("failed_opd", method__teacher_model=None)))
 
 
+@pytest.mark.contract
 def test_prompts_without_answers_train_with_a_coach(tmp_path):
     data = write_jsonl(tmp_path / "open.jsonl", [{"prompt": f"Write poem {index}."} for index in range(8)])
     keys = {"teacher_sees": "advice", "coach_tokens": 8, "coach_tag": None, "coach_prompt": "Advice?"}

@@ -19,6 +19,7 @@ BATCHES = {
     "dro_r3": [3, 1, 3],
     "self_reinforcement": [0, 1, 1],
     "abo": [1.5, 1, 1],  # Half of its trial's problems are in the step's batch.
+    "agent_pro": [1.5, 1, 1],
     "instruction_population": [1, 2, 1],
     "mars": [1, 2, 1],
     "meta_reflection": [2, 2, 2],

@@ -45,6 +45,7 @@ def test_a_run_in_a_bucket_resumes_past_damage_and_equals_one_on_disk(bucket, sm
     assert final_state(tmp_path / "runs" / "one").step == 20
 
 
+@pytest.mark.contract
 def test_a_lora_run_in_a_bucket_is_extended_exported_and_trained_further(tmp_path, capsys):
     options = {"lora__rank": 4, "method__kl_weight": 0.01, "eval__problems": 0}  # As elsewhere, to compile once.
     for steps in (1, 2):

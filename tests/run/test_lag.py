@@ -23,6 +23,7 @@ def rollouts(result):
     return [read_jsonl(file) for file in sorted((result.workdir / "rollouts").iterdir())]
 
 
+@pytest.mark.contract
 def test_with_unchanged_weights_it_draws_the_same_replies_in_fuller_slots(tmp_path):
     plain, lagging = (jaxreflect.train(config(lag, optimizer__learning_rate=0), tmp_path / str(lag)) for lag in (0, 1))
     tokens = [[[row["tokens"] for row in step] for step in rollouts(result)] for result in (plain, lagging)]

@@ -100,6 +100,13 @@ def test_generate_and_eval_use_the_memory_of_a_run_or_its_export_unless_told_not
         jaxreflect.generate(run, "Hi")
 
 
+def test_a_loaded_model_keeps_its_memory_when_its_run_is_gone(run, prompts, tmp_path):
+    model = jaxreflect.load_model(shutil.copytree(run, tmp_path / "run"))
+    shutil.rmtree(tmp_path / "run")
+    generate(model)
+    assert note_in(prompts) == HOSTILE
+
+
 def test_an_entry_stays_text_in_a_prompt_and_in_the_report(run, prompts):
     generate(run)
     special = tiny_model().tokenizer.vocabulary.special

@@ -66,6 +66,7 @@ def load_model(
         settings = inheriting.for_prompts(model, given)
         determinism.configure(settings.engine.deterministic)
         model.with_weights(model.checker(settings, load_verifier("unscored")))
+        _ = model.remembered  # Now, so that it is that of these weights.
     loaded = LoadedModel()
     loaded._model, loaded._overrides = model, given
     return loaded

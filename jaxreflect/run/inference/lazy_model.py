@@ -1,6 +1,7 @@
 """A model that is placed and loaded once, and only after its first prompts have been checked."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 from jaxreflect.engine.terms import POLICY
@@ -11,9 +12,10 @@ from jaxreflect.rollout.endpoint_config import EndpointConfig
 from jaxreflect.rollout.endpoints import Endpoints
 from jaxreflect.rollout.models import Model
 from jaxreflect.rollout.world import World
-from jaxreflect.run import models, remote_models
+from jaxreflect.run import models, remote_models, stored_memory
 from jaxreflect.run.inference.spelling import Spelling, as_argument
 from jaxreflect.run.settings import ModelConfig, Settings
+from jaxreflect.run.storage.addresses import find_run
 from jaxreflect.run.xla import mappings
 from jaxreflect.tasks.problem import Verifier
 
@@ -46,6 +48,12 @@ class LazyModel:
         self._placed: tuple[ModelConfig, Model] | None = None
         self._loaded: Model | None = None
         self._local: dict[str, Model] = {}  # The other models that calls have loaded.
+
+    @functools.cached_property
+    def remembered(self) -> stored_memory.Remembered | None:
+        """Read once, like the weights, since a run may go on or be deleted. Only a run's policy has one."""
+        address = find_run(self.name) if self.stored else None
+        return None if address and address.model != POLICY else stored_memory.of_model(self.name)
 
     def checker(
         self, settings: Settings, verifier: Verifier, world: World | None = None, spell: Spelling = as_argument

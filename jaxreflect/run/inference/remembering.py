@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from jaxreflect import files, plugins
-from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.methods import entries
 from jaxreflect.methods.base import Method
@@ -81,19 +80,16 @@ def find(
 def _remembered(model: LazyModel, source: Source, keys: Mapping[str, Any], spell: Spelling) -> Remembered | None:
     named = Remembered({}, model.name, []) if "method.name" in keys else None
     if source is True:
-        address = find_run(model.name) if model.stored else None
-        if address and address.model != POLICY:
-            return named
-        return _stored(model.name, spell) or named
+        return _unedited(model.remembered, model.name, spell) or named
     place = files.locate(str(source))
     if find_run(str(source)) or stored_memory.METHOD_FILE in files.names(place):
-        if not (found := _stored(str(source), spell)):
+        if not (found := _unedited(stored_memory.of_model(str(source)), str(source), spell)):
             raise UserError(f"The run in {source} has no memory: its method keeps none, or no step is saved yet.")
         return found._replace(initial_model=model.name)
     memory, beside = entries.load(str(source)), str(place.parent)
     # A file says nothing of how it is used. The model's own method does, or that of the folder that the file is in.
     has_method = find_run(beside) or stored_memory.METHOD_FILE in files.names(place.parent)
-    found = stored_memory.of_model(model.name) or named
+    found = model.remembered or named
     if not found and has_method and (found := stored_memory.of_model(beside)):
         found = found._replace(initial_model=model.name)
     if not found:
@@ -101,8 +97,9 @@ def _remembered(model: LazyModel, source: Source, keys: Mapping[str, Any], spell
     return found._replace(memory=memory)
 
 
-def _stored(name: str, spell: Spelling) -> Remembered | None:
-    if (found := stored_memory.of_model(name)) and (address := find_run(name)):
+def _unedited(found: Remembered | None, name: str, spell: Spelling) -> Remembered | None:
+    """`found`, with a warning if the run's copy of it has been edited."""
+    if found and (address := find_run(name)):
         memory_copy.warn_if_edited(address.run, f"add {spell('memory', str(address.run.path / entries.FILE))}")
     return found
 
