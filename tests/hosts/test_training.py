@@ -14,6 +14,7 @@ from jaxreflect.run.storage.directory import RunDirectory
 from jaxreflect.run.trainer import Trainer
 from tests.helpers import assert_trees_close, read_jsonl, smoke, write_jsonl
 from tests.hosts.launch import Hosts, assert_all, run
+from tests.run.endpoint import completion, serving
 from tests.run.runs import assert_same_run, final_state
 
 PLUGINS = Path(__file__).parent / "plugins"
@@ -42,6 +43,16 @@ def test_two_hosts_stay_in_step_with_a_random_verifier_and_other_hash_seeds(tmp_
     assert "using 8 of 8 device(s)" in leader.err and "step 2/2" in leader.err and "Trained for 2 steps" in leader.out
     assert "step 2/2" not in other.err and "Trained" not in other.out
     assert final_state(tmp_path / "run").step == 2
+
+
+@pytest.mark.hosts
+def test_two_hosts_keep_one_memory_and_ask_its_helper_once(tmp_path):
+    keys = {"method__helper_model": "endpoint:big", "method__ranking": "similarity", "method__note_tokens": 64}
+    keys |= {"rollout__group_size": 1, "eval__problems": 0}
+    with serving(lambda request: completion(f"<note>{len(server.answered)}</note>")) as server:
+        assert_all(run(tmp_path, *train("erl_heuristics", steps=2, endpoint__url=server.url, **keys)), 0)
+    assert len(read_jsonl(tmp_path / "run" / "memory.jsonl")) == len(server.answered) > 0
+    assert read_jsonl(tmp_path / "run" / "metrics.jsonl")[-1]["memory/shown"] > 0
 
 
 @pytest.mark.hosts
