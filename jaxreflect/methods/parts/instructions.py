@@ -51,7 +51,7 @@ def successor(actor: Actor, memory: Sequence[Entry], parent: Entry, text: str, *
 
 def update(memory: list[Entry], entry: Entry, score: float | None = None, **details: Any) -> Entry:
     """Changes the stored version of `entry`, and returns that."""
-    place = next(place for place in reversed(range(len(memory))) if memory[place]["id"] == entry["id"])
+    place = _place(memory, entry)
     scored = {} if score is None else {"score": score}
     memory[place] = entries.changed(memory[place], details={**memory[place]["details"], **details}, **scored)
     return memory[place]
@@ -63,7 +63,11 @@ def retire(memory: list[Entry], entry: Entry, status: Literal["refused", "replac
 
 def stored(memory: Sequence[Entry], entry: Entry) -> Entry:
     """The version as it now is in `memory`."""
-    return next(version for version in memory if version["id"] == entry["id"])
+    return memory[_place(memory, entry)]
+
+
+def _place(memory: Sequence[Entry], entry: Entry) -> int:
+    return next(place for place in reversed(range(len(memory))) if memory[place]["id"] == entry["id"])
 
 
 def forget_oldest(memory: list[Entry]) -> None:

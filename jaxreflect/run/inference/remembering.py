@@ -56,8 +56,9 @@ def find(
         if source and model.stored.get(stored_memory.USES_MEMORY):
             logger.warning("With %s, the model answers without the run's memory", spell("revise"))
         return Found(ALONE, None, overrides)
-    keys = {key: value for key, value in overrides.items() if key.startswith("method.") and rater in (None, TRAINED)}
-    if not (isinstance(source, bool) or rater in (None, TRAINED)) and "method.name" in overrides:
+    names_rater = rater not in (None, TRAINED)
+    keys = {key: value for key, value in overrides.items() if key.startswith("method.") and not names_rater}
+    if names_rater and not isinstance(source, bool) and "method.name" in overrides:
         raise UserError(
             f"With {spell('best_of_n')}, a method's keys are those of the one that rates. Leave out method.name, and "
             f"give {spell('memory')} a run or an export, which names its own method."
@@ -80,11 +81,14 @@ def find(
 def _remembered(model: LazyModel, source: Source, keys: Mapping[str, Any], spell: Spelling) -> Remembered | None:
     named = Remembered({}, model.name, []) if "method.name" in keys else None
     if source is True:
-        return _unedited(model.remembered, model.name, spell) or named
+        if model.remembered:
+            _warn_if_edited(model.name, spell)
+        return model.remembered or named
     place = files.locate(str(source))
     if find_run(str(source)) or stored_memory.METHOD_FILE in files.names(place):
-        if not (found := _unedited(stored_memory.of_model(str(source)), str(source), spell)):
+        if not (found := stored_memory.of_model(str(source))):
             raise UserError(f"The run in {source} has no memory: its method keeps none, or no step is saved yet.")
+        _warn_if_edited(str(source), spell)
         return found._replace(initial_model=model.name)
     memory, beside = entries.load(str(source)), str(place.parent)
     # A file says nothing of how it is used. The model's own method does, or that of the folder that the file is in.
@@ -97,11 +101,9 @@ def _remembered(model: LazyModel, source: Source, keys: Mapping[str, Any], spell
     return found._replace(memory=memory)
 
 
-def _unedited(found: Remembered | None, name: str, spell: Spelling) -> Remembered | None:
-    """`found`, with a warning if the run's copy of it has been edited."""
-    if found and (address := find_run(name)):
+def _warn_if_edited(name: str, spell: Spelling) -> None:
+    if address := find_run(name):
         memory_copy.warn_if_edited(address.run, f"add {spell('memory', str(address.run.path / entries.FILE))}")
-    return found
 
 
 def _method(remembered: Remembered, keys: Mapping[str, Any], spell: Spelling) -> Method:
