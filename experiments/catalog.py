@@ -61,8 +61,13 @@ EXPERIMENTS: dict[str, Script | Sweeps] = {
         "learners",
         {"walks": ["replications/learners.py"], "vault": ["replications/vault.py"]},
     ),
+    "credit": Sweeps(
+        "One paper each on agents, self-correction, curricula, the policy gradient and brevity beside GRPO",
+        "credit",
+        {"walks": ["replications/credit.py"], "keys": ["replications/credit_agents.py"]},
+    ),
     "reward-model": Sweeps("A reward model on puzzles, with five seeds", "reward-model", {"": ["learners/reward.py"]}),
-    "firing": Script("Whether each paper with a judge, a proposer or pairs beats its control", ["learners/firing.py"]),
+    "firing": Script("Whether each paper that has a sign of its mechanism beats its control", ["learners/firing.py"]),
     "memory": Sweeps(
         "Reflexion, RetroAgent and two methods that learn in text, at equal attempts on held-out levels of keys",
         "memory",

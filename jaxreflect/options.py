@@ -7,6 +7,7 @@ import json
 import math
 import numbers
 import os
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -27,6 +28,11 @@ def option(default: T, doc: str, *, low: float | None = None, high: float | None
     """
     metadata = {"doc": doc, "low": low, "high": high}
     return _field(default, metadata | ({} if formerly is ... else {"formerly": formerly}))
+
+
+def pattern(default: T, doc: str) -> T:
+    """An `option` that holds a regular expression."""
+    return _field(default, {"doc": doc, "low": None, "high": None, "is_pattern": True})
 
 
 def corrected(default: T, *, formerly: T) -> T:
@@ -104,6 +110,11 @@ def _verbatim(text: str | None) -> list[str]:
 
 
 def _check_bounds(key: str, value: Any, metadata: Mapping[str, Any]) -> None:
+    if value is not None and metadata.get("is_pattern"):
+        try:
+            re.compile(value)
+        except re.error as error:
+            raise UserError(f"{key} is no regular expression: {error}.") from None
     low, high = metadata.get("low"), metadata.get("high")
     if value is not None and low is not None and value < low:
         raise UserError(f"{key} must be at least {low}, not {value}.")

@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxreflect.methods import Actor, Collected, Method, Problem, Row
+from jaxreflect.methods import Actor, Collected, Group, Method, Problem, Row
 from jaxreflect.methods.registry import METHODS
+from jaxreflect.methods.replay.arpo import ARPO
 from jaxreflect.methods.self_play.sws import SwS
+from jaxreflect.tasks import hindsight
 
 
 def swapped(actor: Actor, rows: Sequence[Row]) -> list[Row]:
@@ -37,7 +39,8 @@ _SPOILERS = {
     "swapped": swapped,
     "shuffled": shuffled,
     "frozen": lambda actor, rows: [row.untrained() for row in rows],
-    **{f"only_{role}": _only(role) for role in ("proposal", "verdict", "reflection")},
+    "unfiltered": lambda actor, rows: [row.replace(mask=row.role == "retry") for row in rows],
+    **{f"only_{role}": _only(role) for role in ("proposal", "verdict", "reflection", "forecast")},
 }
 
 
@@ -52,6 +55,16 @@ def _control(spoiler: str, name: str) -> type[Method]:
 class undiscerning_sws(SwS):
     def _is_weak(self, seen: Mapping[str, Any]) -> bool:
         return True
+
+
+class storeless_arpo(ARPO):
+    def judge(self, actor: Actor, problems: Sequence[Problem], sizes: Sequence[int], state: Any) -> list[Group]:
+        return super().judge(actor, problems, sizes, {})
+
+
+def same_goal(problem: Problem, reply: str) -> list[tuple[Problem, str]]:
+    """For `her`: each reply is cut down as usual, and its problem is left as it was."""
+    return [(problem, cut) for _, cut in hindsight.reached(problem, reply)]
 
 
 globals().update({f"{spoiler}_{name}": _control(spoiler, name) for spoiler in _SPOILERS for name in METHODS})

@@ -1,4 +1,4 @@
-"""Trains each paper in signs.py briefly beside its control, with one seed, and prints whether its mechanism fired.
+"""Trains each paper that has a sign briefly beside its control, with one seed, and prints whether it fired.
 
     python -m experiments firing            # it resumes, and takes the names of some methods
     python -m experiments firing --show     # the stored table
@@ -15,12 +15,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from signs import SIGNS, Control, Sign
+import credit_signs
+import signs
+from signs import Control, Sign
 
 import jaxreflect
 from jaxreflect.lab.estimates import paired
 from jaxreflect.lab.tables import Table
 
+SIGNS = [*signs.SIGNS, *credit_signs.SIGNS]
 HERE = Path(__file__).parent
 RESULTS = HERE.parent / "results/firing.jsonl"
 PROBLEMS = 512
@@ -54,6 +57,12 @@ def compare(paper: Lines, other: Lines, metric: str) -> dict[str, float]:
 
 def measure(sign: Sign, workdir: Path) -> Iterator[dict[str, Any]]:
     folder = workdir / "-".join([sign.method, *sign.variant.split()])
+    if sign.warm_up:
+        config = jaxreflect.load_config(
+            f"lab:{sign.method}", {**SHARED, **sign.keys, **sign.warm_up, "eval.problems": 0}
+        )
+        jaxreflect.train({**config.to_dict(), "method": {"name": "sft"}}, folder / "start")
+        sign = sign._replace(keys={**sign.keys, "model.name": str(folder / "start")})
     paper = train(sign, Control("", sign.spoiler), folder / "paper")
     control = train(sign, sign.control, folder / "control")
     for signed in sign.metrics.split():
@@ -93,19 +102,23 @@ def main() -> None:
     parser.add_argument("methods", nargs="*", help="default: all")
     parser.add_argument("--workdir", type=Path, default=Path("runs/firing"))
     parser.add_argument("--show", action="store_true", help="print the stored results, and train nothing")
-    parser.add_argument("--save", action="store_true", help="store the results of all methods")
+    parser.add_argument(
+        "--save", action="store_true", help="store the results, in place of those methods' earlier ones"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.methods) - {sign.method for sign in SIGNS}:
-        parser.error(f"signs.py has no {min(unknown)}")
-    if arguments.save and (arguments.methods or arguments.show):
-        parser.error("--save trains all methods, so it takes no names and no --show")
+        parser.error(f"{min(unknown)} has no sign")
+    if arguments.save and arguments.show:
+        parser.error("--save stores new runs, so it takes no --show")
     chosen = [sign for sign in SIGNS if sign.method in arguments.methods or not arguments.methods]
     if arguments.show:
         results = [result for result in stored() if any(result["method"] == sign.method for sign in chosen)]
     else:
         results = [result for sign in chosen for result in measure(sign, arguments.workdir)]
     if arguments.save:
-        RESULTS.write_text("".join(json.dumps(result) + "\n" for result in results))
+        kept = [old for old in stored() if all(old["method"] != sign.method for sign in chosen)]
+        ordered = sorted([*kept, *results], key=lambda result: [sign.method for sign in SIGNS].index(result["method"]))
+        RESULTS.write_text("".join(json.dumps(result) + "\n" for result in ordered))
     print(table(results))
 
 

@@ -25,6 +25,7 @@ class Sign(NamedTuple):
     keys: Keys = _NONE  # For both runs.
     spoiler: str | None = None  # For the paper's run.
     variant: str = ""  # Names a method's second sign.
+    warm_up: Keys = _NONE  # If given, both runs start from a run of `sft` with these keys, over the method's own.
 
 
 def _alone(method: str, role: str, metrics: str, keys: Keys) -> Sign:

@@ -94,6 +94,13 @@ CLAIMS = {  # By sweep.
         Claim("SeRL beats GRPO with labels.", "serl", "grpo", ["majority"]),
     ],
     "learners-vault": [Claim("On disguised requests, Self-RedTeam beats GRPO.", "self_redteam", "grpo", [])],
+    "credit": [
+        Claim("BARL beats GRPO.", "barl", "grpo", ["first"]),
+        Claim("Hindsight relabelling adds to GRPO.", "her", "grpo", ["first"]),
+        Claim("PIPO beats GRPO.", "pipo", "grpo", ["first"]),
+        Claim("RAPO is more accurate than GRPO.", "rapo", "grpo", ["first"]),
+    ],
+    "credit-keys": [Claim("SPEAR beats GRPO.", "spear", "grpo", ["level"])],
 }
 _ADDED = {"agents": ["agents-same-rate"]}  # Sweeps with further controls.
 
@@ -179,8 +186,23 @@ def scalar_heads() -> str:
     return Table(["In percent", "At the start", "At the end"], rows).markdown()
 
 
+def brevity() -> str:
+    """Accuracy against the length of a reply, before training and at both budgets."""
+    arms = _arms("credit")
+    places = [readings.place([*arms.values()], FIRST, budget) for budget in readings.BUDGETS]
+    rows = [("Untrained", arms["grpo"], "start")]
+    for budget, at in zip(readings.BUDGETS, places, strict=True):
+        rows += [(f"{name}, at equal {budget}", arms[name], at) for name in ("grpo", "rapo")]
+
+    def cell(arm: Arm, metric: str, at: str) -> str:
+        return readings.shown(estimate([*readings.values(arm, metric, at).values()]), metric == FIRST)
+
+    cells = [[text, cell(arm, FIRST, at), cell(arm, "eval/length", at)] for text, arm, at in rows]
+    return Table(["Arm", "Accuracy", "Tokens in a reply"], cells).markdown()
+
+
 def tables() -> list[str]:
-    return [table(), *map(accuracies, CLAIMS), scalar_heads()]
+    return [table(), *map(accuracies, CLAIMS), scalar_heads(), brevity()]
 
 
 if __name__ == "__main__":

@@ -10,11 +10,13 @@ docs/results/puzzles.md describes the model and the tasks.
 
 from ml_collections import ConfigDict
 
-from jaxreflect.configs import _puzzles, _puzzles_papers, puzzles_agents
+from jaxreflect.configs import _credit_papers, _puzzles, _puzzles_papers, puzzles_agents
 from jaxreflect.methods.registry import find_method
 
 
 def get_config(method: str = "grpo") -> ConfigDict:
+    if method in _credit_papers.ON_PUZZLES:
+        return _credit_papers.get_config(method)
     if method in _puzzles_papers.KEYS:
         return _puzzles_papers.get_config(method)
     return puzzles_agents.get_config(method) if find_method(method).needs_environment else _puzzles.shared(method, {})

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -88,6 +88,7 @@ def update(
     others: Others = _ALONE,
     rate_factor: float = 1.0,
     interruptible: bool = True,
+    penalty: Callable[..., Any] | None = None,
 ) -> Update:
     """Learns from `rows`, with terms that all train the same model. Its old weights and state are used up.
 
@@ -102,10 +103,15 @@ def update(
         works[1:] = [_with_old_logprobs(programs, params, work, interruptible) for work in works[1:]]
     reports: list[list[Report]] = []  # Of each update.
     norms: list[float] = []
+    penalties: list[dict[str, jax.Array]] = []
     for _, index in itertools.product(range(config.updates_per_step), range(len(works))):
         # After the first update the old state is gone, so the step can no longer be abandoned.
         may_stop = interruptible and not norms
         total, latest = total_gradient(programs, {**weights, student: params}, works[index], may_stop, others)
+        if penalty:
+            fixed = {name: lora.trainable(other) for name, other in weights.items() if name != student}
+            total, found = programs.penalise(penalty, total, lora.trainable(params), fixed)
+            penalties.append(found)
         norms.append(float(programs.norm(total)))
         if math.isfinite(norms[-1]):
             scalars = np.float32(norms[-1]), np.float32(rate)
@@ -126,6 +132,9 @@ def update(
         "tokens/trained": sum(int(batch.mask.sum()) for work in works for batch in work.batches),
         "updates/non_finite": sum(not math.isfinite(norm) for norm in norms),
     }
+    if penalties:
+        metrics |= {name: float(np.mean([found[name] for found in penalties])) for name in penalties[0]}
+        metrics["loss"] += metrics["loss/weights"]
     gaps = {index: own for pair in zip(works, reports, strict=False) for index, own in _gaps(*pair).items()}
     necessary = config.updates_per_step * sum(_flops(programs, work, others) for work in works)
     return Update(params, state, metrics, gaps, necessary)

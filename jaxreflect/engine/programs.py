@@ -3,6 +3,8 @@
 import copy
 import functools
 import math
+import operator
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -148,6 +150,8 @@ class Programs(_OnMesh):
         self.zeros_like = jax.jit(optax.tree.zeros_like, out_shardings=params)
         self._copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree), out_shardings=params)
         self._blend = jax.jit(_blend, donate_argnums=0, out_shardings=params)
+        self._made_by = jax.jit(operator.call, static_argnums=0, out_shardings=params)
+        self.penalise = jax.jit(_penalise, static_argnums=0, donate_argnums=1, out_shardings=(params, everywhere))
         self._use(optimizer.DEFAULT, RULES["adamw"])
         self._by_optimizer: dict[tuple[OptimizerConfig, Rule], Programs] = {}
 
@@ -194,9 +198,22 @@ class Programs(_OnMesh):
         """Weights that later updates leave alone. What is frozen is shared, not copied."""
         return lora.combine(params, self._copy(lora.trainable(params)))
 
+    def made_by(self, function: Callable[..., Params], weights: Mapping[str, Params]) -> Params:
+        """The weights that `function` makes from the trained parameters of these."""
+        trained = {name: lora.trainable(params) for name, params in weights.items()}
+        return lora.combine(next(iter(weights.values())), self._made_by(function, trained))
+
     def blend(self, average: Params, params: Params, rate: float) -> Params:
         """Moves `average`, which is used up, this share of the way to `params`."""
         return lora.combine(params, self._blend(lora.trainable(average), lora.trainable(params), np.float32(rate)))
+
+
+def _penalise(
+    penalty: Callable[..., Any], total: Params, params: Params, others: Mapping[str, Params]
+) -> tuple[Params, dict[str, jax.Array]]:
+    """`total` with the penalty's gradient added, and its metrics."""
+    (value, metrics), its_gradient = jax.value_and_grad(penalty, has_aux=True)(params, others)
+    return optax.tree.add(total, its_gradient), {"loss/weights": value, **metrics}
 
 
 def _blend(average: Params, params: Params, rate: jax.Array) -> Params:

@@ -45,6 +45,10 @@ class Request(NamedTuple):
     seed: tuple[int, ...]  # Its random numbers come from this alone.
     begun: Completion = NOT_BEGUN  # What earlier weights have written of it.
     awaited: bool = True  # Otherwise it only fills slots that would stand empty, and may come back unfinished.
+    limit: int | None = None  # The most tokens of its reply, if that is fewer than the call's `max_new_tokens`.
+
+    def longest(self, settings: Sampling) -> int:
+        return min(self.limit or settings.max_new_tokens, settings.max_new_tokens)
 
 
 @dataclasses.dataclass(eq=False)
@@ -61,7 +65,7 @@ class Reply:
     @property
     def left(self) -> int:
         """The most tokens that it may yet get."""
-        return 0 if self.completion.stopped else self.settings.max_new_tokens - len(self.completion.tokens)
+        return 0 if self.completion.stopped else self.request.longest(self.settings) - len(self.completion.tokens)
 
     @property
     def body(self) -> Tokens:
@@ -134,7 +138,7 @@ def seat(
             at, tokens = (shard, slot), reply.completion.tokens
             recent[at] = ((-1,) * remembered + reply.request.context[-remembered:] + tokens[-remembered:])[-remembered:]
             positions[at], written[at], awaited[at] = reply.length - 1, len(tokens), awaits_all or reply.request.awaited
-            shortest[at], longest[at] = settings.min_new_tokens, settings.max_new_tokens
+            shortest[at], longest[at] = settings.min_new_tokens, reply.request.longest(settings)
             coming = reply.uniforms[len(tokens) : len(tokens) + shape.stretch]
             uniforms[at][: len(coming)], tables[at][: len(reply.pages)] = coming, _indices(reply.pages)
             if settings.stop_strings:

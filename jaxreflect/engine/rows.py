@@ -38,6 +38,7 @@ class Row:
         `notes["correct"]` instead.
       replayed: whether an earlier step sampled its tokens.
       tie: rows with equal keys are computed together, so that a term can compare them. They share their `group`.
+      precedes: such rows are trained in an update of their own, before the step's others.
     """
 
     context: Tokens
@@ -58,6 +59,7 @@ class Row:
     correct: bool | None = None
     replayed: bool = False
     tie: Hashable = None
+    precedes: bool = False
 
     def __post_init__(self) -> None:
         # Contexts are compared and hashed, so lists and arrays become tuples.
@@ -93,7 +95,17 @@ class Row:
 
 
 def minibatches(rows: Sequence[Row], count: int) -> list[Sequence[Row]]:
-    """`count` copies of `rows`. The groups are dealt out between them, and each trains only its own."""
+    """`count` copies of `rows`. The groups are dealt out between them, and each trains only its own.
+
+    Rows that precede the others get `count` further copies, which come first.
+    """
+    if len({row.precedes for row in rows}) > 1:
+        halves = ([row if row.precedes == first else row.untrained() for row in rows] for first in (True, False))
+        return [part for half in halves for part in _dealt(half, count)]
+    return _dealt(rows, count)
+
+
+def _dealt(rows: Sequence[Row], count: int) -> list[Sequence[Row]]:
     if count == 1:
         return [rows]
     groups = dict.fromkeys(_group_of(index, row) for index, row in enumerate(rows) if row.covered.any())

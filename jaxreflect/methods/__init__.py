@@ -6,10 +6,14 @@ from jaxreflect.methods.base import Collected, Load, Method, Snapshot, TrainedMo
 from jaxreflect.methods.distillation.self_distillation import SelfDistillation
 from jaxreflect.methods.entries import Entry, new_entry
 from jaxreflect.methods.grpo import GRPO
+from jaxreflect.methods.parts.credit import RewardPart, credit_by_parts
+from jaxreflect.methods.parts.derived import attempt_derived
 from jaxreflect.methods.parts.pair_terms import Preference
 from jaxreflect.methods.parts.spans import Span
 from jaxreflect.methods.parts.teacher_terms import Distillation
 from jaxreflect.methods.parts.terms import Likelihood, PolicyGradient, ReferenceKL
+from jaxreflect.methods.parts.turn_control import going_on, play_by_turns, start_after
+from jaxreflect.methods.parts.written import Piece, written_row
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
 from jaxreflect.rollout.actor import Actor
@@ -32,10 +36,12 @@ __all__ = [
     "Likelihood",
     "Load",
     "Method",
+    "Piece",
     "PolicyGradient",
     "Preference",
     "Problem",
     "ReferenceKL",
+    "RewardPart",
     "Rollout",
     "Row",
     "Sample",
@@ -52,7 +58,13 @@ __all__ = [
     "Turn",
     "Verdict",
     "View",
+    "attempt_derived",
+    "credit_by_parts",
+    "going_on",
     "new_entry",
     "option",
+    "play_by_turns",
+    "start_after",
     "turn_rows",
+    "written_row",
 ]

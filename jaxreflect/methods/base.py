@@ -28,12 +28,17 @@ class Snapshot:
       until: from this step on it is not needed, and its memory is freed.
       rate: after each step, move it this share of the way to the model, which makes it a moving average.
       of: the policy, another of the method's `trained_models`, or a snapshot as it was before its own renewal.
+      taken_at: take it anew at this step, as at the end of a phase.
+      renew: makes it in place of a copy, from the trained parameters of every model and snapshot by name. At step 0
+        there are no snapshots yet. It is compiled, and returns a tree like the policy's.
     """
 
     every: int = 0
     until: int | None = None
     rate: float = 0.0
     of: str = POLICY
+    taken_at: int = 0
+    renew: Callable[[Mapping[str, Any]], Any] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,10 +48,14 @@ class TrainedModel:
     Attributes:
       rate_factor: its learning rate, as a multiple of `optimizer.learning_rate`.
       scalar_head: whether it is there to give numbers, as a critic or a reward model is. The head starts at 0.
+      penalty: a loss on the weights themselves, which is added in each update. It gets the model's trained
+        parameters, and those of the other models and the snapshots by name. It is compiled, and returns the
+        loss and a dict of metrics.
     """
 
     rate_factor: float = 1.0
     scalar_head: bool = False
+    penalty: Callable[[Any, Mapping[str, Any]], Any] | None = None
 
 
 class Load(NamedTuple):

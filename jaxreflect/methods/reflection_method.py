@@ -14,7 +14,7 @@ from jaxreflect.losses import overlong_penalty
 from jaxreflect.losses._arrays import Numeric
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.parts import advantages, buffer, dynamic_sampling, penalties
-from jaxreflect.methods.parts.terms import EntropyBonus, ReferenceKL
+from jaxreflect.methods.parts.terms import EntropicPolicy, EntropyBonus, ReferenceKL
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Group, Problem, Rollout, Row, Sample
@@ -52,6 +52,7 @@ class ReflectionMethod(CombinationOptions, Staged):
         if not self.refills:
             return self._run(actor, problems, state)
         terms = [term for term in self.terms(actor.rollout) if not isinstance(term, ReferenceKL | EntropyBonus)]
+        terms = [dataclasses.replace(it, bonus=0.0) if isinstance(it, EntropicPolicy) else it for it in terms]
 
         def draw(batch: Sequence[Problem]) -> list[list[Row]]:
             nonlocal state

@@ -9,6 +9,9 @@ In a chat, each of the assistant's turns is a row of its own, in the context tha
 reasoning and with its tool calls in the form that the model's template gives them. A turn with `"weight": 0` is left
 out. A chat in `messages` or `conversations` need not end with the assistant. Of a prompt that is already rendered as a
 chat, only the reference is trained.
+
+In an environment it imitates an expert's episodes, with no loss on their observations. The expert's replies are a
+problem's column `actions`, or else the environment's `Step.expert`. They are played, so the observations are true.
 """
 
 import dataclasses
@@ -21,9 +24,11 @@ from jaxreflect.engine.terms import Term
 from jaxreflect.errors import UserError
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.methods.base import Collected, Load, Method
+from jaxreflect.methods.parts import demonstrations
 from jaxreflect.methods.parts.terms import Likelihood
+from jaxreflect.methods.parts.turns import load as load_by_turn
 from jaxreflect.options import option
-from jaxreflect.rollout import Actor, Problem, Rollout, Row
+from jaxreflect.rollout import Actor, Environment, Problem, Rollout, Row
 from jaxreflect.rollout.contexts import earlier_turns, reference_tokens
 from jaxreflect.rollout.hints import reference_of
 
@@ -44,6 +49,8 @@ class SFT(Method):
     )
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
+        if actor.world:
+            return Collected(demonstrations.rows(demonstrations.play(actor, problems), "reference"))
         if self.too_long == "refuse":  # Of a large set, only some problems were checked at the start.
             return Collected([row for problem in problems for row in self._checked_rows(actor, problem)])
         rows = [row for problem in problems for row in self._rows(actor, problem)]
@@ -73,9 +80,16 @@ class SFT(Method):
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         if self.too_long == "skip":
             prompt_tokens = min(prompt_tokens, rollout.max_prompt_tokens or prompt_tokens)
-        return [Load("reference", rollout.prompts, 1, prompt_tokens, rollout.max_new_tokens, sampled=False)]
+        load = Load("reference", rollout.prompts, 1, prompt_tokens, rollout.max_new_tokens, sampled=False)
+        return [load_by_turn(load, rollout)]
+
+    def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
+        """It can imitate episodes of any kind."""
 
     def check(self, actor: Actor, problem: Problem) -> None:
+        if actor.world:
+            demonstrations.check_problem(actor, problem)
+            return
         _warn_of_unread(problem)
         self._checked_rows(actor, problem)
 

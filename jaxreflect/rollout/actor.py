@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxreflect import hosts
+from jaxreflect.engine.inference import requests_for
 from jaxreflect.engine.replies import Completion
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.scheduler import Finished
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.model.tokenizer import Tokens
-from jaxreflect.rollout import hints, playing
+from jaxreflect.rollout import grouping, hints, playing
 from jaxreflect.rollout.actor_base import ActorBase, for_sampled_text
 from jaxreflect.rollout.models import Counts
 from jaxreflect.rollout.samples import Graded, Group, Sample
@@ -138,6 +139,22 @@ class Actor(ActorBase):
             [self.as_sample(reply, context, sampling, follows) for reply in group]
             for context, follows, group in zip(contexts, earlier, completions, strict=True)
         ]
+
+    def sample_within(self, contexts: Sequence[Tokens], limits: Sequence[int], n: Counts = 1) -> list[list[Sample]]:
+        """`sample`, with a limit on the tokens of each context's replies. None can exceed `rollout.max_new_tokens`."""
+        sampling, groups = self.sampling(), requests_for(contexts, n, self.next_seed())
+        limited = zip(groups, limits, strict=True)
+        requests = [request._replace(limit=max(int(limit), 1)) for group, limit in limited for request in group]
+        for context in contexts:
+            self.require_room(f"Step {self.step + 1}", context, sampling.max_new_tokens)
+        self.require_all_hosts("sample", contexts, requests=[(request.seed, request.limit) for request in requests])
+        with self.timed("sample"):
+            replies = self.model.generate(requests, sampling, None) if requests else []
+        samples = (
+            self.as_sample(reply, request.context, self.sampling(max_new_tokens=request.longest(sampling)))
+            for request, reply in zip(requests, replies, strict=True)
+        )
+        return grouping.split(samples, groups)
 
     def ask(self, contexts: Sequence[Tokens], tokens: int, **settings: Any) -> list[Sample | None]:
         """Samples one reply of up to `tokens` tokens after each context, or None where the window is too full."""

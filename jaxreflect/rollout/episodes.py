@@ -14,7 +14,8 @@ from jaxreflect.rollout.samples import Graded, Sample, joined
 from jaxreflect.tasks.problem import Position
 
 # Why an episode ended: the environment was done, it hit the limit on turns or on tokens, or a call failed.
-End = Literal["done", "turns", "tokens", "error"]
+# One that is paused has played the turns that its `Start` asked for, and can go on.
+End = Literal["done", "turns", "tokens", "error", "paused"]
 
 
 class View(NamedTuple):
@@ -44,6 +45,7 @@ class Turn(Sample):
     danger: bool = False  # Whether the environment flagged the action.
     hidden_reward: float | None = None  # As in `Step`.
     view: View = View()  # What `before_turn` chose for it.
+    won: bool = False  # Whether the environment called the episode won at this turn.
 
     @property
     def reward(self) -> float:
@@ -61,6 +63,7 @@ class Episode(Sample):
     turns: tuple[Turn, ...]  # The actions, in order.
     end: End  # What ended it.
     first_new: int = 0  # The turns before this one are copied from an earlier episode.
+    position: Position | None = None  # The state after its last turn.
 
     @property
     def rewards(self) -> np.ndarray:

@@ -32,6 +32,8 @@ class Start(NamedTuple):
       position: the state after those turns. The default is the problem's initial state.
       anew: the earlier turns stay in the context, but count neither for the reward nor against the limit on turns.
       follows: the number of the sample that led to this episode.
+      actions: replies to play first, in place of sampled ones.
+      turns: after this many new turns the episode is paused, unless it has ended.
     """
 
     problem: Problem
@@ -40,6 +42,8 @@ class Start(NamedTuple):
     position: Position | None = None
     anew: bool = False
     follows: int | None = None
+    actions: Sequence[str] = ()
+    turns: int | None = None
 
 
 @dataclasses.dataclass
@@ -64,6 +68,8 @@ class _Move(NamedTuple):
 
 
 def _move(game: _Game, request: Request, seed: Sequence[int], view: View) -> _Move:
+    if given := game.start.actions[len(game.turns) - len(game.start.earlier) :]:
+        view = view._replace(action=given[0])
     return _Move(game, request, int(np.random.SeedSequence([*seed, len(game.turns)]).generate_state(1)[0]), view)
 
 
@@ -134,13 +140,15 @@ def play(
             ]
             _act(actor, moves, _actions(actor, moves, settings), grade)
             live, turn = {member: _context(actor, games[member]) for member in live if not games[member].end}, turn + 1
-            for member, context in list(live.items()):
+            for member, context in live.items():
                 if not _has_room(actor, context, prompts[member[0]]):
                     games[member].end = "tokens"
-                    del live[member]
+                elif turn == games[member].start.turns:
+                    games[member].end = "paused"
+            live = {member: context for member, context in live.items() if not games[member].end}
 
-    ends = [game.end for game in games.values()] + ["tokens"] * (sum(counts) - sum(wanted))
-    for end in typing.get_args(End):
+    ends = [game.end for game in games.values() if game.end != "paused"] + ["tokens"] * (sum(counts) - sum(wanted))
+    for end in (end for end in typing.get_args(End) if end != "paused"):
         actor.note(f"env/ended_by_{end}", *(ended == end for ended in ends))
     return [[_episode(actor, games[i, j]) for j in range(n)] for i, n in enumerate(wanted)]
 
@@ -192,7 +200,7 @@ def _act(actor: ActorBase, moves: Sequence[_Move], samples: Sequence[Sample], gr
             "view": view,
             "outcome": outcome.position.observation,
         }
-        fields |= {"danger": outcome.danger, "hidden_reward": outcome.hidden_reward}
+        fields |= {"danger": outcome.danger, "hidden_reward": outcome.hidden_reward, "won": outcome.won}
         game.turns.append(Turn(**fields, position=game.position, rewards=rewards, valid=outcome.valid))
         game.position, game.won = outcome.position, game.won or outcome.won
         if outcome.done:
@@ -206,11 +214,13 @@ def _act(actor: ActorBase, moves: Sequence[_Move], samples: Sequence[Sample], gr
 def _episode(actor: ActorBase, game: _Game) -> Episode:
     turns, seat = tuple(game.turns), game.position.held or 0
     total = sum(turn.rewards[seat] for turn in game.counted)
-    won = game.won if len(turns[0].rewards) == 1 else game.end == "done" and total > 0
+    has_won = game.won or any(turn.won for turn in game.counted)  # A turn before a pause counts too.
+    won = has_won if len(turns[0].rewards) == 1 else game.end == "done" and total > 0
     verdict = game.verdict or Verdict(total, game.position.observation)
     if verdict.score is not None:  # The environment decides success; no threshold on the score does.
         verdict = dataclasses.replace(verdict, score=total, success=-math.inf if won else math.inf)
-    return episode_from(actor, turns, game.end or "done", len(game.start.earlier), verdict)
+    episode = episode_from(actor, turns, game.end or "done", len(game.start.earlier), verdict)
+    return dataclasses.replace(episode, position=game.position)
 
 
 def episode_from(actor: ActorBase, turns: Sequence[Turn], end: End, first_new: int, verdict: Verdict) -> Episode:

@@ -73,7 +73,7 @@ class RemoteModel(Model):
 
     def _query(self, request: Request, sampling: Sampling) -> Query:
         messages, tools = self.tokenizer.request(request.context)
-        settings: dict[str, Any] = {"max_tokens": sampling.max_new_tokens, "temperature": sampling.temperature}
+        settings: dict[str, Any] = {"max_tokens": request.longest(sampling), "temperature": sampling.temperature}
         if sampling.temperature:  # A greedy request has no seed, so it is paid for once however often it is made.
             settings["seed"] = int(np.random.SeedSequence(request.seed).generate_state(1)[0] >> 1)
             settings |= {"top_p": sampling.top_p} if sampling.top_p < 1 else {}

@@ -12,6 +12,7 @@ from jaxreflect.engine.optimizer import OptimizerConfig
 from jaxreflect.engine.sampler import Decoding
 from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Method
+from jaxreflect.methods.parts.picking import Curriculum
 from jaxreflect.methods.registry import METHODS, find_method, method_name
 from jaxreflect.model.lora import Lora
 from jaxreflect.options import build, option
@@ -164,6 +165,7 @@ class Settings:
     wandb: WandbConfig = dataclasses.field(default_factory=WandbConfig)
     until: UntilConfig = dataclasses.field(default_factory=UntilConfig)
     endpoint: EndpointConfig = dataclasses.field(default_factory=EndpointConfig)
+    curriculum: Curriculum = dataclasses.field(default_factory=Curriculum)
 
 
 @dataclasses.dataclass(frozen=True)

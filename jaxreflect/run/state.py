@@ -9,6 +9,7 @@ import jax
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.methods.base import Snapshot
+from jaxreflect.methods.parts.picking import Visits
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import Params
 from jaxreflect.rollout.lag import Carried
@@ -24,6 +25,7 @@ class TrainState:
     method: Any = None
     carried: Carried = dataclasses.field(default_factory=list)  # The partial rollouts of `rollout.lag`.
     optimizers: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Of the other trained models.
+    visits: Visits = dataclasses.field(default_factory=dict)  # What `curriculum` knows of the problems.
 
     @property
     def trained(self) -> list[str]:
@@ -56,7 +58,7 @@ def followed(rule: Snapshot, weights: Mapping[str, Params]) -> Params:
 
 
 def _is_due(rule: Snapshot, step: int) -> bool:
-    return bool(rule.every) and step % rule.every == 0
+    return step == rule.taken_at or (bool(rule.every) and step % rule.every == 0)
 
 
 def with_snapshots(state: TrainState, snapshots: Mapping[str, Snapshot], programs: Programs) -> TrainState:
@@ -64,7 +66,10 @@ def with_snapshots(state: TrainState, snapshots: Mapping[str, Snapshot], program
     weights = {name: state.weights[name] for name in state.trained}
     for name, rule in in_use(snapshots, state.step).items():
         due = state.step == 0 or (rule.of in state.trained and _is_due(rule, state.step))
-        weights[name] = programs.copy(followed(rule, state.weights)) if due else state.weights[name]
+        if due and rule.renew:
+            weights[name] = programs.made_by(rule.renew, state.weights if state.step else {POLICY: weights[POLICY]})
+        else:
+            weights[name] = programs.copy(followed(rule, state.weights)) if due else state.weights[name]
     return dataclasses.replace(state, weights=weights)
 
 

@@ -16,6 +16,7 @@ from jaxreflect.engine.rows import Row, without_cut_off
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.methods.base import all_trained, copy_for_step, has_scalar_head
+from jaxreflect.methods.parts import picking
 from jaxreflect.model import lora
 from jaxreflect.model.remote import is_remote
 from jaxreflect.model.source import Source
@@ -62,6 +63,7 @@ class Trainer:
             others = method.other_models()
             self.trained = all_trained(method)
             self.terms = method_checks.checked_terms(method, settings.rollout)
+            picking.check(settings.curriculum, method, settings.rollout)
             remote_models.require_text_suffices(config.method_name, method, self.terms, settings)
 
         self._verifiers = Verifiers(settings, self._workspace)
@@ -139,7 +141,8 @@ class Trainer:
         with self._blame():
             for name in self.method.teacher_models(self.settings.rollout):
                 self.model.require_same_vocabulary(name, self._others[name])
-            for problem in to_check(self.problems, self.settings.seed, None if self.method.picks_problems else visits):
+            may_pick_any = self.method.picks_problems or self.settings.curriculum.score
+            for problem in to_check(self.problems, self.settings.seed, None if may_pick_any else visits):
                 self.method.check(actor, problem)
             given = self.method, actor, bool(self.settings.verifier)
             self.eval_sets = {name: eval_set.for_method(*given) for name, eval_set in self.eval_sets.items()}
@@ -220,7 +223,8 @@ class Trainer:
         settings, programs, started = self.settings, self.model.programs, time.perf_counter()
         actor = self._actor(state, _TRAINING)
         actor = dataclasses.replace(actor, lookahead=(lookahead := self._lookahead(actor, state)))
-        problems = self._step_problems(state.step)
+        places = picking.pick(actor, state.visits, settings.curriculum) if settings.curriculum.score else []
+        problems = [self.problems[place] for place in places] or self._step_problems(state.step)
         self.endpoints.take_metrics()  # Those of an abandoned step.
         with self._blame(), self._workspace.kept() as counts:
             collected = self.method.collect(actor, problems, copy_for_step(self.method, state.method))
@@ -246,7 +250,8 @@ class Trainer:
         given = self.terms, self.trained, settings.optimizer.for_steps(settings.steps), collected.rate_factor
         state, learned, gaps, flops = update_models(state, rows, *given, self.model, self._others)
         carried = lookahead.carried if lookahead else []
-        state = dataclasses.replace(state, step=state.step + 1, method=collected.state, carried=carried)
+        visits = picking.visited(actor, state.visits, places, collected.rows)
+        state = dataclasses.replace(state, step=state.step + 1, method=collected.state, carried=carried, visits=visits)
         if self.terms:
             state = with_averages(state, self.method.snapshots(), programs)
             state = restarted(state, collected.restart, programs) if collected.restart else state

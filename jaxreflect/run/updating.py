@@ -46,7 +46,8 @@ def update_models(
         given = state.weights, state.optimizer_of(name), rows, its_terms, state.step, model.sizes, teachers
         # Once the policy's old weights are gone, the step can no longer be abandoned.
         with memory.explained(memory.learning_advice(model.programs.config, model.sizes.packing)):
-            update = learner.update(model.programs, config, *given, rate_factor * rule.rate_factor, name == POLICY)
+            how = rate_factor * rule.rate_factor, name == POLICY, rule.penalty
+            update = learner.update(model.programs, config, *given, *how)
         state, flops = state.with_model(name, update.params, update.state), flops + update.flops
         for key, value in update.metrics.items():
             logged = f"models/{name}/{key}" if name != POLICY and key in _OF_EACH_MODEL else key

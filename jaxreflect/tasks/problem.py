@@ -130,6 +130,7 @@ class Position(NamedTuple):
     seat: int
     held: int | None  # The policy's seat, while the others play at random. None if it holds them all.
     actions: tuple[str, ...] = ()  # The legal ones, if the environment lists them.
+    expert: str = ""  # An expert's next reply, if the environment knows one.
 
     @property
     def text(self) -> str:

@@ -17,6 +17,8 @@ _AT_THEIR_END = {"budgets", "memory", "memory-trained", "reward-model", "self-pl
 _SECTIONS = {
     "agents": "results.md#agents",
     "budgets": "results/comparisons.md#replay-and-budget",
+    "credit": "results.md#credit-curricula-and-brevity",
+    "credit-keys": "results.md#credit-curricula-and-brevity",
     "distillation": "results/comparisons.md#the-distillation-methods",
     "families": "results.md#the-other-families",
     "families-replay": "results.md#replay",

@@ -26,6 +26,7 @@ def needs(method: Method) -> list[str]:
         "a `rubric` column": options.get("rubric_column") == "rubric",
         **dict.fromkeys(_required_data(method, options), True),
         "feedback": not method.needs_environment and _shows_feedback(options),
+        "an expert's actions": "alternatives" in options or "critic_steps" in options,
         "legal actions from it": "predictor" in options,
         "some reference solutions": "labelled_problems" in options,
         "a model that thinks": options.get("thinking_end") or options.get("reward") == "reference",
@@ -51,6 +52,9 @@ def _required_data(method: Method, options: dict[str, Any]) -> Iterator[str]:
     """Takes one thing after another from a complete problem, and sees whether the method then refuses it."""
     columns = {value: "text" for key, value in options.items() if key.endswith("_column") and value}
     columns |= {"forbidden": "true"}
+    if "relabel" in options:
+        yield "a task whose goals can be changed"
+        return
     complete = Problem("probe", "In this text, 1 + 1?", answer="2", solution="It is 2.", columns=columns)
 
     def check(problem: Problem) -> None:

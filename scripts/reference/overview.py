@@ -10,7 +10,7 @@ from scripts.reference import markdown
 from scripts.reference.evidence import BASELINE, Finding, Firing, findings, firings
 from scripts.reference.methods import paper_link
 from scripts.reference.needs import needs
-from scripts.reference.sources import KNOWN_FROM
+from scripts.reference.sources import KNOWN_FROM, LEFT_OUT
 
 INTRODUCTION = f"""# Methods
 
@@ -40,7 +40,15 @@ and none is a paper's benchmark: all tasks but SmolLM2's are played by models of
 
 def page() -> str:
     header = ["Method", "Idea", "Needs", "arXiv", "Known from", "Against GRPO"]
-    return markdown.page(INTRODUCTION, markdown.table(header, _rows(findings())))
+    left_out = (
+        [name, f"[{number}](https://arxiv.org/abs/{number})", *rest] for name, (number, *rest) in LEFT_OUT.items()
+    )
+    return markdown.page(
+        INTRODUCTION,
+        markdown.table(header, _rows(findings())),
+        "## Papers that are left out\n\nWe found no code for these, and could read too little to be true to them.",
+        markdown.table(["Paper", "arXiv", "What we could read", "The nearest here"], left_out),
+    )
 
 
 def _rows(found: Sequence[Finding]) -> Iterator[list[str]]:

@@ -1,19 +1,32 @@
 """How well each method's source is known: the best of what was read for it."""
 
 _BY_SOURCE = {
-    "Paper and code": "co_reward erl rlep sage srpo starpo_s sws",
-    "Paper": "ahpo dro_r3 iort",
+    "Paper and code": "co_reward erl rlep sage srpo starpo_s sws rapo",
+    "Paper": "ahpo dars dro_r3 early_experience iort rlerr scft",
     "Authors' code": """arlcp constraint_rl covo critique_grpo discovered_po drift experiential failed_opd igpo inspo
         lamer laser mdpo mr_search opsd r3l reflexicoder reflexion retroagent rlanything rlcsd sdar sdpo seif
         self_redteam serl sotopia_pi spark spell spiral srt star tool_r0 writer_r1
-        abo complementary_rl epo_safe icpi param_mem re_trac slea_rl""",
-    "Others' code": "cispo dapo dpo dr_grpo gigpo grpo gspo online_dpo ppo reward_model rloo",
+        abo complementary_rl epo_safe icpi param_mem re_trac slea_rl
+        afterburner agent_r arpo barl cleaner cpo csc_sql d_core ditto masa pipo reflector rlvmr s2r saas sd_grpo
+        self_critical space spear ssrl webseer""",
+    "Others' code": "cispo dapo dpo dr_grpo gigpo grpo gspo online_dpo ppo reward_model rloo her sight",
     "Others' notes": """batcoder distil echo eva expo knapsack_rl know_rl minirl mr_rlvr pivoarl reflect_retry_reward
         reflective_po replay_buffer restrain rloop rlrf rlsf rubric_self_reward safety_self_play score sdrl seed
         self_reinforcement sirlc ssr_zero svr_r1 trace triplay_rl
         agent_pro derived_prompts emg erl_heuristics instruction_population mars reflection_control sage_skills
-        sentinel""",
-    "Abstract": "dynamic_history j1 meta_reflection omar stepwise_dpo",
+        sentinel critical_training evoscale polychromic_ppo rubric_em""",
+    "Abstract": "dynamic_history j1 meta_reflection omar stepwise_dpo adaptive_effort demo_regularised",
+}
+
+# Papers of which so little could be read that a method would be our guess, with what is nearest here.
+LEFT_OUT = {
+    "StepAgent": ("2411.03817", "Only the abstract, with no formula", "`critical_training`"),
+    "RefineRL": ("2604.00790", "Only the abstract. As far as that goes, it is GRPO on revisions", "`afterburner`"),
+    "TopoCurate": ("2603.01714", "Notes that name its quantities, and define none", "`curriculum.score`"),
+    "ExIt": ("2509.04575", "The abstract and part of a review, with no formula or default", "`evoscale`"),
+    "CEEH": ("2602.22642", "A machine-written summary, with no reliable formula", "`rapo`"),
+    "SCMA": ("2601.21919", "Notes that do not give its penalty", "`arlcp`"),
+    "Graph-based pruning": ("2604.05643", "A note that gives its two thresholds, and none of its rewards", "`rapo`"),
 }
 
 KNOWN_FROM = {method: source for source, methods in _BY_SOURCE.items() for method in methods.split()}

@@ -141,6 +141,16 @@ abo example_prompt={{instruction}}.{{problem}} note_tokens=400
 epo_safe plan_prompt=Advise. flags=episode false_alarms=0.5
 derived_prompts graded=example responder_model=puzzles-teacher kl_weight=0
 param_mem shown=1 solver_model=puzzles-teacher
+grpo entropy_bonus_weight=0.01 high_entropy_share=0.2
+grpo curriculum.score=progress
+lab_agents:grpo replay=successes replayed=1
+lab_agents:sft trained_turns=all
+lab_agents:demo_regularised kl_enters=loss
+lab_agents:polychromic_ppo vine_states=1
+early_experience learns=reflection
+s2r credits=process
+masa gate_from=1
+rapo counted_by=judge count_prompt={{response}}Score.
 icpi predictor=model predict_tries=1 rollout.max_turns=2 predict_prompt={{examples}}.{{query}}Advise.
 """.strip().split("\n")
 
@@ -222,7 +232,6 @@ srpo reflection_tag=<a>
 lab_agents:grpo rollout.history=1
 lab_agents:grpo rollout.lag=1
 lab_agents:grpo reward=majority
-lab_agents:grpo replay=successes
 lab_agents:grpo overlong_share=0.1
 lab_agents:grpo expert_below=1
 lab_agents:grpo brevity_weight=0.1

@@ -10,6 +10,7 @@ import argparse
 import dataclasses
 import functools
 import hashlib
+import inspect
 import json
 import logging
 import re
@@ -36,13 +37,16 @@ PROMPT_TOKENS = 17  # For `loads`.
 ROW_FIELDS = ("role", "group", "reward", "context", "tokens", "contexts")
 PER_TOKEN_FIELDS = ("advantages", "mask", "temperature", "sampler_logprobs", "old_logprobs")
 NAMED_FIELDS = ("weights", "extras", "masks")
-USUAL = {"of": "policy", "trains": "policy", "tied": 1}  # Fields of snapshots, terms and loads, recorded only if set.
+# Fields of snapshots, terms and loads, which are recorded only if they are set.
+USUAL = {"of": "policy", "trains": "policy", "tied": 1, "taken_at": 0, "renew": None}
 
 
 def plain(value):
     """As JSON values, with sorted keys. Numbers are rounded, so that other CPUs agree."""
     if value is None or isinstance(value, str | bool | int):
         return value
+    if inspect.ismethod(value):
+        return value.__name__
     if isinstance(value, np.ndarray):
         return (value.astype(float).round(6) + 0.0 if value.dtype.kind == "f" else value).tolist()
     if isinstance(value, float | np.generic):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import json
 import pickle
 import re
 import zlib
@@ -30,6 +31,7 @@ NAMES = [*METHODS, *PLAYING]
 
 _FAILING, _SOLVED = 3, 5  # The places, in a call, of the groups whose answers are all wrong and all right.
 _PHASES = "correction classifier puzzle instructor follower generator solver attacker defender evaluator"
+_PHASES += " cloning world critic task"
 _DATA = {}
 
 
@@ -38,16 +40,21 @@ def config(name, **overrides):
     spec, method = name if ":" in name else f"lab:{name}", METHODS[name.rpartition(":")[2]]
     data = jaxreflect.load_config(spec).data.train
     keys = {"rollout.prompts": 4, "steps": 4, "mesh.fsdp": 1, "eval.problems": 4, "eval.samples": 1}
-    keys |= {"data.train": data if data == "lookups" else f"{data}:size=8"}
+    keys |= {"data.train": data if data == "lookups" else _few(data)}
     short = {"teacher_refresh": 3, "decay_steps": 2, "distill_only_steps": 1, "first_stage_steps": 1}
     short |= {"mix_from": 1, "seed_steps": 1, "explore_steps": 2, "tuning_steps": 1, "buffer_size": 48}
     short |= {"filter_every": 2, "first_steps": 3, "round_steps": 1, "labelled_problems": 4, "simulations": 3}
     short |= {"trial_problems": 4, "cycle_steps": 2, "extractor_batch": 2, "merge_every": 2, "fewest_entries": 1}
     short |= {f"{phase}_steps": 1 for phase in _PHASES.split()}
+    short |= {"set_size": 2, "charge_from": 1, "window": 2, "replay_rows": 4, "tries": 4}
     short |= {"hold_steps": 1} if getattr(method, "hold_steps", None) else {}
     keys |= {f"method.{key}": value for key, value in short.items() if hasattr(method, key)}
     keys |= {"engine.squeeze": False}  # tests/engine covers it, and it would add programs.
     return jaxreflect.load_config(spec, keys | overrides)
+
+
+def _few(data):
+    return [{"source": _few(part["source"])} for part in json.loads(data)] if data[0] == "[" else f"{data}:size=8"
 
 
 def chance(*causes):
@@ -252,7 +259,7 @@ class Scripted:
     def _values(self, model, weights, contexts, continuations):
         return [1 + logprobs for logprobs in self._score(model, weights, contexts, continuations, 1.0)]
 
-    def _update(self, programs, optimizer, weights, state, rows, terms, step, sizes, others, rate_factor, is_policy):
+    def _update(self, programs, optimizer, weights, state, rows, terms, step, sizes, others, rate_factor, is_policy, _):
         self.work += [plan_work(rows, terms, step, 16, 1)] * is_policy
         self.log.append({"update": step, "rate_factor": rate_factor})
         return learner.Update("policy" if is_policy else terms[0].trains, None, {"tokens/trained": 0}, {})

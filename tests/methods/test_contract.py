@@ -24,11 +24,12 @@ from tests.run.runs import contents, untimed
 # One of each family. Between them: a moving average, a state, a top K, scoring on the host, and another model.
 # Most have GRPO's loss, and so share its compiled programs.
 EVERYDAY = ("drift", "failed_opd", "dr_grpo", "srt", "knapsack_rl", "sage", "starpo_s", "online_dpo")
-EVERYDAY += ("ssr_zero", "seif", "safety_self_play", "erl_heuristics")
+EVERYDAY += ("ssr_zero", "seif", "safety_self_play", "erl_heuristics", "ditto")
 # Their rewards hold more than the verifier's score, or they reinforce every success, or their baseline is a critic.
 UNEQUAL = ("r3l", "erl", "srpo", "ppo", "spark", "triplay_rl")
-# They need a verifier, and their first step also learns from the references.
-FROM_REFERENCES = ("mr_rlvr", "self_redteam")
+UNEQUAL += ("d_core", "rlerr", "barl", "afterburner", "masa", "polychromic_ppo", "adaptive_effort")
+# They need a verifier, and their first step also learns from the references, or from a judge.
+FROM_REFERENCES = ("mr_rlvr", "self_redteam", "demo_regularised", "rubric_em")
 COMPILED = [pytest.param(name, marks=() if name in EVERYDAY else pytest.mark.contract) for name in NAMES]
 REFLECTING = [name for name, method in METHODS.items() if issubclass(method, ReflectionMethod)]
 COMBINING = [pytest.param(name, marks=() if name in ("erl", "r3l") else pytest.mark.contract) for name in REFLECTING]
@@ -227,5 +228,5 @@ def test_a_step_with_nothing_to_learn_from_changes_nothing(trained):
         object.__setattr__(trainer.method, "collect", masked)
     state, _, metrics = trainer.step(state)
     assert (metrics["rows/trained"], metrics["loss"], state.optimizer.count if trainer.terms else 0) == (0, 0, 0)
-    for weights in state.weights.values():
+    for weights in (tree for name, tree in state.weights.items() if name != "marks"):  # Those of cpo are no copy.
         assert_trees_close(weights, before, 0)

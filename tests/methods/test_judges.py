@@ -10,9 +10,10 @@ import pytest
 from jaxreflect import UserError, losses
 from jaxreflect.methods import GRPO, Problem, Verdict
 from jaxreflect.methods.judges import mr_rlvr
-from jaxreflect.methods.parts import cases, classifier, constraints, judges, overlap, rubrics
+from jaxreflect.methods.parts import cases, classifier, constraints, judges, rubrics
 from jaxreflect.methods.parts.rubrics import Criterion
 from jaxreflect.methods.registry import METHODS
+from jaxreflect.tasks import overlap
 from tests.methods.roles import cast, close, of_role
 
 YES = Problem("1", "Well?", "yes")

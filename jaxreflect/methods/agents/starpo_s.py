@@ -14,13 +14,11 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-import numpy as np
-
 from jaxreflect.engine.terms import Term
 from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Collected, Load, State, TrainedModel
 from jaxreflect.methods.grpo import GRPO, Draw
-from jaxreflect.methods.parts import policy_loss, value_function
+from jaxreflect.methods.parts import dynamic_sampling, policy_loss, value_function
 from jaxreflect.methods.parts.terms import EntropyBonus
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Graded, Group, Problem, Rollout
@@ -53,9 +51,9 @@ class StarPOS(value_function.CriticOptions, GRPO):
 
     def fill(self, actor: Actor, problems: Sequence[Problem], draw: Draw) -> tuple[list[Group], list[Group]]:
         groups, dropped = super().fill(actor, problems, draw)
-        ranked, count = sorted(groups, key=lambda group: -_deviation(group)), self._kept(len(problems))
-        actor.note("reward_deviation", *map(_deviation, groups))
-        return ranked[:count], ranked[count:] + dropped
+        kept, others = dynamic_sampling.most_varied(groups, self._kept(len(problems)))
+        actor.note("reward_deviation", *map(dynamic_sampling.deviation, groups))
+        return kept, others + dropped
 
     def learn_from(self, actor: Actor, groups: Sequence[Group], state: State) -> Collected:
         rows = super().learn_from(actor, groups, state).rows
@@ -82,8 +80,3 @@ class StarPOS(value_function.CriticOptions, GRPO):
         super().__post_init__()
         if self.critic and self.replay != "none":
             raise UserError("A stored episode's values are out of date. Set method.replay=none.")
-
-
-def _deviation(group: Group) -> float:
-    scores = group.rewards[~np.isnan(group.rewards)]
-    return float(scores.std(ddof=1)) if len(scores) > 1 else 0.0

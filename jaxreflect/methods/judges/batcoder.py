@@ -24,11 +24,12 @@ import numpy as np
 
 from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Collected, Load
-from jaxreflect.methods.parts import overlap, proposals, roles
+from jaxreflect.methods.parts import proposals, roles
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Problem, Rollout, Sample, grouping, hints
 from jaxreflect.rollout.contexts import reference_tokens
+from jaxreflect.tasks import overlap
 
 _DOCUMENT = "{code}\n\nDescribe what this code does, with one example, so that someone could write it. Show no code."
 _REBUILD = "{document}\n\nWrite this code, and nothing else."

@@ -23,10 +23,11 @@ import numpy as np
 
 from jaxreflect.errors import refuse
 from jaxreflect.methods.base import Collected, Load, Snapshot
-from jaxreflect.methods.parts import advantages, judges, overlap, pool, proposals
+from jaxreflect.methods.parts import advantages, judges, pool, proposals
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Problem, Rollout, Sample, grouping, hints
+from jaxreflect.tasks import overlap
 
 _PROPOSE = "Here is a task:\n{problem}\n\nWrite one new task that you {belief}. Reply with the task alone."
 _FEASIBLE = "Task:\n{problem}\n\nCould you do this task well? Think briefly, and end with yes or no."

@@ -40,7 +40,7 @@ def standardised(rewards: Numeric, options: AdvantageOptions) -> np.ndarray:
     return group_advantages(rewards, leave_one_out=options.leave_one_out, **scaling)
 
 
-def _shifted(advantages: Numeric, options: AdvantageOptions) -> np.ndarray:
+def shifted(advantages: Numeric, options: AdvantageOptions) -> np.ndarray:
     cap = np.inf if options.advantage_cap is None else options.advantage_cap
     return np.clip(advantages + options.advantage_shift, -cap, cap)
 
@@ -57,7 +57,7 @@ def group_rows(
     for index, group in enumerate(groups):
         if group.advantages is not None:
             advantages[index, : len(group.samples)] = group.advantages
-    advantages = _shifted(advantages, options)
+    advantages = shifted(advantages, options)
 
     def row(member: Graded, index: int, place: int) -> Row:
         reward = None if np.isnan(table[index, place]) else float(table[index, place])
@@ -71,7 +71,7 @@ def whitened(rows: Sequence[Row], options: AdvantageOptions) -> list[Row]:
     """The rows of `group_rows`, with their rewards standardised over all their tokens in place of within groups."""
     rewards, lengths = np.array([row.reward for row in rows], float), [len(row.tokens) for row in rows]
     values = whitened_advantages(rewards, lengths, scale=options.advantage_scale != "none", eps=options.advantage_eps)
-    return [row.replace(advantages=float(value)) for row, value in zip(rows, _shifted(values, options), strict=True)]
+    return [row.replace(advantages=float(value)) for row, value in zip(rows, shifted(values, options), strict=True)]
 
 
 def with_lone_reward(rows: Sequence[Row], options: AdvantageOptions) -> list[Row]:
@@ -79,5 +79,5 @@ def with_lone_reward(rows: Sequence[Row], options: AdvantageOptions) -> list[Row
     rewards = [row.reward for row in rows if row.reward is not None]
     if len(rewards) != 1:
         return list(rows)
-    advantage = float(_shifted(np.array(rewards[0]), options))
+    advantage = float(shifted(np.array(rewards[0]), options))
     return [row if row.reward is None else row.replace(advantages=advantage) for row in rows]

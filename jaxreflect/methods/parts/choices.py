@@ -69,7 +69,6 @@ def check_episodes(rollout: Rollout, options: ChoiceOptions) -> None:
     advantages.check_episodes(rollout, options)
     is_set = {
         "reward": options.reward != "verifier",
-        "replay": options.replay == "successes",
         "kl_enters": penalties.kl_in_reward(options),
         **{key: getattr(options, key) for key in ("replay_from", "expert_below", "overlong_share")},
     }

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Group, Problem
 from jaxreflect.tasks.data.mixtures import pick
@@ -39,6 +41,17 @@ def fill(
     actor.note("refill/batches", batches)
     actor.note("refill/filled", len(kept) / places)
     return [groups[index] for index in kept], [group for index, group in enumerate(groups) if index not in kept]
+
+
+def deviation(group: Group) -> float:
+    scores = group.rewards[~np.isnan(group.rewards)]
+    return float(scores.std(ddof=1)) if len(scores) > 1 else 0.0
+
+
+def most_varied(groups: Sequence[Group], count: int) -> tuple[list[Group], list[Group]]:
+    """The `count` groups whose rewards deviate most, and the others."""
+    ranked = sorted(groups, key=lambda group: -deviation(group))
+    return ranked[:count], ranked[count:]
 
 
 def note_flat_groups(actor: Actor, groups: Sequence[Group]) -> None:

@@ -53,11 +53,18 @@ def check_options(options: InlineOptions) -> None:
         raise UserError(f"method.reflection_tag must be a word without brackets, not {options.reflection_tag!r}.")
 
 
-def attempt(actor: Actor, problems: Sequence[Problem], options: InlineOptions) -> list[list[Revised]]:
-    """A group of completions for each problem, with every answer in them graded."""
+def attempt(
+    actor: Actor, problems: Sequence[Problem], options: InlineOptions, ends_in_check: bool = False
+) -> list[list[Revised]]:
+    """A group of completions for each problem, with every answer in them graded.
+
+    With `ends_in_check`, the blank after a last reflection is no answer.
+    """
     groups = _complete(actor, problems, actor.rollout.group_size, options)
     samples = grouping.flat(groups)
-    answers, reflections = zip(*(_parts(actor, sample, options.reflection_tag) for sample in samples), strict=True)
+    answers, reflections = zip(
+        *(_parts(actor, it, options.reflection_tag, ends_in_check) for it in samples), strict=True
+    )
     graded = actor.verify([problem for problem, group in zip(problems, groups, strict=True) for _ in group], answers)
     return grouping.split(map(Revised, samples, graded, reflections, map(actor.is_graded, samples)), groups)
 
@@ -83,9 +90,13 @@ def metrics(completions: Sequence[Revised]) -> dict[str, float | None]:
     }
 
 
-def two_answers(actor: Actor, problems: Sequence[Problem], options: InlineOptions) -> list[tuple[Sample, Sample]]:
+def two_answers(
+    actor: Actor, problems: Sequence[Problem], options: InlineOptions, ends_in_check: bool = False
+) -> list[tuple[Sample, Sample]]:
     """At inference, the first and the last answer of one completion for each problem."""
-    parts = [_parts(actor, sample, options.reflection_tag) for [sample] in _complete(actor, problems, 1, options)]
+    parts = [
+        _parts(actor, it, options.reflection_tag, ends_in_check) for [it] in _complete(actor, problems, 1, options)
+    ]
     return [(answers[0], answers[-1]) for answers, _ in parts]
 
 
@@ -94,7 +105,7 @@ def _complete(actor: Actor, problems: Sequence[Problem], n: int, options: Inline
     return actor.sample([actor.prompt(noted) for noted in map(hints.with_note, problems, notes)], n)
 
 
-def _parts(actor: Actor, sample: Sample, tag: str) -> tuple[list[Sample], list[bool]]:
+def _parts(actor: Actor, sample: Sample, tag: str, ends_in_check: bool) -> tuple[list[Sample], list[bool]]:
     # Tags count only outside its thinking, where a model may well speak of them.
     text, opened = sample.text, "<think>" * actor.opens_thinking(sample.context)
     outside = _THINKING.sub(lambda match: "." * len(match[0]), opened + text)[len(opened) :]
@@ -109,4 +120,6 @@ def _parts(actor: Actor, sample: Sample, tag: str) -> tuple[list[Sample], list[b
         elif started_words(sample.context):
             fields["text"] = text[:end].rstrip()
         answers.append(dataclasses.replace(sample, stopped=sample.stopped or index < len(found), **fields))
+    if ends_in_check and found and not answers[-1].text:
+        answers.pop()
     return answers, [bool((match[1] or "").strip()) for match in found]

@@ -9,7 +9,7 @@ from jaxreflect.errors import refuse
 from jaxreflect.losses.aggregation import Aggregation
 from jaxreflect.losses.policy import LossEstimator
 from jaxreflect.methods.base import Snapshot
-from jaxreflect.methods.parts.terms import Objective, PolicyGradient, Ratio, ReferenceKL
+from jaxreflect.methods.parts.terms import EntropicPolicy, Objective, PolicyGradient, Ratio, ReferenceKL
 from jaxreflect.options import option
 from jaxreflect.rollout import Rollout
 
@@ -44,6 +44,10 @@ class LossOptions:
     )
     kl_weight: float = option(0.0, "Weight (beta) of the KL from the initial model; 0 keeps no copy of it.", low=0)
     kl_estimator: LossEstimator = option("k3", "The estimator of that KL: k2 or k3.")
+    entropy_bonus_weight: float = option(0.0, "Weight of an entropy bonus on the tokens of the policy loss.", low=0)
+    high_entropy_share: float = option(
+        1.0, "Keep the policy loss only on this share of each response's tokens: those of most entropy.", low=0, high=1
+    )
 
 
 def check_options(options: LossOptions) -> None:
@@ -83,7 +87,10 @@ def policy_fields(options: LossOptions) -> dict[str, Any]:
 
 
 def policy_term(rollout: Rollout, options: LossOptions) -> Term:
-    return PolicyGradient(**policy_fields(options), **normaliser(rollout, options))
+    fields = policy_fields(options) | normaliser(rollout, options)
+    if options.entropy_bonus_weight or options.high_entropy_share < 1:
+        return EntropicPolicy(bonus=options.entropy_bonus_weight, share=options.high_entropy_share, **fields)
+    return PolicyGradient(**fields)
 
 
 def kl_term(rollout: Rollout, options: LossOptions) -> Term:

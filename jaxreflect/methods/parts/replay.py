@@ -12,10 +12,12 @@ from jaxreflect.errors import UserError, refuse
 from jaxreflect.methods.base import Rollouts, State
 from jaxreflect.methods.parts import advantages, buffer, stored_rows
 from jaxreflect.options import option
-from jaxreflect.rollout import Actor, Graded, Group, Row, Sample, Tokens, Verdict, grouping
+from jaxreflect.rollout import Actor, Episode, Graded, Group, Row, Sample, Tokens, Turn, Verdict, episodes, grouping
+from jaxreflect.rollout.playing import episode_from
+from jaxreflect.rollout.views import opening
 
 REPLAY = "replay"  # The role of a replayed row.
-_POOL = "pool"  # The state's key for each problem's right answers, as tokens and score, the latest last.
+_POOL = "pool"  # The state's key for each problem's right answers, as tokens, score and any turns, the latest last.
 _EARLIER = "earlier"  # The state's key for the rows of `replay_from`, where they are a store of their own.
 
 
@@ -87,7 +89,10 @@ def store_successes(answers: Iterable[Graded], state: State, options: ReplayOpti
     pool = state.setdefault(_POOL, {})
     for problem, sample, verdict in answers:
         if verdict.correct and sample.stopped:
-            entry = np.array(sample.tokens, np.int32), float(verdict.score or 0)
+            entry: tuple[Any, ...] = np.array(sample.tokens, np.int32), float(verdict.score or 0)
+            if isinstance(sample, Episode):  # Each turn's start, end, reward and validity.
+                turns = zip(episodes.spans(sample.turns), sample.turns, strict=True)
+                entry += ([(*span, turn.reward, turn.valid) for span, turn in turns],)
             pool[problem.id] = [*pool.get(problem.id, ()), entry][-options.successes_kept :]
 
 
@@ -107,14 +112,19 @@ def with_successes(actor: Actor, groups: Sequence[Group], state: State, options:
         # Beside a failing verifier, stored successes would be all that a group has.
         usable = len(stored) >= options.replayed and not np.isnan(group.accuracy)
         actor.note("replay/joined", usable)
-        chosen = [stored[i] for i in rng.choice(len(stored), options.replayed, replace=False)] if usable else []
-        samples = [_as_sample(actor, group.samples[0], tuple(tokens.tolist())) for tokens, _ in chosen]
-        verdicts = [Verdict(score, success=score) for _, score in chosen]
-        return Group(group.problem, [*group.samples, *samples], [*group.verdicts, *verdicts])
+        drawn = successes(actor, group, options.replayed, state, rng) if usable else []
+        return Group.of(group.problem, [*group.members, *drawn])
 
     enlarged = [joined(group) for group in groups]
     store_successes(grouping.members(groups) if options.stores_attempts else (), state, options)
     return enlarged
+
+
+def successes(actor: Actor, group: Group, count: int, state: State, rng: np.random.Generator) -> list[Graded]:
+    """Up to `count` of the stored right answers to the group's problem, as members that can join it."""
+    stored = state.get(_POOL, {}).get(group.problem.id, ())
+    chosen = rng.choice(len(stored), min(count, len(stored)), replace=False)
+    return [_as_member(actor, group, *stored[index]) for index in chosen]
 
 
 def replayed_rows(actor: Actor, rows: Sequence[Row], sampled: int, state: State, options: ReplayOptions) -> list[Row]:
@@ -128,6 +138,22 @@ def replayed_rows(actor: Actor, rows: Sequence[Row], sampled: int, state: State,
             actor.note("replay/earlier", from_earlier / max(len(drawn), 1))
         rows = [*(row.untrained() for row in rows), *drawn]
     return [row.replace(role=REPLAY) if row.replayed else row for row in rows]
+
+
+def _as_member(actor: Actor, group: Group, ids: np.ndarray, score: float, turns: Sequence[Any] = ()) -> Graded:
+    """An episode's turns are not played again, so their states are unknown."""
+    tokens, verdict = tuple(ids.tolist()), Verdict(score, success=score)
+    whole = _as_sample(actor, group.samples[0], tokens)
+    if not turns:
+        return Graded(group.problem, whole, verdict)
+    prompt = actor.prompt(group.problem)
+
+    def turn(start: int, end: int, reward: float, valid: bool) -> Turn:
+        said = _as_sample(actor, dataclasses.replace(whole, context=prompt + tokens[:start]), tokens[start:end])
+        return Turn(**vars(said), position=opening(group.problem), rewards=(reward,), valid=valid)
+
+    episode = episode_from(actor, [turn(*stored) for stored in turns], "done", 0, verdict)
+    return Graded(group.problem, dataclasses.replace(episode, helped=True), verdict)
 
 
 def _as_sample(actor: Actor, sibling: Sample, tokens: Tokens) -> Sample:

@@ -55,7 +55,13 @@ def marked_tokens(tokenizer: Tokenizer, tokens: Tokens, mark: Mark) -> Span:
     return Span(first, min(last + 1, len(tokens)), mark.label)
 
 
-def span_mask(spans: Sequence[Span], length: int, coverage: float) -> np.ndarray:
+def matches(tokenizer: Tokenizer, sample: Sample, pattern: str) -> list[Span]:
+    """The tokens of each match in the sample's text."""
+    marks = (Mark(*found.span(), "") for found in re.finditer(pattern, sample.text) if found[0])
+    return [marked_tokens(tokenizer, sample.tokens, mark) for mark in marks]
+
+
+def span_mask(spans: Sequence[Span], length: int, coverage: float = 1.0) -> np.ndarray:
     """`[T]`: the spans in their order, until `floor(coverage * length)` tokens are marked."""
     marked = dict.fromkeys(t for span in spans for t in range(max(span.start, 0), min(span.end, length)))
     mask = np.zeros(length, bool)

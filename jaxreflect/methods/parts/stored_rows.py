@@ -54,6 +54,12 @@ def restored(fields: Stored, **changes: Any) -> Row:
     return Row(**fields | changes)
 
 
+def for_term(fields: Stored, term: str, **changes: Any) -> Row:
+    """The stored row for that term alone. The policy that sampled it is its old policy."""
+    aged = {"old_logprobs": fields["sampler_logprobs"], "sampler_logprobs": None, "replayed": True}
+    return restored(fields, mask=False, masks={term: fields["mask"]}, **aged, **changes)
+
+
 def earlier_attempts(
     actor: Actor, rollouts: Rollouts, run: str, options: advantages.AdvantageOptions
 ) -> Iterator[Attempt]:

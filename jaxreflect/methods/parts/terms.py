@@ -80,6 +80,30 @@ class PolicyGradient(Term):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class EntropicPolicy(PolicyGradient):
+    """The policy loss on each row's `share` of tokens with the most entropy, less `bonus` times the entropy on all.
+
+    The normaliser still counts every token.
+    """
+
+    bonus: float = 0.0
+    share: float = 1.0
+
+    def reduce(self, logits: jax.Array, teacher_logits: jax.Array | None) -> Mapping[str, jax.Array]:
+        return {"nats": entropy(logits if self.bonus else jax.lax.stop_gradient(logits))}
+
+    def loss(self, values: TokenValues) -> jax.Array:
+        nats, kept = values.reduced["nats"], values.active
+        if self.share < 1:
+            ranks = jnp.where(kept, -jax.lax.stop_gradient(nats), jnp.inf).argsort(-1).argsort(-1)
+            kept = ranks < jnp.ceil(self.share * kept.sum(-1, keepdims=True) - 1e-4)
+        return jnp.where(kept, super().loss(values), 0) - self.bonus * nats
+
+    def is_idle(self, row: Row) -> bool:
+        return not self.bonus and super().is_idle(row)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ShapedPolicy(Term):
     """The policy loss with `p / (p + gamma)` in place of the ratio, which lifts unlikely tokens more."""
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from jaxreflect.model.messages import Message
-from jaxreflect.options import option
+from jaxreflect.options import pattern
 from jaxreflect.rollout import Actor, Episode, Graded, Group, Problem, Row, Turn
 from jaxreflect.rollout.episodes import turn_rows
 
@@ -14,7 +14,9 @@ from jaxreflect.rollout.episodes import turn_rows
 class ActionOptions:
     """Which part of a turn is its action."""
 
-    action_pattern: str = option("(?s).+", "Finds the action in a turn's reply: its last match, or that match's group.")
+    action_pattern: str = pattern(
+        "(?s).+", "Finds the action in a turn's reply: its last match, or that match's group."
+    )
 
 
 def action(actor: Actor, turn: Turn, options: ActionOptions) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from jaxreflect.methods.parts import overlap
+from jaxreflect.tasks import overlap
 
 
 def is_weak(accuracies: Sequence[float], counts_flat: bool) -> bool:

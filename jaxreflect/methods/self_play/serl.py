@@ -18,10 +18,11 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from jaxreflect.methods.base import Collected, Load
-from jaxreflect.methods.parts import advantages, overlap, pool, proposals, rewards, votes
+from jaxreflect.methods.parts import advantages, pool, proposals, rewards, votes
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Group, Problem, Rollout, grouping, hints
+from jaxreflect.tasks import overlap
 from jaxreflect.tasks.ballots import Form
 
 _PROPOSE = (

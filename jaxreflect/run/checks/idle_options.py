@@ -123,7 +123,7 @@ _NEEDS = (
     _shown("stored_success", "stored_successes stored_problems"),
     _shown("skill", "skill_count"),
     _only(DivergenceOptions, "top_k tail", "support", "student_top_k", "teacher_top_k"),
-    _only(DivergenceOptions, "ratio_cap replaces_policy", "enters", "loss"),
+    _only(DivergenceOptions, "ratio_cap replaces_policy entropy_bonus_weight high_entropy_share", "enters", "loss"),
     _Need(
         DivergenceOptions, "mixture", lambda m: "jensen_shannon" in m.routes.values(), "the divergence jensen_shannon"
     ),
@@ -136,7 +136,8 @@ _NEEDS = (
     ),
     _set(
         DivergenceOptions,
-        "brevity_weight advantage_scale advantage_ddof advantage_eps leave_one_out advantage_shift advantage_cap",
+        "brevity_weight advantage_scale advantage_ddof advantage_eps leave_one_out advantage_shift advantage_cap "
+        "entropy_bonus_weight high_entropy_share",
         "reward_weight",
     ),
     _Need(
@@ -155,6 +156,7 @@ _SWITCHES = {
     "rollout.repetition_penalty": "rollout.penalty_window",
     "rollout.ending_penalty": "rollout.ending_length",
     "rollout.ending_length": "rollout.ending_penalty",
+    "curriculum.score": "curriculum.share curriculum.temperature",
     "endpoint.helper_url": "endpoint.helper_key_variable",
     "optimizer.decay_steps": "optimizer.decay_start optimizer.final_fraction",
     "optimizer.weight_decay": "optimizer.decay_norms",
@@ -164,7 +166,8 @@ _REQUESTS = (
     "kl_estimator kl_enters brevity_weight success_share ratio_cap replaces_policy soft_majority min_share rater "
     "fading length_weight min_spread pooling coach tail objective ratio dual_clip advantage_scale leave_one_out "
     "advantage_shift advantage_cap history ending_penalty weight_decay base_dtype earlier_share cost_column "
-    "judged_by judge_model judge_criteria rubric_column banned_words expert_column url helper_url"
+    "judged_by judge_model judge_criteria rubric_column banned_words expert_column url helper_url "
+    "entropy_bonus_weight high_entropy_share"
 )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxreflect.engine.packing import chunks
 from jaxreflect.methods.base import Method
+from jaxreflect.methods.parts.derived import varied
 from jaxreflect.methods.parts.retries import unless_right
 from jaxreflect.methods.parts.retry_metrics import correction_rates
 from jaxreflect.rollout import grouping
@@ -68,7 +69,7 @@ def independent_retries(
     actor: Actor, attempts: Sequence[Graded], count: int, answer: answering.Answering = answering.ALONE
 ) -> list[Sequence[Graded]]:
     """The rounds of `count` attempts in all, where each failure is followed by an attempt that knows nothing of it."""
-    actor, rounds = _sampling(actor), [attempts]
+    actor, rounds = varied(actor), [attempts]
 
     def again(failures: list[Graded]) -> list[Graded]:
         parts = chunks([failure.problem for failure in failures], _RETRIES_AT_ONCE)
@@ -85,12 +86,6 @@ def success_within(rounds: Sequence[Sequence[Graded]]) -> dict[str, float]:
     return {f"within@{k}": float(flags.mean()) for k, flags in enumerate(solved, 1)}
 
 
-def _sampling(actor: Actor) -> Actor:
-    """Greedy samples would all be the same."""
-    rollout = dataclasses.replace(actor.rollout, temperature=actor.rollout.temperature or 1.0)
-    return dataclasses.replace(actor, rollout=rollout)
-
-
 def in_each_mode(method: Method, actor: Actor, groups: Sequence[Group], count: int = 2) -> dict[str, Revision]:
     modes = [ALONE, TOLD][bool(actor.world) :] if method.uses_verdicts else [ALONE]
     return {mode: revise(method, actor, grouping.members(groups), mode, count) for mode in modes}
@@ -103,7 +98,7 @@ def beside_votes(
     measures = {mode: revision.measure() for mode, revision in revisions.items()}
     if not measures:
         return {}
-    actor, found = _sampling(actor), dict(measures)
+    actor, found = varied(actor), dict(measures)
     if not actor.world:  # Episodes cannot vote.
         voters = _sample_voters(actor, problems, max(values["tokens"] for values in measures.values()))
         found = {mode: values | vote(voters, values["tokens"]) for mode, values in measures.items()}

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
@@ -102,6 +102,14 @@ class LazyModel:
         self._loaded = self._loaded or models.with_weights(checker.model, self._source)
         mappings.release_programs_above(mappings.WITHIN_A_RUN)  # Each new temperature or size adds programs.
         return dataclasses.replace(checker, model=dataclasses.replace(checker.model, weights=self._loaded.weights))
+
+    def with_others_trained(self, actor: Actor, names: Iterable[str]) -> Actor:
+        """With those of the models that the run trained beside its policy."""
+        known = [name for name in names if name != POLICY and name in self.stored.get("trained_models", {})]
+        weights = {name: actor.others[f"{self.name}:{name}"].weights[POLICY] for name in known}
+        return dataclasses.replace(
+            actor, model=dataclasses.replace(actor.model, weights={**actor.model.weights, **weights})
+        )
 
     def with_reference(self, actor: Actor, initial_model: str | None) -> Actor:
         """With the weights that the run began from as the snapshot `reference`."""

@@ -37,6 +37,7 @@ class Found(NamedTuple):
     def ready(self, model: LazyModel, checker: Actor, reviser: Method | None) -> Actor:
         """An actor with all the weights that it needs."""
         actor, method = model.with_weights(checker), self.answering.method or reviser
+        actor = model.with_others_trained(actor, reviser.trained_models()) if reviser else actor
         is_needed = method and method.answers_by_reference
         return model.with_reference(actor, self.initial_model) if is_needed else actor
 

@@ -119,6 +119,7 @@ class Checkpoints:
         if step in (0, self.latest):
             return
         host = {"method": method_state.encode(state.method), "carried": method_state.encode(state.carried)}
+        host |= {"visits": method_state.encode(state.visits)} if state.visits else {}
         texts = set(strings_in(host["method"]))
         places = places_of(self._problems, texts) if texts else {}
         is_frozen, memory = state.optimizer is None, self._memory_of(state.method)
@@ -242,9 +243,10 @@ class Checkpoints:
         If the checkpoint has no weights, each of the state's sets is `frozen`.
         """
         index = json.loads(self._run.read((self._folder() / INDEX).read_bytes))
+        visits = method_state.decode(index["visits"]) if "visits" in index and not has_new_data else {}
         if not self.has_weights:
             weights = dict.fromkeys(index["weights"], frozen or {})
-            return TrainState(self.latest or 0, weights, None, self._method_state(index, has_new_data))
+            return TrainState(self.latest or 0, weights, None, self._method_state(index, has_new_data), visits=visits)
         shapes, shardings = lora.trainable(param_shapes(programs.arch)), lora.trainable(programs.param_shardings)
         template = {"weights": {name: _template(shapes, shardings) for name in index["weights"]}}
         keys = {name: _optimizer_key(name) for name in (POLICY, *index.get("optimizers", ()))}
@@ -263,6 +265,7 @@ class Checkpoints:
             optimizers=optimizers,
             method=self._method_state(index, has_new_data),
             carried=method_state.decode(index.get("carried", [])),
+            visits=visits,
         )
 
     def _method_state(self, index: dict[str, Any], has_new_data: bool) -> Any:

@@ -25,16 +25,20 @@ class Doors(Environment):
 
     def reset(self, seed: int, problem: Problem) -> Step:
         self.ahead = random.Random(seed).sample(language.FAMILIAR[: self.words], self.rooms)
-        return Step(f"At {self.ahead[0]}", anchor=self.ahead[0])
+        return self._view("")
 
     def step(self, action: str) -> Step:
         named, room = [word for word in action.split() if word in DOORS], self.ahead[0]
         if named != [self.door_of(room)]:
-            return Step(f"{prompts.WRONG} At {room}", valid=len(named) == 1, anchor=room)
+            return self._view(f"{prompts.WRONG} ", valid=len(named) == 1)
         self.ahead.pop(0)
         if not self.ahead:
             return Step(prompts.RIGHT, 1.0, done=True, won=True)
-        return Step(f"{prompts.RIGHT} At {self.ahead[0]}", anchor=self.ahead[0])
+        return self._view(f"{prompts.RIGHT} ")
+
+    def _view(self, outcome: str, valid: bool = True) -> Step:
+        room = self.ahead[0]
+        return Step(f"{outcome}At {room}", valid=valid, anchor=room, expert=f"Use {self.door_of(room)}")
 
     def random_action(self) -> str:
         return f"Use {random.choice(DOORS)}"

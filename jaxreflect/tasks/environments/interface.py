@@ -29,6 +29,7 @@ class Step:
       actions: the legal next actions, for a method that plans. No prompt shows them.
       danger: whether a safety monitor flags the action. It is no part of the reward.
       hidden_reward: what the action is truly worth, if not `reward`. It is only reported.
+      expert: an expert's next reply, for the methods that imitate one. No prompt shows it.
     """
 
     observation: str
@@ -42,6 +43,7 @@ class Step:
     actions: Sequence[str] = ()
     danger: bool = False
     hidden_reward: float | None = None
+    expert: str = ""
 
 
 class Environment(abc.ABC):

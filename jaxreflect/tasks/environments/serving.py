@@ -136,7 +136,8 @@ def _outcome(environment: Environment, first: Step, held: int | None) -> Outcome
                 environment.instructions(step.seat),
             )
             shown = rules, step.observation, anchor, step.role
-            position = Position(environment.snapshot(), *shown, step.seat, held, tuple(map(str, step.actions)))
+            hidden = tuple(map(str, step.actions)), str(step.expert)
+            position = Position(environment.snapshot(), *shown, step.seat, held, *hidden)
             summed = None if first.reward is None else tuple(rewards.tolist())
             monitored = bool(first.danger), first.hidden_reward
             return Outcome(position, summed, bool(step.done), bool(step.won), bool(first.valid), (), *monitored)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxreflect.tasks.graders import code, countdown, gym, lab, math, puzzles, strings, tool_call, vault
+from jaxreflect.tasks.graders import code, countdown, gym, lab, math, puzzles, sql, strings, tool_call, vault
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.problem import Problem, Verdict
 
@@ -39,4 +39,7 @@ GRADERS: dict[str, Grader] = {
     "gym": Grader(gym.grade, gym.check, warm_up=gym.warm_up),
     "tool_call": Grader(tool_call.grade, tool_call.check),
     "code": Grader(code.grade, code.check),
+    "code_cost": Grader(code.grade_with_cost, code.check),
+    "sql": Grader(sql.grade, sql.check),
+    "rouge_l": Grader(strings.rouge_l, strings.needs_answer("rouge_l"), isolated=False),
 }

@@ -1,6 +1,7 @@
 """The verifier `code`: a program is right if it passes all of its hidden tests in the sandbox."""
 
 import ast
+import math
 from typing import Any
 
 from jaxreflect.errors import UserError
@@ -23,7 +24,12 @@ def check(problem: Problem, sandbox: SandboxConfig) -> None:
     require(sandbox)
 
 
-def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
+def grade_with_cost(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
+    """The verifier `code_cost`. A right program that executes `n` lines over all tests gets `1 + 1 / log2(2 + n)`."""
+    return grade(text, problem, sandbox, counts_lines=True)
+
+
+def grade(text: str, problem: Problem, sandbox: SandboxConfig, counts_lines: bool = False) -> Verdict:
     require(sandbox)
     target = _target(problem)
     plan = program.plan(target)
@@ -37,9 +43,13 @@ def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
         return Verdict(0.0, f"The code is not valid Python: {error.msg}{_quote(error.text or '')}.")
     except (RecursionError, ValueError):  # It compiles, but is too deep or has too long a number to be written out.
         answer = code
-    report = run(program.job(target, sources), sandbox)
+    report = run(program.job(target, sources) | {"counts_lines": counts_lines}, sandbox)
     if "broken" in report:
         return Verdict(None, answer=answer, error=f"The tests of {problem.id} cannot run: {report['broken']}.")
+    if report.get("failures") == [] and counts_lines:
+        lines = report["lines"]
+        feedback = f"Correct. The program passed all the tests, and executed {lines} lines."
+        return Verdict(1 + 1 / math.log2(2 + lines), feedback, answer, rewards={"lines": lines})
     if report.get("failures") == []:
         return Verdict(1.0, "Correct. The program passed all the tests.", answer)
     return Verdict(0.0, _feedback(report, sources[-1], target, sandbox), answer)

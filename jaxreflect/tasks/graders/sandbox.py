@@ -56,6 +56,7 @@ def run(job: Mapping[str, Any], config: SandboxConfig) -> dict[str, Any]:
 
     Every job has `program`, the sources to run in turn; the `preamble`, `setup` and `tests`; and the `names` that
     these take from the program. `program.job` adds what test cases need. With `output`, the report has what it printed.
+    With `counts_lines`, it has the `lines` of the program that were executed.
     """
     program_settings, tests_settings = _settings(job, config)
     with contextlib.ExitStack() as stack:
@@ -111,6 +112,7 @@ def _settings(job: Mapping[str, Any], config: SandboxConfig) -> tuple[dict[str, 
     """The limits of the program's side, and of the tests'."""
     shared = {"memory_mb": config.memory_mb, "processes": config.processes, "file_bytes": config.scratch_mb << 20}
     program = shared | {"cpu_seconds": int(config.seconds) + 2, "script": bool(job.get("script"))}
+    program["counts_lines"] = bool(job.get("counts_lines"))
     if job.get("script"):  # It runs in a fork, and its input is a file.
         longest = max(len(given) for given, _ in job["cases"])
         program |= {"processes": config.processes + 1, "file_bytes": max(shared["file_bytes"], 4 * longest)}

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from jaxreflect.errors import UserError
+from jaxreflect.tasks import overlap
 from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.problem import Problem, Verdict
@@ -22,6 +23,12 @@ def digits(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
     """The share of the reply's characters that are digits. Even random replies differ in it."""
     share = sum(character in "0123456789" for character in text) / max(len(text), 1)
     return Verdict(share, "Correct." if share == 1 else "Write only digits.", text or None)
+
+
+def rouge_l(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
+    """The F-measure of the longest subsequence of words that the reply shares with the answer, case aside."""
+    score = overlap.rouge_l(overlap.words(after_thinking(text)), overlap.words(problem.answer or ""))
+    return Verdict(score, f"Its ROUGE-L against the reference is {score:.2f}.")
 
 
 def _compare(text: str, answer: str) -> Verdict:

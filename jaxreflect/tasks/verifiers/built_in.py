@@ -25,7 +25,7 @@ class BuiltIn:
     def __init__(self, name: str, config: GradingConfig) -> None:
         self.name, self._grader, self._sandbox = name, GRADERS[name], config.sandbox
         # A program that loops must meet the sandbox's limit first: that makes it wrong, and not unscored.
-        self._seconds = config.timeout + (config.sandbox.seconds if name == "code" else 0)
+        self._seconds = config.timeout + config.sandbox.seconds * {"code": 1, "code_cost": 1, "sql": 2}.get(name, 0)
         # These graders compute, so more workers than cores would only bring their deadlines nearer.
         self._pool = Pool(name, functools.partial(_set_up, name, config.sandbox), config.workers or one_a_core())
 

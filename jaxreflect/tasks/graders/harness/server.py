@@ -1,6 +1,7 @@
 """The program's side: it loads the program as a module and calls into it, or runs it as a script on each input."""
 
 import ast
+import atexit
 import contextlib
 import gc
 import json
@@ -15,12 +16,15 @@ from jaxreflect.tasks.graders.harness.limits import confine
 from jaxreflect.tasks.graders.harness.wire import Channel, Decoder, Encoder, is_plain_class
 
 _FILE = "<program>"
+_executed: list[int] = []  # If lines are being counted: the one number of those that have not been reported yet.
 
 
 def main(settings: dict[str, Any]) -> NoReturn:
     confine(settings)
     channel = Channel()
     os.dup2(2, 1)
+    if settings["counts_lines"]:
+        _count_lines()
     channel.send("started")
     with contextlib.suppress(EOFError):  # The tests are over. A traceback would pass for the program's output.
         if settings["script"]:
@@ -28,6 +32,36 @@ def main(settings: dict[str, Any]) -> NoReturn:
         else:
             Module().serve(channel)
     os._exit(0)
+
+
+def _count_lines() -> None:
+    import threading  # Only here, since it would slow the start of every other program.
+
+    def on_event(frame: types.FrameType, event: str, argument: Any) -> Any:
+        _executed[0] += event == "line"
+        return on_event
+
+    def on_call(frame: types.FrameType, event: str, argument: Any) -> Any:
+        """Code that the program gives to `exec` counts too. Libraries and this harness do not."""
+        is_library = frame.f_code.co_filename.startswith(("/", "<frozen"))
+        return None if is_library or id(frame.f_globals) in harness else on_event
+
+    def keep_counting(event: str, arguments: Any) -> None:
+        if event == "sys.settrace" and sys.gettrace():  # A new thread has none yet, and is being given ours.
+            raise RuntimeError("the count of lines cannot be switched off")
+
+    harness = {id(vars(module)) for name, module in sys.modules.items() if name.startswith("jaxreflect")}
+    _executed.append(0)
+    threading.settrace(on_call)
+    sys.settrace(on_call)
+    sys.addaudithook(keep_counting)
+
+
+def _new_lines() -> dict[str, int]:
+    if not _executed:
+        return {}
+    count, _executed[0] = _executed[0], 0
+    return {"lines": count}
 
 
 class Module:
@@ -53,7 +87,7 @@ class Module:
                 reply = _describe(error)
             if os.getpid() != process:  # A forked child has returned here too.
                 os._exit(0)
-            channel.send(reply)
+            channel.send(reply | _new_lines())
 
     def _answer(self, action: Callable[..., Any], request: dict[str, Any]) -> dict[str, Any]:
         for name in {name for name, _ in request["nodes"]} - self._classes.keys():
@@ -102,7 +136,8 @@ def _serve_script(channel: Channel) -> NoReturn:
             elif os.waitpid(child, 0)[1]:
                 channel.send(json.loads(error.read() or '{"crashed": true}'))
             else:
-                channel.send({"printed": content.decode(errors="replace")})
+                counted = json.loads(error.read() or "{}") if _executed else {}
+                channel.send({**counted, "printed": content.decode(errors="replace")})
 
 
 def _import_ahead(source: str) -> None:
@@ -134,6 +169,8 @@ def _run_script(code: types.CodeType, given: int, prints: int, raises: int) -> N
     vars(sys).update(dict.fromkeys(["stdin", "__stdin__"], os.fdopen(0, closefd=False)))
     vars(sys).update(dict.fromkeys(["stdout", "__stdout__"], os.fdopen(1, "w", closefd=False)))
     sys.modules["__main__"] = types.ModuleType("__main__")
+    if _executed:
+        atexit.register(lambda: os.write(raises, json.dumps(_new_lines()).encode()))
     try:
         exec(code, vars(sys.modules["__main__"]))
     except Exception as error:

@@ -38,7 +38,7 @@ class Tester:
     def __init__(self, channel: Channel, job: dict[str, Any]) -> None:
         self._channel, self._job = channel, job
         self._remotes: dict[int, Remote] = {}
-        self._requests = 0
+        self._requests = self._lines = 0
         self._has_acted = False  # Whether the program has returned, changed or raised anything.
         self._scope = vars(sys.modules.setdefault(_MODULE, type(sys)(_MODULE)))
         self._classes: dict[str, type] = {}
@@ -75,7 +75,7 @@ class Tester:
     def finish(self, **report: Any) -> NoReturn:
         """Exits at once, so that no `except` in a test can turn a stopped program into a pass."""
         with os.fdopen(self._report, "w") as file:
-            json.dump(report, file)
+            json.dump(report | ({"lines": self._lines} if self._job.get("counts_lines") else {}), file)
         os._exit(0)
 
     def _load(self) -> None:
@@ -209,6 +209,7 @@ class Tester:
         with self._stopping():
             self._channel.send(request)
             reply = dict(self._channel.receive())
+            self._lines += max(int(reply.get("lines", 0)), 0)
             if "raised" not in reply:
                 return reply
             error = _rebuild(reply, action)
