@@ -69,7 +69,7 @@ _SIGNS = [
     ),
     Sign("cleaner", "-failed_calls", _with("No rollback", cleaned_share=0)),
     Sign("sight", "gain forks", _UNRELATED, {"steps": 12}),
-    Sign("spear", "first_accuracy", _with("No replay", replay_rows=10**4), {"steps": 30}),
+    Sign("spear", "grad_norm first_accuracy", _with("No replay", replay_rows=10**4), {"steps": 30}),
     Sign("rlvmr", "tags/explore", _with("No reward for tags", tag_weight=0)),
     Sign("scft", _REVISED_ALONE, Control("Every critique is kept", "unfiltered", can_harm=True)),
     Sign("rlerr", "reflection/score", _with("No reward for that", reflection_weight=0)),
@@ -87,7 +87,7 @@ _SIGNS = [
     Sign(
         "s2r", "verdict/accuracy", SHUFFLED, {"rollout.prompts": 4, "method.credits": "process"}, variant="by process"
     ),
-    Sign("reflector", "reflection/paid", _with("No reward for reflecting", reflection_weight=0), _LONGER),
+    Sign("reflector", "reflection/share", _with("No reward for reflecting", reflection_weight=0)),
     Sign("csc_sql", _REVISED, SHUFFLED, _LONGER),
     Sign("evoscale", _REVISED, SHUFFLED),
     Sign("afterburner", f"{_REVISED} -cost", SHUFFLED),

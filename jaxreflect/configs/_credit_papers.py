@@ -61,7 +61,7 @@ ON_PUZZLES: dict[str, Keys] = {
         "concepts_pattern": None,
     },
     "space": {"data.train": "puzzles:fewest_moves=3:moves=7", "pool_problems": 64, "round_steps": 8},
-    "polychromic_ppo": {"data.train": "puzzles:lists", "rollout.max_new_tokens": 12},  # Many lists are right.
+    "polychromic_ppo": {"data.train": "puzzles:rules=1", "rollout.max_new_tokens": 12},  # Many lists are right.
     "self_critical": {},
     "cpo": {
         "data.train": [{"source": "puzzles:rules=5"}, {"source": "puzzles"}],

@@ -3,7 +3,7 @@
     jaxreflect train --config smoke --workdir runs/smoke
 
 The reward is the share of digits in a reply, so even a random model has a gradient at its first step.
-Every method that needs no environment runs on it, as in `smoke:trace`.
+The methods that need neither an environment nor a task of their own run on it, as in `smoke:trace`.
 """
 
 from ml_collections import ConfigDict
@@ -28,6 +28,7 @@ _SHORT = {
     "pool_samples": 4,
     "explore_steps": 5,
     "tuning_steps": 5,
+    "cost": "tokens",
 }
 
 

@@ -14,8 +14,8 @@ from jaxreflect.rollout.samples import Graded, Sample, joined
 from jaxreflect.tasks.problem import Position
 
 # Why an episode ended: the environment was done, it hit the limit on turns or on tokens, or a call failed.
-# One that is paused has played the turns that its `Start` asked for, and can go on.
-End = Literal["done", "turns", "tokens", "error", "paused"]
+End = Literal["done", "turns", "tokens", "error"]
+Stop = End | Literal["paused"]  # One that is paused has played the turns that its `Start` asked for, and can go on.
 
 
 class View(NamedTuple):
@@ -61,7 +61,7 @@ class Episode(Sample):
     """
 
     turns: tuple[Turn, ...]  # The actions, in order.
-    end: End  # What ended it.
+    end: Stop  # What ended it, or paused.
     first_new: int = 0  # The turns before this one are copied from an earlier episode.
     position: Position | None = None  # The state after its last turn.
 

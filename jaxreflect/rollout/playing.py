@@ -12,7 +12,7 @@ from jaxreflect.engine.replies import Completion, Request
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.model.tokenizer import Tokens
 from jaxreflect.rollout.actor_base import ActorBase
-from jaxreflect.rollout.episodes import End, Episode, Turn, View
+from jaxreflect.rollout.episodes import End, Episode, Stop, Turn, View
 from jaxreflect.rollout.samples import Graded, Sample, joined
 from jaxreflect.rollout.views import BeforeTurn, Situation, opening, turn_context
 from jaxreflect.tasks.environments.serving import Outcome
@@ -51,7 +51,7 @@ class _Game:
     start: Start
     position: Position
     turns: list[Turn]
-    end: End | None = None
+    end: Stop | None = None
     verdict: Verdict | None = None  # Set by the verifier, or when the environment fails.
     won: bool = False
 
@@ -148,7 +148,7 @@ def play(
             live = {member: context for member, context in live.items() if not games[member].end}
 
     ends = [game.end for game in games.values() if game.end != "paused"] + ["tokens"] * (sum(counts) - sum(wanted))
-    for end in (end for end in typing.get_args(End) if end != "paused"):
+    for end in typing.get_args(End):
         actor.note(f"env/ended_by_{end}", *(ended == end for ended in ends))
     return [[_episode(actor, games[i, j]) for j in range(n)] for i, n in enumerate(wanted)]
 
@@ -223,7 +223,7 @@ def _episode(actor: ActorBase, game: _Game) -> Episode:
     return dataclasses.replace(episode, position=game.position)
 
 
-def episode_from(actor: ActorBase, turns: Sequence[Turn], end: End, first_new: int, verdict: Verdict) -> Episode:
+def episode_from(actor: ActorBase, turns: Sequence[Turn], end: Stop, first_new: int, verdict: Verdict) -> Episode:
     chained = actor.rollout.history is None and len({turn.position.seat for turn in turns}) == 1
     shown, last = turns if chained else turns[-1:], turns[-1]
     tokens = (last.context + last.tokens)[len(shown[0].context) :]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from jaxreflect.methods.base import Load
 from jaxreflect.rollout import Actor, Graded, Group, Problem, Rollout, Start
-from jaxreflect.rollout.episodes import End, episode_of
+from jaxreflect.rollout.episodes import Stop, episode_of
 
 # Gets the episodes that have just taken a turn, and the index of each one's problem. For each it returns the starts to
 # go on from: none to end it, or several to fork it.
@@ -49,7 +49,7 @@ def play_by_turns(
             live += [(index, member) for member in following]
             if not following:
                 episode = episode_of(attempt)
-                end: End = ("tokens" if starts else "turns") if is_paused(attempt) else episode.end
+                end: Stop = ("tokens" if starts else "turns") if is_paused(attempt) else episode.end
                 whole = dataclasses.replace(episode, first_new=0, follows=None, end=end)
                 ended[index].append(attempt._replace(sample=whole))
     return [*map(Group.of, problems, ended)]

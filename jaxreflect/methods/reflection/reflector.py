@@ -36,6 +36,7 @@ class Reflector(GRPO):
         ok = np.concatenate([shaped(group, lambda attempt: attempt.verdict.correct) for group in groups])
         reflected = np.array([bool(re.search(self.marker_pattern, it.sample.text)) for it in grouping.members(groups)])
         bonus, weight = reflected * (2 * ok - 1), self.reflection_weight
+        actor.note("reflection/share", *reflected)
         actor.note("reflection/paid", *bonus[~np.isnan(bonus)])
         parts = [RewardPart(ok), RewardPart(bonus, weight)] if self.by_parts else [RewardPart(ok + weight * bonus)]
         return Collected(credit_by_parts(groups, parts, self), state)
