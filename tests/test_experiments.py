@@ -247,7 +247,7 @@ def test_the_gpu_check_tells_a_slow_path_from_a_wrong_result(benchmark):
 
 def test_the_manuals_table_of_mechanisms_is_that_of_the_stored_runs_and_has_every_sign():
     firing = plugins.load_module(EXPERIMENTS / "learners/firing.py")
-    assert firing.table(firing.stored()) in (ROOT / "docs/results/mechanisms.md").read_text()
+    assert all(table in (ROOT / "docs/results/mechanisms.md").read_text() for table in firing.tables(firing.stored()))
     signs = [(sign.method, metric) for sign in firing.SIGNS for metric in sign.metrics.split()]
     assert [(result["method"], result["metric"]) for result in firing.stored()] == signs
 

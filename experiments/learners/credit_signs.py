@@ -89,6 +89,7 @@ _SIGNS = [
     ),
     Sign("reflector", "reflection/share", _with("No reward for reflecting", reflection_weight=0)),
     Sign("csc_sql", _REVISED, SHUFFLED, _LONGER),
+    Sign("csc_sql", "eval/told/second_accuracy", SHUFFLED, {"rollout.group_size": 4}, variant="after both votes"),
     Sign("evoscale", _REVISED, SHUFFLED),
     Sign("afterburner", f"{_REVISED} -cost", SHUFFLED),
     Sign("dars", _REVISED_ALONE, Control("No training", "frozen")),

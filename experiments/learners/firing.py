@@ -93,6 +93,13 @@ def table(results: Lines) -> str:
     return Table(header, [*map(row, results)]).markdown()
 
 
+def tables(results: Lines) -> list[str]:
+    """One for each file of signs."""
+    names = ({sign.method for sign in file.SIGNS} for file in (signs, credit_signs))
+    parts = ([result for result in results if result["method"] in methods] for methods in names)
+    return [table(part) for part in parts if part]
+
+
 def stored() -> Lines:
     return [*map(json.loads, RESULTS.read_text().splitlines())]
 
@@ -119,7 +126,7 @@ def main() -> None:
         kept = [old for old in stored() if all(old["method"] != sign.method for sign in chosen)]
         ordered = sorted([*kept, *results], key=lambda result: [sign.method for sign in SIGNS].index(result["method"]))
         RESULTS.write_text("".join(json.dumps(result) + "\n" for result in ordered))
-    print(table(results))
+    print(*tables(results), sep="\n\n")
 
 
 if __name__ == "__main__":

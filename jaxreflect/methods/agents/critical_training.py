@@ -52,9 +52,8 @@ class CriticalTraining(transcripts.ActionOptions, Staged):
             others = (transcripts.action(actor, turn, self) for turn in _last_turns(group))
             if other := next((action for action in others if action and action != expert), None):
                 first, second = (expert, other) if rng.random() < 0.5 else (other, expert)
-                asked.append(
-                    start._replace(note=self.request(self.choose_prompt, start.problem, first=first, second=second))
-                )
+                note = self.request(self.choose_prompt, start.problem, first=first, second=second)
+                asked.append(start._replace(note=note))
                 experts.append(expert)
         groups = []
         for group, expert in zip(turn_control.one_turn(actor, asked, size), experts, strict=True):

@@ -34,10 +34,7 @@ class DCore(GRPO):
     def learn_from(self, actor: Actor, groups: Sequence[Group], state: State) -> Collected:
         rows = grouping.flat(self.credit(groups))
         actor.note("lifted", *(row.advantages == 0 for row in rows))
-        lifts = (
-            np.minimum(self.entropy_scale * entropies(it.sample), self.entropy_cap) for it in grouping.members(groups)
-        )
-        return Collected(
-            [row if row.advantages else row.replace(advantages=lift) for row, lift in zip(rows, lifts, strict=True)],
-            state,
-        )
+        for place, (row, attempt) in enumerate(zip(rows, grouping.members(groups), strict=True)):
+            lift = np.minimum(self.entropy_scale * entropies(attempt.sample), self.entropy_cap)
+            rows[place] = row if row.advantages else row.replace(advantages=lift)
+        return Collected(rows, state)

@@ -49,11 +49,10 @@ class EarlyExperience(transcripts.ActionOptions, Method):
             return Collected(imitation)
         states = [(index, at, turn) for index, it in enumerate(shown) for at, turn in enumerate(episode_of(it).turns)]
         starts = [turn_control.start_after(shown[index], at) for index, at, _ in states]
+        tried = turn_control.one_turn(actor, starts, self.alternatives)
         others = [
             (index, expert, other)
-            for (index, _, expert), group in zip(
-                states, turn_control.one_turn(actor, starts, self.alternatives), strict=True
-            )
+            for (index, _, expert), group in zip(states, tried, strict=True)
             for other in (episode_of(member).turns[-1] for member in group.members)
             if transcripts.action(actor, other, self) != transcripts.action(actor, expert, self)
         ]

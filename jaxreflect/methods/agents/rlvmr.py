@@ -54,9 +54,8 @@ class RLVMR(transcripts.ActionOptions, MultiTurn):
             totals = np.array([attempt.verdict.score for attempt in scored]) - self.invalid_penalty * invalid
             tagged = [[*self.tag_rewards(actor, attempt)] for attempt in scored]
             by_tag = grouping.split(tag_advantages(grouping.flat(tagged)), tagged)
-            for attempt, whole, turns in zip(
-                scored, centred_by(totals, [0] * len(scored), scale=True), by_tag, strict=True
-            ):
+            by_episode = centred_by(totals, [0] * len(scored), scale=True)
+            for attempt, whole, turns in zip(scored, by_episode, by_tag, strict=True):
                 rows += turn_rows(attempt, "attempt", index, whole + self.tag_weight * np.array(turns))
             rows += [attempt.row("attempt", index) for attempt in group.members if attempt.verdict.score is None]
         return Collected(rows, metrics=outcome_metrics(grouping.members(groups)))

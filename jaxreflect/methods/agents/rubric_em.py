@@ -54,56 +54,47 @@ class RubricEM(Judged):
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         bank = state or {}
-        notes = [
-            self.request(self.recall_prompt, it, reflection=bank[it.id]) if it.id in bank else "" for it in problems
-        ]
-        groups = actor.attempt(problems, notes=notes)
-        actor.note("bank/recalled", *map(bool, notes))
+        recalled = {
+            it.id: self.request(self.recall_prompt, it, reflection=bank[it.id]) for it in problems if it.id in bank
+        }
+        groups = actor.attempt(problems, notes=[recalled.get(problem.id, "") for problem in problems])
+        actor.note("bank/recalled", *(problem.id in recalled for problem in problems))
         rows, rng = self.stage_rows(actor, groups), actor.rng()
-
         chosen = [group.members[rng.integers(len(group.samples))] for group in groups if group.samples]
-        requests = [self.reflection_request] * len(chosen)
-        written = retries.reflect(actor, chosen, requests, self.reflection_tokens, self.reflections)
-        owners = [attempt for attempt in chosen for _ in range(self.reflections)]
-        asked = [
-            self.request(self.useful_prompt, it, reflection=actor.said(its))
-            for it, its in zip(owners, written, strict=True)
-        ]
-        scores = dataclasses.replace(self, judge_scale=self.useful_scale).judge_scores(actor, asked)
-        actor.note("reflection/score", *scores)
-        judged, each = [], [range(self.reflections)] * len(chosen)
-        for attempt, its, its_scores in zip(
-            chosen, grouping.split(written, each), grouping.split(scores, each), strict=True
-        ):
-            judged.append(grouping.with_scores(attempt.problem, its, its_scores))
-            if max(its_scores) and (best := actor.said(its[int(np.argmax(its_scores))])):
-                bank[attempt.problem.id] = best
-        return Collected(rows + grouping.flat(self.credit(judged, "reflection")), bank)
+        reflections = self.judged_reflections(actor, chosen)
+        for group in reflections:
+            if group.rewards.max() and (best := actor.said(group.samples[int(group.rewards.argmax())])):
+                bank[group.problem.id] = best
+        return Collected(rows + grouping.flat(self.credit(reflections, "reflection")), bank)
 
     def stage_rows(self, actor: Actor, groups: Sequence[Group]) -> list[Row]:
-        attempts, count = grouping.members(groups), self.stages
-        found = [spans.matches(actor.tokenizer, it.sample, self.stage_pattern)[:count] for it in attempts]
+        attempts = grouping.members(groups)
+        found = [spans.matches(actor.tokenizer, it.sample, self.stage_pattern)[: self.stages] for it in attempts]
+        present = [(index, k, stage) for index, stages in enumerate(found) for k, stage in enumerate(stages)]
 
         def request(attempt: Graded, stage: spans.Span) -> str:
             begun = dataclasses.replace(attempt.sample, tokens=attempt.sample.tokens[: stage.end])
             return self.request(self.stage_prompt, attempt, response=judges.shown(actor, begun, self))
 
-        judged = self.judge_scores(
-            actor, [request(it, stage) for it, its in zip(attempts, found, strict=True) for stage in its]
-        )
-        scores = np.array([[*its, *[0.0] * (count - len(its))] for its in grouping.split(judged, found)]).reshape(
-            -1, count
-        )
-        actor.note("stages/score", *scores.ravel())
-        returns = scores + self.later_weight * (scores.sum(1, keepdims=True) - scores.cumsum(1))  # G_k, as [N, K]
-        lengths = [len(attempt.sample.tokens) for attempt in attempts]
-        masks = [
-            [spans.span_mask(its[k : k + 1], length) for its, length in zip(found, lengths, strict=True)]
-            for k in range(count)
-        ]
-        return credit.credit_by_parts(
-            groups, [credit.RewardPart(returns[:, k], tokens=masks[k]) for k in range(count)], self
-        )
+        judged = self.judge_scores(actor, [request(attempts[index], stage) for index, _, stage in present])
+        scores = np.zeros((self.stages, len(attempts)))  # R_k, as [K, N]
+        masks = [[np.zeros(len(attempt.sample.tokens), bool) for attempt in attempts] for _ in scores]
+        for (index, k, stage), score in zip(present, judged, strict=True):
+            scores[k, index], masks[k][index][stage.start : stage.end] = score, True
+        actor.note("stages/score", *scores.T.ravel())
+        returns = scores + self.later_weight * (scores.sum(0) - scores.cumsum(0))  # G_k
+        parts = [credit.RewardPart(rewards, tokens=tokens) for rewards, tokens in zip(returns, masks, strict=True)]
+        return credit.credit_by_parts(groups, parts, self)
+
+    def judged_reflections(self, actor: Actor, attempts: Sequence[Graded]) -> list[Group]:
+        requests, each = [self.reflection_request] * len(attempts), [range(self.reflections)] * len(attempts)
+        written = retries.reflect(actor, attempts, requests, self.reflection_tokens, self.reflections)
+        pairs = zip((attempt for attempt in attempts for _ in range(self.reflections)), written, strict=True)
+        asked = [self.request(self.useful_prompt, attempt, reflection=actor.said(it)) for attempt, it in pairs]
+        scores = dataclasses.replace(self, judge_scale=self.useful_scale).judge_scores(actor, asked)
+        actor.note("reflection/score", *scores)
+        problems = [attempt.problem for attempt in attempts]
+        return [*map(grouping.with_scores, problems, grouping.split(written, each), grouping.split(scores, each))]
 
     def check_environment(self, rollout: Rollout, kind: type[Environment]) -> None:
         advantages.check_episodes(rollout, self)
@@ -113,11 +104,7 @@ class RubricEM(Judged):
         [attempt], count = super().loads(rollout, prompt), rollout.prompts * rollout.group_size * self.stages
         before = prompt + rollout.max_new_tokens + hints.size(self.reflection_request)
         longest = max(self.stage_prompt, self.useful_prompt, key=len) + "{response}{reflection}"
-        judging = self.judge_loads(
-            max(count, rollout.prompts * self.reflections), longest, rollout, prompt, reflection=self.reflection_tokens
-        )
-        return [
-            attempt,
-            Load("reflection", rollout.prompts, self.reflections, before, self.reflection_tokens),
-            *judging,
-        ]
+        count = max(count, rollout.prompts * self.reflections)
+        judging = self.judge_loads(count, longest, rollout, prompt, reflection=self.reflection_tokens)
+        reflecting = Load("reflection", rollout.prompts, self.reflections, before, self.reflection_tokens)
+        return [attempt, reflecting, *judging]

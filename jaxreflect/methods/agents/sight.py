@@ -67,18 +67,15 @@ class SIGHT(GRPO):
         free = [0] * len(problems)
         fresh = turn_control.play_by_turns(actor, problems, left, after_turn)
         groups = [Group.of(it.problem, it.members + more.members) for it, more in zip(groups, fresh, strict=True)]
-        return [
-            credit.rescored(group, credit.shaped(group, lambda it: self.episode_reward(actor, it))) for group in groups
-        ]
+        return credit.reshaped(groups, lambda attempt: self.episode_reward(actor, attempt))
 
     def episode_reward(self, actor: Actor, attempt: Graded) -> float:
         episode, score = episode_of(attempt), attempt.verdict.score or 0.0
         if not all(turn.valid for turn in episode.turns):
             return -1.0
-        evidence = " ".join(
-            found[0] for turn in episode.turns for found in re.finditer(self.evidence_pattern, turn.text)
-        )
-        is_backed = any(loosely(gold) in loosely(evidence) for gold in gold_answers(attempt.problem))
+        marked = (found[0] for turn in episode.turns for found in re.finditer(self.evidence_pattern, turn.text))
+        evidence = loosely(" ".join(marked))
+        is_backed = any(loosely(gold) in evidence for gold in gold_answers(attempt.problem))
         return score + 0.1 * (score > 0 and len(episode.turns) > 1) + 0.2 * is_backed if episode.end == "done" else -0.5
 
     def _query(self, said: str) -> str:
@@ -106,7 +103,5 @@ class SIGHT(GRPO):
         return {**super().snapshots(), "reference": Snapshot()}
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
-        return [
-            *super().loads(rollout, prompt_tokens),
-            turn_control.load(rollout, prompt_tokens, 2)._replace(scored=True),
-        ]
+        turns = turn_control.load(rollout, prompt_tokens, 2)._replace(scored=True)
+        return [*super().loads(rollout, prompt_tokens), turns]

@@ -61,7 +61,7 @@ class SPEAR(GRPO):
             calls = sum(turn.valid for turn in episode.turns[: len(episode.turns) - (episode.end == "done")])
             return (attempt.verdict.score or 0) + hold_then_cosine(actor.step, 0, self.tool_steps) * min(1, 0.1 * calls)
 
-        return [credit.rescored(it, credit.shaped(it, reward)) for it in super().judge(actor, problems, sizes, state)]
+        return credit.reshaped(super().judge(actor, problems, sizes, state), reward)
 
     def fill(self, actor: Actor, problems: Sequence[Problem], draw: Draw) -> tuple[list[Group], list[Group]]:
         groups, dropped = super().fill(actor, problems, draw)
@@ -72,10 +72,7 @@ class SPEAR(GRPO):
         rows = grouping.flat(self.credit(groups))
         means = [float(np.nanmean(group.rewards)) for group in groups if not math.isnan(group.accuracy)]
         state["means"] = [*state.get("means", []), *means][-self.means_kept :]
-        stored = [
-            *state.get("better", []),
-            *(stored_rows.stored(row, actor.step) for row in rows if row.advantages > 0),
-        ]
+        stored = state.get("better", []) + [stored_rows.stored(row, actor.step) for row in rows if row.advantages > 0]
         is_full = len(stored) >= self.replay_rows
         state["better"] = [] if is_full else stored
         return Collected(rows + self.replayed_rows(actor, stored * is_full, state["means"]), state)
@@ -83,11 +80,8 @@ class SPEAR(GRPO):
     def replayed_rows(self, actor: Actor, stored: Sequence[stored_rows.Stored], means: Sequence[float]) -> list[Row]:
         baseline = float(np.median(means)) if means else 0.0
         recent = (it for it in stored if actor.step - stored_rows.sampled_at(it) <= self.oldest_replay)
-        rows = [
-            stored_rows.for_term(it, REPLAY, advantages=it["reward"] - baseline)
-            for it in recent
-            if it["reward"] > baseline
-        ]
+        better = (it for it in recent if it["reward"] > baseline)
+        rows = [stored_rows.for_term(it, REPLAY, advantages=it["reward"] - baseline) for it in better]
         actor.count("replay/rows", len(rows))
         if not rows:
             return []
@@ -108,11 +102,8 @@ class SPEAR(GRPO):
         return 1 - hold_then_cosine(step, 0, self.replay_steps)
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
-        policy = policy_loss.policy_term(rollout, self)
-        return [
-            *super().terms(rollout),
-            dataclasses.replace(policy, name=REPLAY, roles=(REPLAY,), weight=self.replay_weight),
-        ]
+        fields: Any = {"name": REPLAY, "roles": (REPLAY,), "weight": self.replay_weight}
+        return [*super().terms(rollout), dataclasses.replace(policy_loss.policy_term(rollout, self), **fields)]
 
     def __post_init__(self) -> None:
         super().__post_init__()

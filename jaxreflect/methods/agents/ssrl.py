@@ -39,9 +39,8 @@ class SSRL(GRPO):
 
         rows, credited = [], self.credit(groups, rewards=[credit.shaped(group, reward) for group in groups])
         for row, attempt in zip(grouping.flat(credited), grouping.members(groups), strict=True):
-            results = spans.span_mask(
-                spans.matches(actor.tokenizer, attempt.sample, self.result_pattern), len(row.tokens)
-            )
+            found = spans.matches(actor.tokenizer, attempt.sample, self.result_pattern)
+            results = spans.span_mask(found, len(row.tokens))
             actor.note("results/masked", *results)
             rows.append(row.replace(mask=row.mask & ~results))
         return Collected(rows, state)

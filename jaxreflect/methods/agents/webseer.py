@@ -56,13 +56,12 @@ class WebSeer(GRPO):
         def reward(attempt: Graded) -> float:
             scores = [turn.reward for turn in episode_of(attempt).turns if turn.number in submitted]
             actor.note("submissions", len(scores))
-            late = self.length_share and overlong_penalty(
-                len(attempt.sample.tokens), limit=limit, margin=self.length_share * limit
-            )
+            margin = self.length_share * limit
+            late = margin and overlong_penalty(len(attempt.sample.tokens), limit=limit, margin=margin)
             return (scores[-1] * self.discount ** (len(scores) - 1) if scores else 0.0) - float(late)
 
         groups = turn_control.play_by_turns(actor, problems, sizes, lambda attempts, _: [*map(after_turn, attempts)])
-        return [credit.rescored(group, credit.shaped(group, reward)) for group in groups]
+        return credit.reshaped(groups, reward)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -66,16 +66,8 @@ class DITTO(Method):
             period = sentences[index].end - sentences[index].start
             is_copy, target = np.arange(len(logprobs)) >= period, self.decay * np.roll(np.exp(logprobs), period)
             actor.note("repetition/probability", *np.exp(logprobs[is_copy]))
-            rows.append(
-                Row(
-                    contexts[index],
-                    copies[index],
-                    mask=is_copy,
-                    extras={"target": target},
-                    role="repetition",
-                    group=index,
-                )
-            )
+            row = Row(contexts[index], copies[index], mask=is_copy, extras={"target": target})
+            rows.append(row.replace(role="repetition", group=index))
         return Collected(rows)
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:

@@ -71,10 +71,9 @@ class RAPO(dynamic_sampling.RefillOptions, Judged):
             first = re.search(wanted, text := attempt.sample.text)
             return penalties.count_cues(text[first.end() :], self) if first else np.nan
 
-        def request(it: Graded) -> str:
-            return self.request(
-                self.count_prompt, it, response=judges.shown(actor, it.sample, self), answer=str(it.problem.answer)
-            )
+        def request(attempt: Graded) -> str:
+            shown = judges.shown(actor, attempt.sample, self)
+            return self.request(self.count_prompt, attempt, response=shown, answer=str(attempt.problem.answer))
 
         def read(text: str) -> float:
             last = "".join(re.findall(r"(?i)\b(never|\d{1,4})\b", text)[-1:])
@@ -83,9 +82,8 @@ class RAPO(dynamic_sampling.RefillOptions, Judged):
         if self.counted_by == "cues":
             counts = np.array([*map(by_cues, attempts)], float)
         else:
-            counts = judges.mean_vote(
-                np.array([[*map(read, it)] for it in judges.replies(actor, [*map(request, attempts)], self)])
-            )
+            votes = judges.replies(actor, [*map(request, attempts)], self)
+            counts = judges.mean_vote(np.array([[*map(read, texts)] for texts in votes]))
         # A reply that ends right has reached the answer, whatever was found.
         counts[np.isnan(counts) & [attempt.verdict.correct for attempt in attempts]] = 0
         actor.note("checks", *counts[~np.isnan(counts)])
@@ -108,7 +106,6 @@ class RAPO(dynamic_sampling.RefillOptions, Judged):
         return self.refills > 0
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
-        judging = self.judge_loads(
-            rollout.prompts * rollout.group_size, self.count_prompt, rollout, prompt_tokens, answer=64
-        )
+        count = rollout.prompts * rollout.group_size
+        judging = self.judge_loads(count, self.count_prompt, rollout, prompt_tokens, answer=64)
         return [*super().loads(rollout, prompt_tokens), *judging]

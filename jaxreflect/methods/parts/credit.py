@@ -85,6 +85,11 @@ def rescored(group: Group, rewards: Numeric) -> Group:
     return dataclasses.replace(group, verdicts=verdicts)
 
 
+def reshaped(groups: Sequence[Group], reward: Callable[[Graded], float]) -> list[Group]:
+    """The groups, with that reward as each member's score."""
+    return [rescored(group, shaped(group, reward)) for group in groups]
+
+
 def entropies(sample: Sample) -> np.ndarray:
     """`[T]`: the sampler's entropy at each token, which is 0 at an episode's observations."""
     return (

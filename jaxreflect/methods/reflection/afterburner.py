@@ -47,17 +47,12 @@ class Afterburner(prompts.VerdictOptions, ReflectionMethod):
         else:
             old = grouping.members(actor.attempt(problems, 1))
         groups = derived.attempt_derived(actor, old, [self.request(self.cheaper_prompt, it) for it in old])
-        rewards = [
-            credit.shaped(group, functools.partial(self.reward, it)) for it, group in zip(old, groups, strict=True)
-        ]
-        new, before = (
-            grouping.members(groups),
-            [it for it, group in zip(old, groups, strict=True) for _ in group.samples],
-        )
-        actor.note("cost", *(self._cost(it) for it in new if it.verdict.correct))
-        rows = [it.row("attempt", index) for index, it in enumerate(old)] + grouping.flat(
-            self.credit(groups, "retry", rewards)
-        )
+        pairs, new = [*zip(old, groups, strict=True)], grouping.members(groups)
+        rewards = [credit.shaped(group, functools.partial(self.reward, first)) for first, group in pairs]
+        rows = [first.row("attempt", index) for index, first in enumerate(old)]
+        rows += grouping.flat(self.credit(groups, "retry", rewards))
+        actor.note("cost", *(self._cost(rewrite) for rewrite in new if rewrite.verdict.correct))
+        before = [first for first, group in pairs for _ in group.samples]
         return Collected(rows, metrics=retry_metrics(len(old), before, new))
 
     def reward(self, old: Graded, new: Graded) -> float:

@@ -94,10 +94,8 @@ class BARL(policy_loss.LossOptions, Method):
         count = rollout.prompts * rollout.group_size * (2 + rollout.max_new_tokens // self.step_tokens)
         context = prompt_tokens + rollout.max_new_tokens + hints.size(self.answer_cue + (self.cue_turn or ""))
         sizes = count, rollout.group_size + 1, context, _LONGEST_ANSWER + len(self.answer_cue.partition("{answer}")[2])
-        return [
-            *super().loads(rollout, prompt_tokens),
-            Load("belief", *sizes, sampled=False, trained=False, scored=True),
-        ]
+        beliefs = Load("belief", *sizes, sampled=False, trained=False, scored=True)
+        return [*super().loads(rollout, prompt_tokens), beliefs]
 
 
 def _hypotheses(group: Group) -> list[str]:

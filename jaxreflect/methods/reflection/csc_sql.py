@@ -60,9 +60,8 @@ class CSCSQL(ReflectionMethod):
             return self.request(self.debate_prompt, leader, result=result, rival=quoted, rival_result=other)
 
         split = {index: ranked[:2] for index, ranked in enumerate(camps) if len(ranked) > 1}
-        groups = derived.attempt_derived(
-            actor, [it[0] for it in split.values()], [request(*it) for it in split.values()]
-        )
+        requests = [request(*pair) for pair in split.values()]
+        groups = derived.attempt_derived(actor, [leader for leader, _ in split.values()], requests)
         return grouping.replaced([Group(Problem("", ""), [], [])] * len(camps), split, groups)
 
     def second_attempts(self, actor: Actor, attempts: Sequence[Graded]) -> Sequence[Graded]:

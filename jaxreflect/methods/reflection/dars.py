@@ -90,13 +90,9 @@ class DARS(Method):
             asked = [prompts.request(self.criticise_prompt, attempt, self) for attempt in shown]
             said = map(actor.said, retries.reflect(actor.acting_as(_CRITIC), shown, asked, self.reflection_tokens))
             faulted = [it for it in zip(live, shown, said, strict=True) if not it[2].startswith(self.approval)]
-            requests = [
-                prompts.request(self.heed_prompt, attempt, self, reflection=text) for _, attempt, text in faulted
-            ]
-            again, live = (
-                derived.attempt_derived(actor, [it[1] for it in faulted], requests, 1),
-                [it[0] for it in faulted],
-            )
+            requests = [prompts.request(self.heed_prompt, it, self, reflection=text) for _, it, text in faulted]
+            again = derived.attempt_derived(actor, [attempt for _, attempt, _ in faulted], requests, 1)
+            live = [index for index, *_ in faulted]
             latest = grouping.replaced(latest, live, grouping.members(again))
         return latest
 
@@ -119,17 +115,10 @@ class DARS(Method):
         reply, reflection = rollout.max_new_tokens, self.reflection_tokens
         fields = {"decisions": 4 * reply, "reflection": reflection}
         told, asked, heeded = (prompts.size(getattr(self, key), prompt_tokens, self, **fields) for key in _PROMPTS)
+        context = prompt_tokens + reply + told
         return [
             super().loads(rollout, prompt_tokens)[0]._replace(trained=False),
-            Load(
-                "reflection",
-                rollout.prompts,
-                1,
-                prompt_tokens + reply + told,
-                reflection,
-                trained=False,
-                model=self.reflection_model,
-            ),
+            Load("reflection", rollout.prompts, 1, context, reflection, trained=False, model=self.reflection_model),
             written.load(2 * rollout.prompts, prompt_tokens, 2 * reply + heeded),
             written.load(2 * rollout.prompts, prompt_tokens, reply + asked + reflection, _CRITIC),
         ]

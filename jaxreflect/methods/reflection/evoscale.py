@@ -16,6 +16,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.parts import derived
 from jaxreflect.methods.parts.retry_metrics import retry_metrics
@@ -41,12 +43,10 @@ class EvoScale(ReflectionMethod):
     def run_stages(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
         earlier = actor.attempt(problems, self.examples)
         groups = self._evolve(actor, [group.members for group in earlier], actor.rollout.group_size)
-        rewards = [
-            group.rewards
-            - (old.verdicts[0].score or 0)
-            - [self.format_weight * (it.answer is None) for it in group.verdicts]
-            for group, old in zip(groups, earlier, strict=True)
-        ]
+        rewards = []
+        for group, old in zip(groups, earlier, strict=True):
+            is_broken = np.array([verdict.answer is None for verdict in group.verdicts])
+            rewards.append(group.rewards - (old.verdicts[0].score or 0) - self.format_weight * is_broken)
         first = [old.members[0] for group, old in zip(groups, earlier, strict=True) for _ in group.samples]
         rows = grouping.logged(earlier) + grouping.flat(self.credit(groups, "retry", rewards))
         return Collected(rows, metrics=retry_metrics(len(problems), first, grouping.members(groups)))
@@ -62,10 +62,8 @@ class EvoScale(ReflectionMethod):
     def further_attempts(self, actor: Actor, attempts: Sequence[Graded], count: int) -> list[Sequence[Graded]]:
         actor = derived.varied(actor)
         more = actor.attempt([attempt.problem for attempt in attempts], self.examples - 1)
-        populations, rounds = (
-            [[it, *group.members] for it, group in zip(attempts, more, strict=True)],
-            list[Sequence[Graded]](),
-        )
+        populations = [[attempt, *group.members] for attempt, group in zip(attempts, more, strict=True)]
+        rounds: list[Sequence[Graded]] = []
         for _ in range(count):
             populations = [group.members for group in self._evolve(actor, populations, self.examples)]
             rounds.append([population[0] for population in populations])

@@ -12,6 +12,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.judged import Judged
 from jaxreflect.methods.parts import judges, penalties
@@ -44,10 +46,8 @@ class RLERR(Judged):
         bonuses = grouping.split(self.reflection_weight * scores, [group.samples for group in groups])
         rewards = [group.rewards + bonus for group, bonus in zip(groups, bonuses, strict=True)]
         actor.note("reflection/score", *scores)
-        for answer in answers:
-            actor.note(
-                "reflection/effective", *[answer.verdict.correct] * penalties.count_cues(answer.sample.text, self)
-            )
+        counts = [penalties.count_cues(answer.sample.text, self) for answer in answers]
+        actor.note("reflection/effective", *np.repeat([answer.verdict.correct for answer in answers], counts))
         return Collected(grouping.flat(self.credit(groups, rewards=rewards)))
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:

@@ -61,15 +61,11 @@ class S2R(inline.InlineOptions, ReflectionMethod):
         completions, totals = grouping.flat(groups), dict(state or {})
         graded = [*map(inline.as_group, groups)]
         signs = [np.where(np.isnan(it.rewards), np.nan, [2.0 * v.correct - 1 for v in it.verdicts]) for it in graded]
-        rows, spans = (
-            grouping.flat(self.credit(graded, rewards=signs)),
-            [[*self.scored(actor, it)] for it in completions],
-        )
+        rows = grouping.flat(self.credit(graded, rewards=signs))
+        spans = [[*self.scored(actor, completion)] for completion in completions]
         if self.credits == "outcome":
-            units, rows = (
-                [row for row in rows if row.advantages],
-                [row.untrained() for row in rows if not row.advantages],
-            )
+            units = [row for row in rows if row.advantages]
+            rows = [row.untrained() for row in rows if not row.advantages]
         else:
             pairs = [(row, its) for row, its in zip(rows, spans, strict=True) if row.mask and its]
             mean = float(np.mean([len(its) for _, its in pairs] or [1]))  # So that each completion counts once.
@@ -80,9 +76,8 @@ class S2R(inline.InlineOptions, ReflectionMethod):
     def scored(self, actor: Actor, completion: inline.Revised) -> Iterator[Scored]:
         whole, answers = completion.sample, completion.answers.members
         starts = [len(answer.sample.context) - len(whole.context) for answer in answers]
-        for place, (answer, start, after) in enumerate(
-            zip(answers, starts, [*starts[1:], len(whole.tokens)], strict=True)
-        ):
+        ends = [*starts[1:], len(whole.tokens)]
+        for place, (answer, start, after) in enumerate(zip(answers, starts, ends, strict=True)):
             is_right, end = answer.verdict.correct, min(start + len(answer.sample.tokens), after)
             flips = place > 0 and is_right != answers[place - 1].verdict.correct
             is_checked = place < len(completion.reflections)
@@ -97,14 +92,9 @@ class S2R(inline.InlineOptions, ReflectionMethod):
         if not (self.unit_kl_weight and units):
             return units
         texts = [row.context for row in units], [row.tokens for row in units]
-        kl = [
-            (old - initial).sum()
-            for old, initial in zip(actor.score(*texts), actor.score(*texts, "reference"), strict=True)
-        ]
-        return [
-            row.replace(advantages=row.advantages - self.unit_kl_weight * its)
-            for row, its in zip(units, kl, strict=True)
-        ]
+        scored = zip(units, actor.score(*texts), actor.score(*texts, "reference"), strict=True)
+        weight = self.unit_kl_weight
+        return [row.replace(advantages=row.advantages - weight * (old - ref).sum()) for row, old, ref in scored]
 
     def two_answers(self, actor: Actor, problems: Sequence[Problem]) -> Sequence[tuple[Sample, Sample]]:
         return inline.two_answers(actor, problems, self, ends_in_check=True)
@@ -130,20 +120,14 @@ class S2R(inline.InlineOptions, ReflectionMethod):
 
 def span_rows(whole: Row, spans: Sequence[Scored], weight: float, before: Any, totals: Any) -> Iterator[Row]:
     """`before` has the sum and the count of the scores after each history, and `totals` takes in those of `spans`."""
+    notes = {key: whole.notes[key] for key in ("sample", "stopped")}
+    shared: Any = {"role": "span", "group": whole.group, "temperature": whole.temperature, "notes": notes}
     for place, (start, end, score, factor) in enumerate(spans):
         history = " ".join(str(span.score) for span in spans[:place])
+        total, count = totals.get(history, (0, 0))
+        totals[history] = total + score, count + 1
         total, count = before.get(history, (0, 0))
-        totals[history] = tuple(map(sum, zip(totals.get(history, (0, 0)), (score, 1), strict=True)))
-        fields: Any = {
-            "weights": {"policy": weight},
-            "temperature": whole.temperature,
-            "notes": {key: whole.notes[key] for key in ("sample", "stopped")},
-        }
-        advantage, context = (
-            factor * (score - (total / count if count >= 10 else 0)),
-            whole.context + whole.tokens[:start],
-        )
+        advantage = factor * (score - (total / count if count >= 10 else 0))
         if start < end:
-            yield Row(
-                context, whole.tokens[start:end], advantage, role="span", group=whole.group, reward=score, **fields
-            )
+            texts = whole.context + whole.tokens[:start], whole.tokens[start:end]
+            yield Row(*texts, advantage, weights={"policy": weight}, reward=score, **shared)

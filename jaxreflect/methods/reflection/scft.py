@@ -58,7 +58,6 @@ class SCFT(Method):
         return {"reference": Snapshot()}
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
-        attempt, retry = derived.loads(
-            rollout, prompt_tokens, prompts.size(self.recheck_prompt, prompt_tokens, self), False
-        )
+        request = prompts.size(self.recheck_prompt, prompt_tokens, self)
+        attempt, retry = derived.loads(rollout, prompt_tokens, request, trains_attempts=False)
         return [attempt, retry._replace(contexts=retry.contexts * retry.samples, samples=1)]

@@ -89,9 +89,8 @@ class StageDecoupledGRPO(ReflectionMethod):
 
     def stage_loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         count, reply = rollout.prompts * rollout.group_size, rollout.max_new_tokens
-        attempt, retry = derived.loads(
-            rollout, prompt_tokens, self.size(self.debate_prompt, prompt_tokens, rival=reply)
-        )
+        request = self.size(self.debate_prompt, prompt_tokens, rival=reply)
+        attempt, retry = derived.loads(rollout, prompt_tokens, request)
         blind = prompt_tokens + self.size(self.blind_prompt, prompt_tokens, evidence=reply)
         return [attempt, Load("check", count, 1, blind, reply), retry._replace(contexts=count, samples=1)]
 

@@ -53,11 +53,8 @@ class ARPO(GRPO):
         played, rng, groups = super().judge(actor, problems, sizes, state), actor.rng(), []
         for group in played:
             is_lost = not np.isnan(group.accuracy) and np.nanmean(group.rewards) < 0.2
-            stored = (
-                replay.successes(actor, group, 1, state, rng)
-                if is_lost and dynamic_sampling.deviation(group) < 0.05
-                else []
-            )
+            is_flat = dynamic_sampling.deviation(group) < 0.05
+            stored = replay.successes(actor, group, 1, state, rng) if is_lost and is_flat else []
             actor.note("replay/joined", bool(stored))
             joined = Group.of(group.problem, [*stored, *group.members[len(stored) :]])
             groups.append(credit.rescored(joined, credit.shaped(joined, _reward)))

@@ -63,9 +63,8 @@ class MASA(Staged):
             limits = [
                 2 * np.mean(_numbers(self.length_pattern, texts) or [actor.rollout.max_new_tokens]) for texts in said
             ]
-            groups = actor.verify(
-                problems, actor.sample_within([*map(actor.prompt, problems)], [*map(int, limits)], counts)
-            )
+            samples = actor.sample_within([*map(actor.prompt, problems)], [*map(int, limits)], counts)
+            groups = actor.verify(problems, samples)
             actor.note("skipped", *(not count for count in counts))
         rewards = [
             np.array([self.reward(text, group) for text in texts]) for texts, group in zip(said, groups, strict=True)
@@ -81,9 +80,8 @@ class MASA(Staged):
         ]
         if self.length_pattern:
             lengths = [len(sample.tokens) for sample in right] or [0]
-            parts.append(
-                sum(min(lengths) < length < max(lengths) for length in _numbers(self.length_pattern, [forecast]))
-            )
+            named = _numbers(self.length_pattern, [forecast])
+            parts.append(sum(min(lengths) < length < max(lengths) for length in named))
         if self.concepts_pattern:
             listed = "".join(re.findall(self.concepts_pattern, forecast)[-1:]).lower().split(",")
             concepts = [
@@ -106,10 +104,8 @@ class MASA(Staged):
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         [attempt], asked = super().loads(rollout, prompt_tokens), self.size(self.forecast_prompt, prompt_tokens)
-        return [
-            attempt,
-            attempt._replace(name="forecast", context_tokens=prompt_tokens + asked, new_tokens=self.forecast_tokens),
-        ]
+        forecast = attempt._replace(context_tokens=prompt_tokens + asked, new_tokens=self.forecast_tokens)
+        return [attempt, forecast._replace(name="forecast")]
 
 
 def _numbers(finder: str | None, texts: Sequence[str]) -> list[int]:

@@ -47,9 +47,8 @@ class SPaCE(GRPO):
             state |= {"valued": picking.named(actor, self.pool_problems), "values": None}
         pool = list(state["valued"])
         if state["values"] is None or actor.step % self.round_steps == 0:
-            values = np.array(
-                [np.nan_to_num(group.rewards).mean() for group in picking.probe(actor, pool, self.probe_samples)]
-            )
+            groups = picking.probe(actor, pool, self.probe_samples)
+            values = np.array([np.nan_to_num(group.rewards).mean() for group in groups])
             growth = self.set_growth or actor.rollout.prompts
             state |= {"active": self.next_set(values, state["values"], state.get("active", []), growth, actor.rng())}
             state["values"] = values
@@ -63,9 +62,8 @@ class SPaCE(GRPO):
         if last is None:
             return picking.by_softmax(values, growth, 0, rng)
         now, before = abs(values[active].mean()), abs(last[active].mean())
-        return picking.by_softmax(
-            values - last, len(active) + growth * (abs(now - before) <= self.patience * now), 0, rng
-        )
+        has_settled = abs(now - before) <= self.patience * now
+        return picking.by_softmax(values - last, len(active) + growth * has_settled, 0, rng)
 
     def __post_init__(self) -> None:
         super().__post_init__()

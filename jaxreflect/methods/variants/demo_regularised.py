@@ -60,7 +60,5 @@ class DemoRegularised(GRPO):
     lagging = Method.lagging  # type: ignore[assignment]
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
-        return [
-            *super().loads(rollout, prompt_tokens),
-            written.load(rollout.prompts, prompt_tokens, rollout.max_new_tokens),
-        ]
+        cloning = written.load(rollout.prompts, prompt_tokens, rollout.max_new_tokens)
+        return [*super().loads(rollout, prompt_tokens), cloning]

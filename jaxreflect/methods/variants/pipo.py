@@ -34,9 +34,8 @@ class Retrospect(Term):
     clip_high: float = 0.2
 
     def loss(self, values: TokenValues) -> jax.Array:
-        return (
-            -jnp.exp(jnp.minimum(values.logprobs - values.old_logprobs, np.log1p(self.clip_high))) * values.advantages
-        )
+        ratio = jnp.exp(jnp.minimum(values.logprobs - values.old_logprobs, np.log1p(self.clip_high)))
+        return -ratio * values.advantages
 
     def is_idle(self, row: Row) -> bool:
         return not np.any(row.advantages)
@@ -60,19 +59,18 @@ class PIPO(GRPO):
                 progress = (means[-1] - np.mean(means)) / np.std(means) if np.std(means) > 1e-8 else 0.0  # xi
                 actor.note("progress", progress)
                 earlier = [self._looked_back(entry, progress, place) for place, entry in enumerate(state["previous"])]
-        state["previous"] = [
-            stored_rows.stored(row.replace(advantages=len(its) * row.advantages / total), actor.step)
-            for its, total in ((its, sum(abs(row.advantages) for row in its) + 1e-6) for its in credited)
-            for row in its
-        ]
+        state["previous"] = []
+        for group in credited:
+            scale = len(group) / (sum(abs(row.advantages) for row in group) + 1e-6)
+            scaled = (row.replace(advantages=scale * row.advantages) for row in group)
+            state["previous"] += [stored_rows.stored(row, actor.step) for row in scaled]
         return Collected([*rows, *earlier], state)
 
     def _looked_back(self, entry: stored_rows.Stored, progress: float, place: int) -> Row:
         weights = {Retrospect.name: self.undo_scale if progress < 0 else 1.0}
         advantage = float(np.clip(progress * entry["advantages"], -10, 10))  # C
-        return stored_rows.for_term(
-            entry, Retrospect.name, advantages=advantage, weights=weights, precedes=True, group=f"previous {place}"
-        )
+        row = stored_rows.for_term(entry, Retrospect.name, advantages=advantage, weights=weights)
+        return row.replace(precedes=True, group=f"previous {place}")
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
         looking_back = Retrospect(clip_high=self.clip_high, roles=(REPLAY,), **policy_loss.normaliser(rollout, self))
@@ -80,9 +78,7 @@ class PIPO(GRPO):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        message = (
-            "pipo judges an update by the mean reward of a whole fresh batch. Set method.replay=none and refills=0."
-        )
+        message = "pipo judges an update by a whole fresh batch. Set method.replay=none and method.refills=0."
         refuse({message: self.replay != "none" or self.refills})
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:

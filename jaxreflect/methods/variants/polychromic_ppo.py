@@ -22,7 +22,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from jaxreflect.engine.terms import Term
-from jaxreflect.errors import refuse
+from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Collected, Load, State
 from jaxreflect.methods.grpo import GRPO
 from jaxreflect.methods.parts import penalties, turn_control
@@ -75,22 +75,14 @@ class PolychromicPPO(GRPO):
         return tuple(re.findall(self.diversity_pattern, episode.text))
 
     def terms(self, rollout: Rollout) -> Sequence[Term]:
-        refuse(
-            {
-                "A group needs several sets. Raise rollout.group_size above method.set_size.": rollout.group_size
-                <= self.set_size
-            }
-        )
+        if rollout.group_size <= self.set_size:
+            raise UserError("A group needs several sets. Raise rollout.group_size above method.set_size.")
         return super().terms(rollout)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        refuse(
-            {
-                "A stored episode has no states to restore or compare. Set method.replay=none.": self.replay
-                == "successes"
-            }
-        )
+        if self.replay == "successes":
+            raise UserError("A stored episode has no states to restore or compare. Set method.replay=none.")
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         attempt, *others = super().loads(rollout, prompt_tokens)
