@@ -195,7 +195,9 @@ def brevity() -> str:
         rows += [(f"{name}, at equal {budget}", arms[name], at) for name in ("grpo", "rapo")]
 
     def cell(arm: Arm, metric: str, at: str) -> str:
-        return readings.shown(estimate([*readings.values(arm, metric, at).values()]), metric == FIRST)
+        found = estimate([*readings.values(arm, metric, at).values()])
+        assert found is not None
+        return readings.shown(found, True) if metric == FIRST else f"{found.mean:.1f} ± {found.margin:.1f}"
 
     cells = [[text, cell(arm, FIRST, at), cell(arm, "eval/length", at)] for text, arm, at in rows]
     return Table(["Arm", "Accuracy", "Tokens in a reply"], cells).markdown()

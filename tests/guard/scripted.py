@@ -10,6 +10,7 @@ import zlib
 import numpy as np
 
 import jaxreflect
+from jaxreflect.configs import _credit_papers
 from jaxreflect.engine import learner
 from jaxreflect.engine.batches import plan_work
 from jaxreflect.engine.replies import Completion
@@ -31,7 +32,6 @@ NAMES = [*METHODS, *PLAYING]
 
 _FAILING, _SOLVED = 3, 5  # The places, in a call, of the groups whose answers are all wrong and all right.
 _PHASES = "correction classifier puzzle instructor follower generator solver attacker defender evaluator"
-_PHASES += " cloning world critic task"
 _DATA = {}
 
 
@@ -46,7 +46,9 @@ def config(name, **overrides):
     short |= {"filter_every": 2, "first_steps": 3, "round_steps": 1, "labelled_problems": 4, "simulations": 3}
     short |= {"trial_problems": 4, "cycle_steps": 2, "extractor_batch": 2, "merge_every": 2, "fewest_entries": 1}
     short |= {f"{phase}_steps": 1 for phase in _PHASES.split()}
-    short |= {"set_size": 2, "charge_from": 1, "window": 2, "replay_rows": 4, "tries": 4}
+    if name.rpartition(":")[2] in _credit_papers.METHODS:  # Other methods have keys of the same names.
+        short |= {f"{phase}_steps": 1 for phase in ("cloning", "world", "critic", "task")}
+        short |= {"set_size": 2, "charge_from": 1, "window": 2, "replay_rows": 4, "tries": 4}
     short |= {"hold_steps": 1} if getattr(method, "hold_steps", None) else {}
     keys |= {f"method.{key}": value for key, value in short.items() if hasattr(method, key)}
     keys |= {"engine.squeeze": False}  # tests/engine covers it, and it would add programs.

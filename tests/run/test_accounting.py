@@ -24,6 +24,7 @@ BATCHES = {
     "mars": [1, 2, 1],
     "meta_reflection": [2, 2, 2],
     "sage_skills": [2, 2, 2],
+    "rapo": [2, 2, 2],
     "arpo": [3, 1, 1],
     "space": [3, 3, 3],
 }
