@@ -40,7 +40,7 @@ def test_a_new_family_gets_a_page_and_rows_in_the_table(monkeypatch):
     assert page.startswith("# Games\n\n`g` is a game.\n") and "## `duel`" in page and "The formula of the duel." in page
     assert f"```text\n{PROMPT}\n```" in page and "| `method.clip_high` | `0.5` |" in page
     assert "[`grpo`](baselines.md#grpo)" in page and "method.clip_low" not in page
-    assert overview.page().splitlines()[-1] == (
+    assert overview.page().partition("\n\n## Papers that are left out")[0].splitlines()[-1] == (
         r"| [`duel`](../reference/methods/games.md#duel) | Fights a \<duel> \| twice. | Labels, final answers | "
         "[1234.56789](https://arxiv.org/abs/1234.56789) |  | Not compared; formulas checked, and it trains |"
     )

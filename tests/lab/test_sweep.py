@@ -139,6 +139,7 @@ def test_a_mistake_stops_the_command_before_it_writes_anything(flags, message, t
     assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
+@pytest.mark.contract
 def test_the_command_survives_a_run_that_kills_its_process(tmp_path, faults, capsys):
     with pytest.raises(SystemExit, match="1"):
         main(["sweep", *FLAGS, f"--methods={faults}:Dies,grpo", "--seeds=1", f"--workdir={tmp_path / 'sweep'}"])

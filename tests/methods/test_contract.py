@@ -118,7 +118,7 @@ def needs_rewards(trainer):
     return is_verified(trainer) and not isinstance(method, METHODS["sft"]) and getattr(method, "reward_weight", 1) > 0
 
 
-@pytest.mark.parametrize("score", [None, 0.0, 1.0])
+@pytest.mark.parametrize("score", [None, *(pytest.param(score, marks=pytest.mark.contract) for score in (0.0, 1.0))])
 def test_a_step_without_differences_in_reward_gives_finite_credit(scripted, score):
     make_verifier_say(scripted.trainer, Verdict(score, rewards=dict.fromkeys(Labels._fields, 0.0)))
     # As in a real first step, all weights are the same, so a KL takes nothing from the reward.
@@ -137,11 +137,10 @@ def test_no_privileged_text_reaches_an_evaluation_prompt(scripted):
     trainer = scripted.trainer
     for _ in range(2):
         scripted.step()  # So that its state holds whatever it keeps.
-    [(name, own)] = trainer.eval_sets.items()
+    name, own = next(iter(trainer.eval_sets.items()))
     hidden = {"answer": SECRET, "solution": SECRET, "columns": dict.fromkeys(own.problems[0].columns, SECRET)}
-    trainer.eval_sets[name] = dataclasses.replace(
-        own, problems=[dataclasses.replace(p, **hidden) for p in own.problems]
-    )
+    problems = [dataclasses.replace(problem, **hidden) for problem in own.problems]
+    trainer.eval_sets = {name: dataclasses.replace(own, problems=problems)}
     scripted.calls.clear()
     saved = method_state.encode(scripted.state.method)
     trainer.evaluate(scripted.state)

@@ -119,7 +119,7 @@ def test_a_template_without_the_role_tool_gets_the_result_from_the_user(tiny):
         ({"env": {"name": None}}, "Levels are seeds"),
         ({"env": {"name": "dors"}}, "Did you mean 'doors'"),
         ({"env": {"name": "doors", "options": {"room": 2}}}, "unexpected keyword argument 'room'"),
-        ({"method": "sft"}, "single replies"),
+        ({"method": "scft"}, "single replies"),
         ({"method": "srt"}, "method.reward=majority is for single replies"),
         ({"method": "trace"}, "annotator=all"),
         ({"method": "r3l"}, "Set method.turns=1"),

@@ -21,9 +21,8 @@ def train(config, workdir):
     return jaxreflect.train(config, workdir).metrics, trained_weights(config, workdir)[1]
 
 
-@pytest.mark.parametrize(
-    "name", ["srt", *(pytest.param(name, marks=pytest.mark.contract) for name in ("co_reward", "restrain", "covo"))]
-)
+@pytest.mark.contract
+@pytest.mark.parametrize("name", ["srt", "co_reward", "restrain", "covo"])
 def test_true_answers_rubbish_and_no_answers_give_the_same_weights(name, tmp_path):
     problems, found = load_problems("lab:size=8"), []
     for kind in ("true", "rubbish", "none"):

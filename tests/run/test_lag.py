@@ -33,6 +33,7 @@ def test_with_unchanged_weights_it_draws_the_same_replies_in_fuller_slots(tmp_pa
     assert occupancy[0] < occupancy[1]
 
 
+@pytest.mark.contract
 def test_a_carried_token_keeps_its_probability_and_the_run_resumes_bit_for_bit(tmp_path):
     whole = jaxreflect.train(config(2), tmp_path / "whole")
     stale = next(line for line in whole.metrics if line["sampler/stale_tokens"] and line["step"] > 1)

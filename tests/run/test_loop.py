@@ -39,7 +39,9 @@ def test_smoke_learns_and_leaves_the_promised_files(smoke_run):
     assert "0.0% before" in str(smoke_run) and "Digits like" in str(smoke_run)
 
 
-@pytest.mark.parametrize("method", ["grpo", "sft", "trace", "reflect_retry_reward"])
+@pytest.mark.parametrize(
+    "method", ["grpo", "sft", "trace", pytest.param("reflect_retry_reward", marks=pytest.mark.contract)]
+)
 def test_six_steps_equal_three_and_three_bit_for_bit(method, tmp_path):
     # Step 3 falls between two refreshes of TRACE's teacher, and in the middle of an epoch.
     options = {"eval__every": 3} | ({"method__kl_weight": 0.01} if method == "grpo" else {})
@@ -92,6 +94,7 @@ def test_a_users_method_trains_and_its_state_resumes(tmp_path):
     assert [line["seen"] for line in result.metrics[1:]] == [5, 10, 15]
 
 
+@pytest.mark.contract
 def test_eight_devices_train_as_one_does_and_their_checkpoint_loads_on_fewer(tmp_path):
     options = {"steps": 2, "eval__problems": 0, "optimizer__learning_rate": 1e-4}
     one = jaxreflect.train(smoke("trace", **options), tmp_path / "one")

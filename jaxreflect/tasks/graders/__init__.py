@@ -1,5 +1,6 @@
 """The built-in rules that grade one reply. Each loads its libraries only when it first needs them."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ GRADERS: dict[str, Grader] = {
     "gym": Grader(gym.grade, gym.check, warm_up=gym.warm_up),
     "tool_call": Grader(tool_call.grade, tool_call.check),
     "code": Grader(code.grade, code.check),
-    "code_cost": Grader(code.grade_with_cost, code.check),
+    "code_cost": Grader(code.grade_with_cost, functools.partial(code.check, verifier="code_cost")),
     "sql": Grader(sql.grade, sql.check),
     "rouge_l": Grader(strings.rouge_l, strings.needs_answer("rouge_l"), isolated=False),
 }

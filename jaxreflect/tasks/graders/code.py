@@ -11,8 +11,8 @@ from jaxreflect.tasks.graders.sandbox import SandboxConfig, require, run
 from jaxreflect.tasks.problem import CodeTests, Problem, Verdict
 
 
-def check(problem: Problem, sandbox: SandboxConfig) -> None:
-    target = _target(problem)
+def check(problem: Problem, sandbox: SandboxConfig, verifier: str = "code") -> None:
+    target = _target(problem, verifier)
     try:
         plan = program.plan(target)
     except SyntaxError as error:
@@ -55,10 +55,10 @@ def grade(text: str, problem: Problem, sandbox: SandboxConfig, counts_lines: boo
     return Verdict(0.0, _feedback(report, sources[-1], target, sandbox), answer)
 
 
-def _target(problem: Problem) -> CodeTests:
+def _target(problem: Problem, verifier: str = "code") -> CodeTests:
     if not isinstance(problem.target, CodeTests):
         raise UserError(
-            f"{problem.id} has no tests, which the verifier 'code' needs. "
+            f"{problem.id} has no tests, which the verifier {verifier!r} needs. "
             'Give them in a column \'tests\', as [{"input": "...", "output": "..."}] or as assert statements, '
             "or choose another verifier."
         )

@@ -22,7 +22,7 @@ def check(problem: Problem, sandbox: SandboxConfig) -> None:
     columns = problem.aliased_columns
     if not ((problem.answer or "").strip() and (columns.get("database") or columns.get("schema"))):
         raise UserError(
-            f"{problem.id}: the verifier 'sql' needs the gold query as the answer, and either a column 'database' "
+            f"{problem.id} lacks what the verifier 'sql' needs: the gold query as its answer, and a column 'database' "
             "with the path of an SQLite file, or a column 'schema' with the statements that make and fill the tables."
         )
     if (path := columns.get("database")) and not Path(str(path)).is_file():
