@@ -24,11 +24,10 @@ import numpy as np
 from jaxreflect.losses import centred_by, discounted_returns
 from jaxreflect.methods.base import Collected, Load
 from jaxreflect.methods.multi_turn import MultiTurn
-from jaxreflect.methods.parts.scoring import logprobs_by_pair
+from jaxreflect.methods.parts.scoring import gold_cue, logprobs_by_pair
 from jaxreflect.options import option
-from jaxreflect.rollout import Actor, Graded, Problem, Rollout, Tokens, grouping, hints
+from jaxreflect.rollout import Actor, Graded, Problem, Rollout, grouping, hints
 from jaxreflect.rollout.episodes import episode_of, outcome_metrics, turn_rows
-from jaxreflect.tasks.environments.search import gold_answers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +43,7 @@ class IGPO(MultiTurn):
     kl_weight: float = 0.001
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
-        groups, cues = actor.attempt(problems), [self._cue(actor, problem) for problem in problems]
+        groups, cues = actor.attempt(problems), [gold_cue(actor, problem, self.answer_cue) for problem in problems]
         played = [(attempt, index) for index, group in enumerate(groups) for attempt in group.members]
         asked = [[(turn.context, cues[group]) for turn in episode_of(attempt).turns] for attempt, group in played]
         scores = {pair: of_cue.mean() for pair, of_cue in logprobs_by_pair(actor, grouping.flat(asked)).items()}  # s_t
@@ -68,16 +67,13 @@ class IGPO(MultiTurn):
         actor.note("gain", *gains)
         return [*gains, attempt.verdict.score if episode_of(attempt).end == "done" else self.unanswered_reward]
 
-    def _cue(self, actor: Actor, problem: Problem) -> Tokens:
-        return actor.tokenizer.words(hints.fill(self.answer_cue, answer=gold_answers(problem)[0]))
-
     def __post_init__(self) -> None:
         super().__post_init__()
         hints.check_fields("method.answer_cue", self.answer_cue, needed=["answer"])
 
     def check(self, actor: Actor, problem: Problem) -> None:
         super().check(actor, problem)
-        actor.check_prompt(problem, actor.rollout.max_new_tokens + len(self._cue(actor, problem)))
+        actor.check_prompt(problem, actor.rollout.max_new_tokens + len(gold_cue(actor, problem, self.answer_cue)))
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         count = rollout.prompts * rollout.group_size * rollout.max_turns

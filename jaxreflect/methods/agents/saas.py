@@ -50,7 +50,8 @@ class SAAS(GRPO):
 
     def learn_from(self, actor: Actor, groups: Sequence[Group], state: State) -> Collected:
         charges = phases.current(actor, {"outcome": self.charge_from, "charged": 1}) == "charged"
-        halves = [np.array([it.context == actor.prompt(group.problem) for it in group.samples]) for group in groups]
+        plain = ((group, actor.prompt(group.problem)) for group in groups)
+        halves = [np.array([sample.context == prompt for sample in group.samples]) for group, prompt in plain]
         rewards = [
             self.rewards(actor, group, half, self.search_cost * charges)
             for group, half in zip(groups, halves, strict=True)

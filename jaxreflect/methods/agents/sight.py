@@ -23,7 +23,7 @@ from jaxreflect.methods.base import Load, Snapshot, State
 from jaxreflect.methods.grpo import GRPO
 from jaxreflect.methods.parts import credit, scoring, turn_control
 from jaxreflect.options import option, pattern
-from jaxreflect.rollout import Actor, Graded, Group, Problem, Rollout, Start, Tokens, hints
+from jaxreflect.rollout import Actor, Graded, Group, Problem, Rollout, Start
 from jaxreflect.rollout.episodes import episode_of
 from jaxreflect.tasks.environments.search import gold_answers
 from jaxreflect.tasks.problem import loosely
@@ -83,7 +83,7 @@ class SIGHT(GRPO):
 
     def _gains(self, actor: Actor, attempts: Sequence[Graded]) -> list[float]:
         def pairs(attempt: Graded) -> list[scoring.Pair]:
-            turn, cue = episode_of(attempt).turns[-1], self._cue(actor, attempt.problem)
+            turn, cue = episode_of(attempt).turns[-1], scoring.gold_cue(actor, attempt.problem, self.answer_cue)
             return [(turn.context, cue), (actor.tokenizer.next_turn(turn.context, turn.tokens, turn.outcome), cue)]
 
         asked = [*map(pairs, attempts)]
@@ -92,12 +92,11 @@ class SIGHT(GRPO):
         actor.note("gain", *gains)
         return gains
 
-    def _cue(self, actor: Actor, problem: Problem) -> Tokens:
-        return actor.tokenizer.words(hints.fill(self.answer_cue, answer=gold_answers(problem)[0]))
-
     def check(self, actor: Actor, problem: Problem) -> None:
         super().check(actor, problem)
-        actor.check_prompt(problem, actor.rollout.max_new_tokens + len(self._cue(actor, problem)))
+        actor.check_prompt(
+            problem, actor.rollout.max_new_tokens + len(scoring.gold_cue(actor, problem, self.answer_cue))
+        )
 
     def snapshots(self) -> Mapping[str, Snapshot]:
         return {**super().snapshots(), "reference": Snapshot()}

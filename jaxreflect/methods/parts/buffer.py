@@ -55,10 +55,4 @@ def draw(actor: Actor, store: Sequence[stored_rows.Stored], count: int) -> list[
 
 def as_rows(drawn: Sequence[stored_rows.Stored], label: str) -> list[Row]:
     """Each is a group of its own, which is named by `label` and its place."""
-    # The policy that sampled a row is its old policy, so the ratio itself corrects for its age.
-    return [
-        stored_rows.restored(
-            entry, group=f"{label} {i}", old_logprobs=entry["sampler_logprobs"], sampler_logprobs=None, replayed=True
-        )
-        for i, entry in enumerate(drawn)
-    ]
+    return [stored_rows.replayed(entry, group=f"{label} {i}") for i, entry in enumerate(drawn)]

@@ -32,9 +32,7 @@ def settle(state: State, count: int) -> list[Settled]:
     for name in list(owed)[:count] if len(owed) >= count else ():
         payments, (fields, times) = owed.pop(name), held[name]
         held[name] = fields, times + 1
-        # The policy that sampled a row is its old policy, so the ratio itself corrects for its age.
-        aged = {"old_logprobs": fields["sampler_logprobs"], "sampler_logprobs": None, "replayed": True}
-        row = stored_rows.restored(fields, group=name, reward=sum(payments) / len(payments), **aged)
+        row = stored_rows.replayed(fields, group=name, reward=sum(payments) / len(payments))
         settled.append(Settled(row, times))
     return settled
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from jaxreflect.engine.terms import POLICY
-from jaxreflect.rollout import Actor, Sample, Tokens
+from jaxreflect.rollout import Actor, Problem, Sample, Tokens, hints
+from jaxreflect.tasks.environments.search import gold_answers
 
 Pair = tuple[Tokens, Tokens]  # A context, and its continuation.
 
@@ -15,6 +16,11 @@ def logprobs_by_pair(actor: Actor, pairs: Iterable[Pair], weights: str = POLICY)
     distinct = list(dict.fromkeys(pairs))
     contexts, continuations = [pair[0] for pair in distinct], [pair[1] for pair in distinct]
     return dict(zip(distinct, actor.score(contexts, continuations, weights=weights, temperature=1.0), strict=True))
+
+
+def gold_cue(actor: Actor, problem: Problem, cue: str) -> Tokens:
+    """`cue` with the first of the problem's right answers as its {answer}."""
+    return actor.tokenizer.words(hints.fill(cue, answer=gold_answers(problem)[0]))
 
 
 def ranks_by_pair(actor: Actor, pairs: Iterable[Pair]) -> dict[Pair, np.ndarray]:

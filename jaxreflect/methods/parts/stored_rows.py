@@ -54,10 +54,14 @@ def restored(fields: Stored, **changes: Any) -> Row:
     return Row(**fields | changes)
 
 
+def replayed(fields: Stored, **changes: Any) -> Row:
+    """The policy that sampled a row is its old policy, so the ratio itself corrects for its age."""
+    return restored(fields, old_logprobs=fields["sampler_logprobs"], sampler_logprobs=None, replayed=True, **changes)
+
+
 def for_term(fields: Stored, term: str, **changes: Any) -> Row:
-    """The stored row for that term alone. The policy that sampled it is its old policy."""
-    aged = {"old_logprobs": fields["sampler_logprobs"], "sampler_logprobs": None, "replayed": True}
-    return restored(fields, mask=False, masks={term: fields["mask"]}, **aged, **changes)
+    """`replayed`, for that term alone."""
+    return replayed(fields, mask=False, masks={term: fields["mask"]}, **changes)
 
 
 def earlier_attempts(

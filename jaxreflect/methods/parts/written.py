@@ -49,9 +49,9 @@ def written_row(actor: Actor, context: Tokens, pieces: Sequence[Piece], **fields
     return Row(context, chat[len(context) :], mask=mask, **{"role": WRITTEN, **fields})
 
 
-def imitated(row: Row, name: str = WRITTEN) -> Row:
-    """The row in that role, for `term(name)` alone."""
-    return row.replace(role=name, mask=False, masks={name: row.mask})
+def imitated(row: Row) -> Row:
+    """The row for `term()` alone."""
+    return row.replace(role=WRITTEN, mask=False, masks={WRITTEN: row.mask})
 
 
 def term(name: str = WRITTEN, **fields: Any) -> Term:

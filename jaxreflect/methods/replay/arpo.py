@@ -56,10 +56,9 @@ class ARPO(GRPO):
             is_flat = dynamic_sampling.deviation(group) < 0.05
             stored = replay.successes(actor, group, 1, state, rng) if is_lost and is_flat else []
             actor.note("replay/joined", bool(stored))
-            joined = Group.of(group.problem, [*stored, *group.members[len(stored) :]])
-            groups.append(credit.rescored(joined, credit.shaped(joined, _reward)))
+            groups.append(Group.of(group.problem, [*stored, *group.members[len(stored) :]]))
         replay.store_successes(grouping.members(played), state, self)
-        return groups
+        return credit.reshaped(groups, _reward)
 
     def __post_init__(self) -> None:
         super().__post_init__()
