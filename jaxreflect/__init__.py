@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from jaxreflect.errors import UserError
 
 if TYPE_CHECKING:
+    from jaxreflect.images import image
     from jaxreflect.run.commands.export import export
     from jaxreflect.run.config import default_config, from_trl, load_config
     from jaxreflect.run.evaluation.result import Evaluation
@@ -28,6 +29,7 @@ __all__ = [
     "export",
     "from_trl",
     "generate",
+    "image",
     "load_config",
     "load_model",
     "load_problems",
@@ -47,6 +49,7 @@ _HOMES = {
     "export": "run.commands.export",
     "from_trl": "run.config",
     "generate": "run.inference.interface",
+    "image": "images",
     "load_config": "run.config",
     "load_model": "run.inference.interface",
     "load_problems": "tasks.data",

@@ -1,0 +1,157 @@
+"""Images within text.
+
+An image stands in a text as a tag, `<image:KEY>`, whose key is a hash of its pixels. So whatever quotes, stores or
+compares a prompt does the same with its images. The pixels stay here, and are decoded only when they are needed. A tag
+whose key this process has not met is plain text.
+"""
+
+import functools
+import hashlib
+import io
+import os
+import re
+import tempfile
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from jaxreflect.errors import UserError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MOST_PIXELS = 2**26
+FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")  # Pillow would hand some others to an outside program.
+KEY_DIGITS = 15  # So that a key fits into a token's id.
+
+_TAG = re.compile(rf"<image:([0-9a-f]{{{KEY_DIGITS}}})>")
+_URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+
+_readers: dict[str, Callable[[], bytes]] = {}  # Of each image's file, by its key.
+_writing = threading.Lock()
+
+
+def image(source: Any) -> str:
+    """The text that shows an image to the model, wherever it stands in a prompt or an observation.
+
+    `source` is a path, the bytes of an image file, or a Pillow image. A URL is never fetched. Transparent parts become
+    white, and a photograph is turned as its EXIF data says.
+    """
+    if isinstance(source, str | os.PathLike):
+        if _URL.match(str(source)):
+            raise UserError(f"The image {str(source)!r:.80} is a URL, which is never fetched. Give a file's path.")
+        path = Path(source).expanduser().absolute()
+        key = _key_of(_decoded(_read(path), f"The image {path}"))
+        _readers.setdefault(key, functools.partial(_read, path))
+    elif isinstance(source, bytes):
+        _keep(key := _key_of(_decoded(source, "An image")), lambda: source)
+    elif hasattr(source, "getbands"):
+        _keep(key := _key_of(upright := _as_rgb(source, "An image")), lambda: _as_png(upright))
+    else:
+        raise UserError(f"An image must be a path, a file's bytes or a Pillow image, not {type(source).__name__}.")
+    return tag(key)
+
+
+def tag(key: str) -> str:
+    return f"<image:{key}>"
+
+
+def keys_in(text: str) -> list[str]:
+    """Of the images in `text`, in their order."""
+    return [key for key in _TAG.findall(text) if key in _readers]
+
+
+def replaced(text: str, by: Callable[[str], str]) -> str:
+    """`text`, with `by(key)` in place of each image."""
+    return _TAG.sub(lambda match: by(match[1]) if match[1] in _readers else match[0], text)
+
+
+def file_of(key: str) -> bytes:
+    """The image as it was given, in one of `FORMATS`."""
+    if key not in _readers:
+        raise UserError(f"The image {key} is neither in the data nor in the run's folder images. Put it back.")
+    return _readers[key]()
+
+
+def pixels_of(key: str) -> "Image":
+    """The image, upright and in RGB."""
+    decoded = _decoded(file_of(key), f"The image {key}")
+    if _key_of(decoded) != key:
+        raise UserError(f"The file of the image {key} has changed since it was first read. Put it back.")
+    return decoded
+
+
+def files_in(texts: Iterable[str]) -> dict[str, bytes]:
+    """What another process has to `adopt` in order to read these texts."""
+    return {key: file_of(key) for text in texts for key in keys_in(text)}
+
+
+def adopt(files: Mapping[str, bytes]) -> None:
+    for key in files:
+        _keep(key, functools.partial(files.__getitem__, key))
+
+
+def adopt_unread(readers: Mapping[str, Callable[[], bytes]]) -> None:
+    """For images that have been stored under their keys."""
+    _readers.update({**readers, **_readers})
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read the image {str(path):.200}: {getattr(error, 'strerror', error)}.") from None
+
+
+def _decoded(content: bytes, name: str) -> "Image":
+    from PIL import Image
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Our limit on the size is lower than Pillow's.
+            opened = Image.open(io.BytesIO(content), formats=FORMATS)
+    except Image.DecompressionBombError:
+        raise UserError(f"{name} has more than {MOST_PIXELS:,} pixels. Scale it down.") from None
+    except (OSError, ValueError):
+        raise UserError(f"{name} is damaged, or in none of the formats {', '.join(FORMATS)}.") from None
+    return _as_rgb(opened, name)
+
+
+def _as_rgb(opened: "Image", name: str) -> "Image":
+    from PIL import Image, ImageOps
+
+    if not 0 < opened.width * opened.height <= MOST_PIXELS:
+        raise UserError(f"{name} has {opened.width} x {opened.height} pixels. It may have 1 to {MOST_PIXELS:,}.")
+    try:
+        upright = ImageOps.exif_transpose(opened)
+        if upright.mode.startswith("I;16"):  # Converting would turn all but the darkest greys white.
+            upright = upright.convert("I").point(lambda value: value / 257 + 0.5)
+        if upright.has_transparency_data:
+            upright = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA"))
+        return upright.convert("RGB")
+    except (OSError, ValueError, SyntaxError) as error:
+        raise UserError(f"{name} is damaged: {error}.") from None
+
+
+def _key_of(pixels: "Image") -> str:
+    return hashlib.sha256(str(pixels.size).encode() + pixels.tobytes()).hexdigest()[:KEY_DIGITS]
+
+
+def _as_png(pixels: "Image") -> bytes:
+    pixels.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+@functools.cache
+def _spill() -> IO[bytes]:
+    """A long run meets more images than memory would hold."""
+    return tempfile.TemporaryFile()
+
+
+def _keep(key: str, content_of: Callable[[], bytes]) -> None:
+    with _writing:
+        if key not in _readers:
+            start, size = _spill().tell(), _spill().write(content_of())
+            _spill().flush()
+            _readers[key] = functools.partial(os.pread, _spill().fileno(), size, start)
