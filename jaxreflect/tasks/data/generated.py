@@ -1,6 +1,9 @@
 """The built-in tasks that need no library. Each is a fixed list of problems with a train and a test split."""
 
 from jaxreflect.tasks.problem import Problem
+from jaxreflect.tasks.vision import shapes
+
+VISUAL = {task.name: task for task in (shapes.TASK,)}  # These take options, and draw their images from a seed.
 
 # For each tool: ways to ask for it, arguments for training, and arguments held out for the test.
 _TOOLS = {

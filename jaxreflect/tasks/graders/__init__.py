@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxreflect.tasks.graders import code, countdown, gym, lab, math, puzzles, sql, strings, tool_call, vault
+from jaxreflect.tasks.graders import code, countdown, gym, lab, math, puzzles, shapes, sql, strings, tool_call, vault
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.problem import Problem, Verdict
 
@@ -35,6 +35,7 @@ GRADERS: dict[str, Grader] = {
     "lab": Grader(lab.grade, lab.check, isolated=False),
     "puzzles": Grader(puzzles.grade, puzzles.check, isolated=False),
     "vault": Grader(vault.grade, vault.check, isolated=False),
+    "shapes": Grader(shapes.grade, shapes.check, isolated=False),
     "math": Grader(math.grade, math.check, warm_up=math.warm_up),
     "countdown": Grader(countdown.grade, countdown.check),
     "gym": Grader(gym.grade, gym.check, warm_up=gym.warm_up),
