@@ -9,6 +9,7 @@ import functools
 import hashlib
 import io
 import os
+import pickle
 import re
 import tempfile
 import threading
@@ -17,16 +18,19 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+import cloudpickle
+
 from jaxreflect.errors import UserError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-MOST_PIXELS = 2**26
+MOST_PIXELS, MOST_BYTES = 2**26, 2**28
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")  # Pillow would hand some others to an outside program.
 KEY_DIGITS = 15  # So that a key fits into a token's id.
 
 _TAG = re.compile(rf"<image:([0-9a-f]{{{KEY_DIGITS}}})>")
+_TAG_BYTES = re.compile(_TAG.pattern.encode())
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 
 _readers: dict[str, Callable[[], bytes]] = {}  # Of each image's file, by its key.
@@ -40,17 +44,22 @@ def image(source: Any) -> str:
     white, and a photograph is turned as its EXIF data says.
     """
     if isinstance(source, str | os.PathLike):
-        if _URL.match(str(source)):
-            raise UserError(f"The image {str(source)!r:.80} is a URL, which is never fetched. Give a file's path.")
-        path = Path(source).expanduser().absolute()
-        key = _key_of(_decoded(_read(path), f"The image {path}"))
-        _readers.setdefault(key, functools.partial(_read, path))
+        content = _read(path := _path_of(source))  # Copied, since an environment may draw each frame into one file.
+        _keep(key := _key_of(_decoded(content, f"The image {path}")), lambda: content)
     elif isinstance(source, bytes):
         _keep(key := _key_of(_decoded(source, "An image")), lambda: source)
     elif hasattr(source, "getbands"):
         _keep(key := _key_of(upright := _as_rgb(source, "An image")), lambda: _as_png(upright))
     else:
         raise UserError(f"An image must be a path, a file's bytes or a Pillow image, not {type(source).__name__}.")
+    return tag(key)
+
+
+def left_in_place(source: str | os.PathLike[str], folder: Path = Path()) -> str:
+    """As `image`, for a file that outlasts the run and so needs no copy. A relative path starts at `folder`."""
+    path = _path_of(source, folder)
+    key = _key_of(_decoded(_read(path), f"The image {path}"))
+    _readers.setdefault(key, functools.partial(_read, path))
     return tag(key)
 
 
@@ -63,9 +72,20 @@ def keys_in(text: str) -> list[str]:
     return [key for key in _TAG.findall(text) if key in _readers]
 
 
+def is_only_tags(value: Any) -> bool:
+    """Whether it is the text of one image or more, and nothing else."""
+    return isinstance(value, str) and value.startswith("<image:") and not replaced(value, lambda key: "")
+
+
 def replaced(text: str, by: Callable[[str], str]) -> str:
     """`text`, with `by(key)` in place of each image."""
     return _TAG.sub(lambda match: by(match[1]) if match[1] in _readers else match[0], text)
+
+
+def cut(text: str, length: int) -> str:
+    """The first `length` characters, and the rest of a tag in which they end."""
+    ends = (match.end() for match in _TAG.finditer(text) if match.start() < length < match.end())
+    return text[: next(ends, length)]
 
 
 def file_of(key: str) -> bytes:
@@ -83,9 +103,37 @@ def pixels_of(key: str) -> "Image":
     return decoded
 
 
+def pixels_in(text: str) -> list["Image"]:
+    return [pixels_of(key) for key in keys_in(text)]
+
+
 def files_in(texts: Iterable[str]) -> dict[str, bytes]:
     """What another process has to `adopt` in order to read these texts."""
     return {key: file_of(key) for text in texts for key in keys_in(text)}
+
+
+def files_added(answer: Any, question: Any) -> dict[str, bytes]:
+    """What the process that sent `question` has to `adopt` in order to read `answer`. Both may be any values."""
+    keys = _keys_within(cloudpickle.dumps(answer)) if _readers else set()
+    return {key: file_of(key) for key in keys and keys - _keys_within(cloudpickle.dumps(question))}
+
+
+def pickled_for_child(value: Any) -> bytes:
+    """A pickle that tells a child process where the images in `value` lie. It must have `spill_descriptor()` open."""
+    pickled = cloudpickle.dumps(value)
+    readers = {key: _readers[key] for key in _keys_within(pickled)}
+    return cloudpickle.dumps(_Preceded(adopt_unread, readers, pickled)) if readers else pickled
+
+
+def pickled_for_parent(value: Any, question: bytes) -> bytes:
+    """A pickle that brings along those images in `value` which are not in the pickle that it answers."""
+    pickled = pickle.dumps(value)
+    files = {key: file_of(key) for key in _keys_within(pickled) - _keys_within(question)}
+    return pickle.dumps(_Preceded(adopt, files, pickled)) if files else pickled
+
+
+def spill_descriptor() -> int:
+    return _spill().fileno()
 
 
 def adopt(files: Mapping[str, bytes]) -> None:
@@ -98,11 +146,39 @@ def adopt_unread(readers: Mapping[str, Callable[[], bytes]]) -> None:
     _readers.update({**readers, **_readers})
 
 
+class _Preceded:
+    """Unpickles as the value in `pickled`, after a call to `function(argument)`."""
+
+    def __init__(self, function: Callable[[Any], None], argument: Any, pickled: bytes) -> None:
+        self._parts = function, argument, pickled
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled_after, self._parts
+
+
+def _unpickled_after(function: Callable[[Any], None], argument: Any, pickled: bytes) -> Any:
+    function(argument)
+    return pickle.loads(pickled)
+
+
+def _keys_within(pickled: bytes) -> set[str]:
+    """A pickle holds its texts as they are, so this finds a tag at any depth, even in an environment's snapshot."""
+    return {key for key in map(bytes.decode, _TAG_BYTES.findall(pickled) if _readers else ()) if key in _readers}
+
+
+def _path_of(source: str | os.PathLike[str], folder: Path = Path()) -> Path:
+    if _URL.match(str(source)):
+        raise UserError(f"The image {str(source)!r:.80} is a URL, which is never fetched. Give a file's path.")
+    return Path(folder, os.path.expanduser(source)).absolute()  # noqa: PTH111 - it never raises.
+
+
 def _read(path: Path) -> bytes:
     try:
+        if path.stat().st_size > MOST_BYTES or not path.is_file():
+            raise ValueError(f"it must be a file of at most {MOST_BYTES // 2**20} MiB")
         return path.read_bytes()
     except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read the image {str(path):.200}: {getattr(error, 'strerror', error)}.") from None
+        raise UserError(f"Cannot read the image {path!s:.200}: {getattr(error, 'strerror', error)}.") from None
 
 
 def _decoded(content: bytes, name: str) -> "Image":

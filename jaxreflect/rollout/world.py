@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from jaxreflect import hosts
+from jaxreflect import hosts, images
 from jaxreflect.errors import UserError
 from jaxreflect.rollout.env_config import EnvConfig as EnvConfig
 from jaxreflect.rollout.env_config import name_of
@@ -43,12 +43,13 @@ class World:
         self._failures, self._has_worked = 0, False
 
     def _call(self, requests: Sequence[Reset | Move], keys: Sequence[Hashable] = ()) -> list[Outcome | Failure]:
-        def run() -> list[Outcome | Failure]:
+        def run() -> tuple[list[Outcome | Failure], dict[str, bytes]]:
             outcomes = self._pool.map(requests, self._seconds, try_all=self._has_worked, keys=keys)
             wait_if_crashed([outcome.message for outcome in outcomes if isinstance(outcome, Failure)])
-            return outcomes
+            return outcomes, images.files_added(outcomes, requests) if hosts.count() > 1 else {}
 
-        found = hosts.interruptibly(run)
+        found, files = hosts.interruptibly(run)
+        images.adopt(files)
         hosts.pause()  # The signal that asks for a stop may have ended the workers.
         return found
 

@@ -3,9 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from jaxreflect.errors import UserError
+from jaxreflect.images import pixels_in
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 Message = Mapping[str, Any]
 
@@ -217,6 +221,11 @@ class Problem:
     def question(self) -> str:
         """The text of the last message."""
         return self.messages[-1]["content"]
+
+    @property
+    def images(self) -> list["Image"]:
+        """Those in the prompt, in their order, as Pillow images. Each use decodes them again."""
+        return pixels_in("".join(message["content"] for message in self.messages))
 
     @property
     def prompt_key(self) -> str:

@@ -18,7 +18,7 @@ class Step:
     """What follows a reset or an action.
 
     Attributes:
-      observation: the text for whoever acts next.
+      observation: the text for whoever acts next, in which `jaxreflect.image(picture)` shows an image.
       reward: for the action, or in a game one for each seat. None has the run's verifier grade the action.
       done: whether the episode is over.
       won: whether it ended in success. In a game, a seat has won if its rewards sum to more than 0.

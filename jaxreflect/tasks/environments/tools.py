@@ -6,8 +6,9 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from jaxreflect import plugins
+from jaxreflect import images, plugins
 from jaxreflect.errors import UserError
+from jaxreflect.tasks import content
 from jaxreflect.tasks.environments.interface import Environment, Step
 from jaxreflect.tasks.graders import sandbox
 from jaxreflect.tasks.graders.calls import Call, find_calls
@@ -88,7 +89,7 @@ class Tools(Environment):
         if "<tool_call>" not in action and not (ends_as_a_call and any(call.name in self.functions for call in calls)):
             return Step("", None, done=True)
         results = [self._result(call) for call in calls] or [("The call could not be read.", False)]
-        text = "\n".join(own[: self.characters] for own, _ in results)
+        text = "\n".join(images.cut(own, self.characters) for own, _ in results)
         return Step(text, valid=all(valid for _, valid in results), role="tool")
 
     def _result(self, call: Call) -> tuple[str, bool]:
@@ -100,4 +101,6 @@ class Tools(Environment):
             raise
         except Exception as error:  # The model chose the arguments, so it is told.
             return f"{type(error).__name__}: {error}", False
+        if content.has_images(result):
+            return content.text_of(result), True
         return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str), True

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from multiprocessing import connection
 from typing import Any
 
-import cloudpickle
 import psutil
 
+from jaxreflect import images
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.verifiers import process
 from jaxreflect.tasks.verifiers.failures import Failure
@@ -111,7 +111,7 @@ class Dispatcher:
             else:
                 job = self._busy[worker] = self.queue.popleft()
                 job.taken, room = True, room - 1
-                worker.send(cloudpickle.dumps(job.item), job.seconds)
+                worker.send(images.pickled_for_child(job.item), job.seconds)
         for job in self._busy.values():
             job.crowded |= len(self._busy) > self._computing
 

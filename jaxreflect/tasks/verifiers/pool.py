@@ -16,8 +16,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-import cloudpickle
-
+from jaxreflect import images
 from jaxreflect.tasks.verifiers import process
 from jaxreflect.tasks.verifiers.dispatch import Dispatcher, Job
 from jaxreflect.tasks.verifiers.failures import Failure
@@ -98,7 +97,7 @@ class Pool:
         kind: str = "verifier",
         module: str = __name__,
     ) -> None:
-        launch = functools.partial(process.launch, module=module, setup=cloudpickle.dumps(setup))
+        launch = functools.partial(process.launch, module=module, setup=images.pickled_for_child(setup))
         self._dispatcher = Dispatcher(f"{kind} {name}", launch, size or one_a_core(), size or MOST_SLEEPING_WORKERS)
         self._background = _Background(self._dispatcher)
         self._started: dict[Hashable, collections.deque[Job]] = {}

@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from jaxreflect import images
 from jaxreflect.tasks.verifiers.failures import Failure
 
 CRASHED = "Its process crashed"
@@ -125,7 +126,7 @@ def launch(count: int, module: str, setup: bytes) -> list[Worker]:
             [sys.executable, "-u", "-c", _PROGRAM, module, numbers, *map(str, sys.path)],
             stdin=subprocess.DEVNULL,
             stdout=2,  # Our standard output is for results.
-            pass_fds=descriptors,
+            pass_fds=[*descriptors, images.spill_descriptor()],
             env={"PYTHONHASHSEED": "0", **os.environ, **_NO_ACCELERATOR},  # All workers order a set alike.
             start_new_session=True,  # Ctrl-C is ours to handle.
         )

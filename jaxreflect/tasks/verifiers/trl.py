@@ -1,10 +1,12 @@
 """Reward functions in TRL's form, which take a batch."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from jaxreflect import images
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.problem import Problem, Response, fold
 from jaxreflect.tasks.verifiers import functions
@@ -27,6 +29,27 @@ def _columns(problem: Problem) -> dict[str, Any]:
     known = {"answer": problem.answer, "solution": problem.reference}
     columns = {name: value for name, value in known.items() if value is not None} | problem.aliased_columns
     return {name: value for name, value in columns.items() if fold(name) not in ("prompt", "completion")}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Pixels:
+    """Arrives in the worker as a Pillow image, which is what TRL passes."""
+
+    tag: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _first_image, (self.tag,)
+
+
+def _first_image(text: str) -> Any:
+    return images.pixels_in(text)[0]
+
+
+def _with_pixels(value: Any) -> Any:
+    """A column's image, or list of images or videos."""
+    if isinstance(value, list) and value and (isinstance(value[0], list) or images.is_only_tags(value[0])):
+        return [*map(_with_pixels, value)]
+    return _Pixels(value) if images.is_only_tags(value) and len(images.keys_in(value)) == 1 else value
 
 
 @functools.cache
@@ -84,7 +107,7 @@ class TrlReward(BatchReward):
 
     def _arguments(self, responses: Sequence[Response], progress: Progress) -> dict[str, Any]:
         records = [_columns(response.problem) for response in responses]
-        columns = {name: [record.get(name) for record in records] for name in sorted(self._known)}
+        columns = {name: [_with_pixels(record.get(name)) for record in records] for name in sorted(self._known)}
         fixed = {
             "prompts": [self._prompt(response.problem) for response in responses],
             "completions": [self._completion(response) for response in responses],

@@ -24,6 +24,7 @@ from typing import NoReturn
 
 import psutil
 
+from jaxreflect import images
 from jaxreflect.tasks.verifiers.failures import Failure
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -106,7 +107,7 @@ def _serve(channel: Connection) -> None:
                 result = work(pickle.loads(item))
         except BaseException as error:  # Also sys.exit().
             result = Failure.of(error)
-        channel.send(result)
+        channel.send_bytes(images.pickled_for_parent(result, item))
 
 
 @contextlib.contextmanager
