@@ -8,7 +8,15 @@ docs/results/lab.md describes the model and the task, and docs/results/compariso
 
 from ml_collections import ConfigDict
 
-from jaxreflect.configs import _credit_papers, _lab, _memory_papers, _puzzles_papers, lab_agents, puzzles
+from jaxreflect.configs import (
+    _credit_papers,
+    _lab,
+    _memory_papers,
+    _puzzles_papers,
+    _vision_papers,
+    lab_agents,
+    puzzles,
+)
 from jaxreflect.methods.registry import find_method
 
 
@@ -17,6 +25,8 @@ def get_config(method: str = "grpo") -> ConfigDict:
         return _memory_papers.get_config(method)
     if method in _credit_papers.METHODS:
         return _credit_papers.get_config(method)
+    if method in _vision_papers.KEYS:
+        return _vision_papers.get_config(method)
     if method in _puzzles_papers.KEYS:  # This lab's model can neither judge nor propose.
         return puzzles.get_config(method)
     plays = find_method(method).needs_environment or method == "reflexion"

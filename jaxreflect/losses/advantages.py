@@ -58,21 +58,23 @@ def group_advantages(
 
 
 def whitened_advantages(
-    rewards: Real[Numeric, "N"], lengths: Real[Numeric, "N"], *, scale: bool = True, eps: float = 1e-4
+    rewards: Real[Numeric, "N"], lengths: Real[Numeric, "N"], *, scale: bool = True, eps: float = 1e-4, ddof: int = 0
 ) -> Float[Numeric, "N"]:
     """`(R - mean) / (std + eps)` over all of a batch's tokens, each of which holds its response's reward.
 
-    A response thus counts once for each of its `lengths` tokens, and `std` is the population's. A reward of NaN stays
-    out and gets 0, and so do all if they are equal.
+    A response thus counts once for each of its `lengths` tokens, and `std` divides by their count less `ddof`. A reward
+    of NaN stays out and gets 0, and so do all if they are equal.
     """
     xp = namespace(rewards, lengths)
     rewards, lengths = xp.asarray(rewards, dtype=float), xp.asarray(lengths)
     chex.assert_equal_shape([rewards, lengths])
     scored = xp.isfinite(rewards)
-    shares = scored * lengths / xp.maximum((scored * lengths).sum(), 1)
+    tokens = xp.maximum((scored * lengths).sum(), 1)
+    shares = scored * lengths / tokens
     centred = xp.where(scored, rewards - shares @ xp.where(scored, rewards, 0), 0)
     mixed = rewards.max(where=scored, initial=-xp.inf) > rewards.min(where=scored, initial=xp.inf)
-    divisor = xp.where(mixed, xp.sqrt(shares @ centred**2) + eps, 1) if scale else 1
+    variance = shares @ centred**2 * (tokens / xp.maximum(tokens - ddof, 1))
+    divisor = xp.where(mixed, xp.sqrt(variance) + eps, 1) if scale else 1
     return xp.where(mixed, centred / divisor, 0)
 
 

@@ -67,10 +67,11 @@ def group_rows(
     return [[row(member, i, place) for place, member in enumerate(group.members)] for i, group in enumerate(groups)]
 
 
-def whitened(rows: Sequence[Row], options: AdvantageOptions) -> list[Row]:
+def whitened(rows: Sequence[Row], options: AdvantageOptions, ddof: int = 0) -> list[Row]:
     """The rows of `group_rows`, with their rewards standardised over all their tokens in place of within groups."""
     rewards, lengths = np.array([row.reward for row in rows], float), [len(row.tokens) for row in rows]
-    values = whitened_advantages(rewards, lengths, scale=options.advantage_scale != "none", eps=options.advantage_eps)
+    scales = options.advantage_scale != "none"
+    values = whitened_advantages(rewards, lengths, scale=scales, eps=options.advantage_eps, ddof=ddof)
     return [row.replace(advantages=float(value)) for row, value in zip(rows, shifted(values, options), strict=True)]
 
 

@@ -9,10 +9,10 @@ from jaxreflect.rollout.episodes import episode_of
 from jaxreflect.rollout.playing import episode_from
 
 
-def play(actor: Actor, problems: Sequence[Problem]) -> list[Group]:
-    """A group of games from each problem, with `actor` in all seats."""
+def play(actor: Actor, problems: Sequence[Problem], n: int | None = None) -> list[Group]:
+    """`n` games from each problem, by default `rollout.group_size`, with `actor` in all seats."""
     assert actor.world is not None
-    return actor.attempt(actor.world.opened(problems, self_play=True))
+    return actor.attempt(actor.world.opened(problems, self_play=True), n)
 
 
 def seats_in(game: Graded) -> list[int]:

@@ -15,7 +15,19 @@ import numpy.random  # NumPy would load it lazily, and so once in each worker.
 
 from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
-from jaxreflect.tasks.environments import arena, chain, doors, keys, kuhn, search, skills, split, tools
+from jaxreflect.tasks.environments import (
+    arena,
+    chain,
+    doors,
+    frame_search,
+    keys,
+    kuhn,
+    search,
+    skills,
+    split,
+    spy,
+    tools,
+)
 from jaxreflect.tasks.environments.interface import Environment, Step
 from jaxreflect.tasks.problem import Position, Problem
 from jaxreflect.tasks.verifiers import functions
@@ -35,6 +47,8 @@ BUILT_IN: dict[str, type[Environment]] = {
     "split": split.Split,
     "chain": chain.Chain,
     "skills": skills.Skills,
+    "frame_search": frame_search.FrameSearch,
+    "spy": spy.Spy,
 }
 _MOST_MOVES = 10_000  # Of the other seats in a row.
 
