@@ -31,13 +31,14 @@ BUILT_IN = {
     "countdown": gym.countdown,
     "lookups": levels.lookups,
 }
-WITH_OPTIONS = {"gym": gym, "lab": lab, "levels": levels, "puzzles": puzzles, "vault": vault}
+WITH_OPTIONS: dict[str, Any] = {"gym": gym, "lab": lab, "levels": levels, "puzzles": puzzles, "vault": vault}
+WITH_OPTIONS |= generated.VISUAL
 _LIBRARIES = {"hf": hub, "tfds": tfds}
 
 
 def is_generated(kind: str) -> bool:
     """Programs could name their own data `puzzles` or `vault` before those were built in, and it comes first."""
-    return kind in (*BUILT_IN, *WITH_OPTIONS) and not (kind in ("puzzles", "vault") and is_there(kind))
+    return kind in (*BUILT_IN, *WITH_OPTIONS) and not (kind in ("puzzles", "vault", *generated.VISUAL) and is_there(kind))
 
 
 def load_problems(spec: Any, split: str = "train", columns: Columns = Columns()) -> list[Problem]:  # noqa: B008
