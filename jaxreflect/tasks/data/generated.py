@@ -1,9 +1,21 @@
 """The built-in tasks that need no library. Each is a fixed list of problems with a train and a test split."""
 
 from jaxreflect.tasks.problem import Problem
-from jaxreflect.tasks.vision import shapes
+from jaxreflect.tasks.vision import jigsaw, screens, shapes, spatial_ssrl, video_ssr, viss_r1
 
-VISUAL = {task.name: task for task in (shapes.TASK,)}  # These take options, and draw their images from a seed.
+# These take options, and make their images from a seed.
+VISUAL = {
+    task.name: task
+    for task in (
+        shapes.TASK,
+        jigsaw.TASK,
+        spatial_ssrl.TASK,
+        video_ssr.TASK,
+        viss_r1.TASK,
+        screens.UI_SHIFT,
+        screens.CLICK,
+    )
+}
 
 # For each tool: ways to ask for it, arguments for training, and arguments held out for the test.
 _TOOLS = {

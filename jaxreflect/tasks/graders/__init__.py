@@ -4,7 +4,20 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxreflect.tasks.graders import code, countdown, gym, lab, math, puzzles, shapes, sql, strings, tool_call, vault
+from jaxreflect.tasks.graders import (
+    code,
+    countdown,
+    gym,
+    lab,
+    math,
+    puzzles,
+    shapes,
+    sql,
+    strings,
+    tool_call,
+    vault,
+    visual,
+)
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
 from jaxreflect.tasks.problem import Problem, Verdict
 
@@ -36,6 +49,17 @@ GRADERS: dict[str, Grader] = {
     "puzzles": Grader(puzzles.grade, puzzles.check, isolated=False),
     "vault": Grader(vault.grade, vault.check, isolated=False),
     "shapes": Grader(shapes.grade, shapes.check, isolated=False),
+    **{
+        grade.__name__: Grader(grade, functools.partial(visual.check, grade.__name__), isolated=False)
+        for grade in (
+            visual.jigsaw,
+            visual.spatial_ssrl,
+            visual.video_ssr,
+            visual.viss_r1,
+            visual.ui_shift,
+            visual.click,
+        )
+    },
     "math": Grader(math.grade, math.check, warm_up=math.warm_up),
     "countdown": Grader(countdown.grade, countdown.check),
     "gym": Grader(gym.grade, gym.check, warm_up=gym.warm_up),
