@@ -56,6 +56,7 @@ keys: docs ## The same as docs
 
 references: $(PEERS)/.installed ## Remake the outputs of transformers in tests/reference/data
 	$(PEERS)/bin/python tests/reference/make.py
+	$(PEERS)/bin/python tests/reference/vision.py
 
 test: lint ## Lint, then run the everyday tests, offline
 	$(BIN)/pytest --numprocesses=2

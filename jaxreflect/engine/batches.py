@@ -63,7 +63,7 @@ def batch_of(
     return Batch(
         pack=packed.pack,
         places=packed.places,
-        targets=spread(lambda row: row.tokens, np.int32),
+        targets=packed.targets({index: rows[index].tokens for index in packed.spans}),
         mask=spread(lambda row: row.covered, bool),
         advantages=spread(lambda row: row.advantages),
         temperature=spread(lambda row: row.temperature, fill=1),

@@ -12,6 +12,7 @@ from jaxreflect.engine.terms import Teacher, Term, TokenValues
 from jaxreflect.model import lora
 from jaxreflect.model.attention import take
 from jaxreflect.model.decoder import Decoder, Params, by_vocabulary, head_weight, logits, output_matrix, scalars
+from jaxreflect.model.vision.config import TRAINED
 
 
 class HeadInput(NamedTuple):
@@ -27,6 +28,7 @@ class Report(NamedTuple):
     means: dict[str, tuple[jax.Array, jax.Array]]  # Sum and count, by metric name.
     old_logprobs: jax.Array  # [B, X]
     gaps: dict[str, jax.Array]  # [B, X] by term: its teacher's log-probability less the student's, or NaN.
+    features: Any = None  # The gradient `[B, X, F, D]` of the images' features, if the tower is trained.
 
 
 def teachers_of(terms: tuple[Term, ...]) -> list[Teacher]:
@@ -114,16 +116,21 @@ def accumulate(
     teachers: list[HeadInput],
 ) -> tuple[Params, Report]:
     """Adds this batch's gradient with respect to the trainable parameters to `total`."""
+    images = batch.pack.images
 
-    def loss(trained: Params) -> tuple[tuple[jax.Array, Params | None], Report]:
+    def loss(trained: Params, features: Any = None) -> tuple[tuple[jax.Array, Params | None], Report]:
         whole = lora.combine(params, trained) | {"layers": params["layers"]}
-        result = forward(decoder, whole, batch.pack, sink=trained["layers"])
+        pack = batch.pack if features is None else batch.pack._replace(images=images._replace(features=features))
+        result = forward(decoder, whole, pack, sink=trained["layers"])
         student = HeadInput(result.hidden, output_matrix(whole), head_weight(whole))
         value, report = batch_loss(decoder, chunk, terms, student, batch, teachers)
         return (value, result.sink), report
 
     # The layers' matrices may have been cast, but their total is in float32.
-    _, backward, report = jax.vjp(loss, lora.trainable(params) | {"layers": total["layers"]}, has_aux=True)
-    [gradient] = backward((jnp.float32(1), total["layers"]))
+    inputs = lora.trainable(params) | {"layers": total["layers"]}, images.features if TRAINED in total else None
+    _, backward, report = jax.vjp(loss, *inputs, has_aux=True)
+    gradient, of_features = backward((jnp.float32(1), total["layers"]))
     # The layers' gradient has been added to their total already.
-    return jax.tree.map(jnp.add, total, gradient) | {"layers": gradient["layers"]}, report
+    return jax.tree.map(jnp.add, total, gradient) | {"layers": gradient["layers"]}, report._replace(
+        features=of_features
+    )

@@ -27,7 +27,7 @@ def forward(decoder: Decoder, params: Params, pack: Pack, sink: Params | None = 
     def attend(q: jax.Array, k: jax.Array, v: jax.Array, cache: None, layer: Any) -> tuple[jax.Array, None]:
         return attention.attend(decoder.execution, view, q, k, v, window_of(decoder.arch, layer)), None
 
-    return decoder(params, pack.tokens, pack.positions, attend, sink=sink)
+    return decoder(params, pack.tokens, pack.positions, attend, sink=sink, images=pack.images)
 
 
 def hidden_states(decoder: Decoder, params: Params, pack: Pack) -> jax.Array:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxreflect import hosts
-from jaxreflect.engine import memory, packing, warmup
+from jaxreflect.engine import memory, packing, seeing, warmup
 from jaxreflect.engine.cache import CacheShape
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.replies import Completion, Request
@@ -53,7 +53,8 @@ class Workspace:
             last = self._scheduler
             if not (last and last.programs is programs.sampling and last.source is params and last.shape == shape):
                 self.clear()
-            self._scheduler = self._scheduler or Scheduler(programs.sampling, params, shape, counts)
+            see = functools.partial(seeing.image_inputs, programs, params) if programs.arch.vision else None
+            self._scheduler = self._scheduler or Scheduler(programs.sampling, params, shape, counts, see)
             try:
                 yield self._scheduler
             except BaseException:  # Its account of the pages may no longer be true.
@@ -123,7 +124,7 @@ def score(
     """The log-probabilities `[T]` of each continuation after its context, or another `measure` of its tokens."""
 
     def of_pack(params: Params, packed: packing.Packed) -> Any:
-        targets = packed.spread(continuations, np.int32)
+        targets = packed.targets(continuations)
         mask, temperatures = packed.spread([True] * len(contexts), bool), np.full(targets.shape, temperature, "f4")
         inputs = programs.put((packed.pack, packed.places, targets, mask, temperatures))
         return getattr(programs, measure)(params, *inputs)
@@ -170,7 +171,9 @@ def _by_token(
         params = programs.for_passes(params)
         for packed in packing.pack(sequences, shapes, programs.shards):
             hosts.pause()
-            numbers = np.asarray(of_pack(params, packed))
+            numbers = np.asarray(
+                of_pack(params, packed._replace(pack=seeing.with_images(programs, params, packed.pack)))
+            )
             for index, span in packed.spans.items():
                 results[index] = numbers[span]
     return results

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxreflect import hosts
-from jaxreflect.engine import flops, warmup
+from jaxreflect.engine import flops, seeing, warmup
 from jaxreflect.engine.batches import Batch, TeacherPasses, Work, plan_work
 from jaxreflect.engine.gradient import HeadInput, Report, teachers_of
 from jaxreflect.engine.optimizer import OptimizerConfig
@@ -55,6 +55,7 @@ def total_gradient(
         return programs, params if name == student else programs.for_passes(weights[name])
 
     reports: list[Report] = []
+    of_features: seeing.Features = {}
     for index, batch in enumerate(work.batches):
         if interruptible:
             hosts.pause()
@@ -62,16 +63,23 @@ def total_gradient(
             _teachers_view(*model_of(teacher.weights, teacher.model), work.teacher_passes[teacher][index], batch)
             for teacher in teachers
         ]
-        total, report = programs.accumulate(work.terms, total, params, programs.put(batch), views)
+        total, report = programs.accumulate(work.terms, total, params, _on_devices(programs, params, batch), views)
+        if programs.arch.vision and report.features is not None:
+            seeing.add_feature_gradient(programs.arch.vision, of_features, batch.pack, np.asarray(report.features))
         # Waiting for the previous batch keeps the device busy without queueing every batch's memory.
         jax.block_until_ready(reports[-1:])
-        reports.append(report)
-    return total, reports
+        reports.append(report._replace(features=None))
+    return seeing.with_tower_gradient(programs, params, total, of_features) if of_features else total, reports
+
+
+def _on_devices(programs: Programs, params: Params, batch: Batch) -> Batch:
+    return programs.put(batch._replace(pack=seeing.with_images(programs, params, batch.pack)))
 
 
 def _teachers_view(programs: Programs, params: Params, passes: TeacherPasses, batch: Batch) -> HeadInput:
     hidden = programs.no_hidden_states(batch.targets.shape[1])
-    for pack, sources in programs.put(passes):
+    for pack, sources in passes:
+        pack, sources = programs.put((seeing.with_images(programs, params, pack), sources))
         hidden = programs.align(hidden, programs.hidden_states(params, pack), sources)
     return HeadInput(hidden, output_matrix(params))
 
@@ -161,7 +169,7 @@ def _with_old_logprobs(programs: Programs, params: Params, work: Work, interrupt
     def scored(batch: Batch) -> Batch:
         if interruptible:
             hosts.pause()
-        present = np.asarray(programs.score(params, *programs.put(batch.to_score)))
+        present = np.asarray(programs.score(params, *_on_devices(programs, params, batch).to_score))
         return batch._replace(old_logprobs=np.where(np.isnan(batch.old_logprobs), present, batch.old_logprobs))
 
     return work._replace(batches=[scored(batch) for batch in work.batches])

@@ -143,7 +143,7 @@ def param_shardings(mesh: Mesh, arch: Architecture) -> Params:
 
     def sharding(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> NamedSharding:
         axes = [_MESH_AXIS.get(name or "") for name in logical_axes(tuple(entry.key for entry in path))]
-        pairs = zip(axes, leaf.shape, strict=True)
+        pairs = zip(axes, leaf.shape, strict=False)
         return NamedSharding(
             mesh, PartitionSpec(*(axis if axis and size % mesh.shape[axis] == 0 else None for axis, size in pairs))
         )

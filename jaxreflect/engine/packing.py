@@ -48,6 +48,10 @@ class Packed(NamedTuple):
             array[span] = values[row]
         return array
 
+    def targets(self, tokens: Any) -> np.ndarray:
+        """`[B, X]` from each row's tokens. An image in an episode is never predicted, so any id will do for it."""
+        return np.maximum(self.spread(tokens, np.int64), 0).astype(np.int32)
+
 
 @dataclasses.dataclass
 class _Bin:
@@ -141,7 +145,7 @@ def pack_beside(student: Packed, sequences: Sequences, packing: Packing) -> list
 def lay_out(bins: Sequence[Sequence[int]], sequences: Sequences, shape: PackShape, shards: int) -> Packed:
     """The arrays for these rows of each shard. A token of padding sees only itself."""
     size, starts = shape.tokens, range(0, shape.tokens, shape.block)
-    tokens, positions = np.zeros((2, shards, size), np.int32)
+    tokens, positions = np.zeros((shards, size), np.int64), np.zeros((shards, size), np.int32)  # Images have long ids.
     ends = np.tile(np.arange(1, size + 1, dtype=np.int32), (shards, 1))
     ancestors = np.full((shards, len(starts), min(shape.longest, size)), size, np.int32)
     places, spans = np.full((shards, shape.rows, shape.reply), size, np.int32), {}

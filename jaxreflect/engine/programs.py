@@ -21,7 +21,8 @@ from jaxreflect.engine.sizes import Demand, Packing
 from jaxreflect.engine.update_rules import RULES, Rule
 from jaxreflect.model import lora
 from jaxreflect.model.config import Architecture
-from jaxreflect.model.decoder import Decoder, Params, held_dtype, is_matrix, narrowed, param_shapes
+from jaxreflect.model.decoder import Decoder, Params, held_dtype, is_matrix, narrowed, param_shapes, without_tower
+from jaxreflect.model.vision import tower
 
 LARGE_MATRIX = 2**16  # Smaller ones are copied in less time than they would add to the compile.
 COPIES = 16  # Pages that one call copies.
@@ -69,7 +70,7 @@ class SamplingPrograms(_OnMesh):
         super().__init__(arch, mesh, config, decodes=True)
         decoder, jit = self.decoder, self._jit
         self.pool_sharding = pool = NamedSharding(mesh, cache.POOL)
-        self.copy_shardings = self.param_shardings
+        self.copy_shardings = self.param_shardings = without_tower(self.param_shardings)
         if decoder.execution.unrolls:
             self.copy_shardings = _by_layer(
                 self.param_shardings, lambda stack: (NamedSharding(mesh, PartitionSpec(*stack.spec[1:])),) * arch.layers
@@ -84,13 +85,13 @@ class SamplingPrograms(_OnMesh):
         )
 
     def needs_copy(self, params: Params) -> bool:
-        pairs = zip(jax.tree.leaves(params), jax.tree.leaves(self.param_shardings), strict=True)
+        pairs = zip(jax.tree.leaves(without_tower(params)), jax.tree.leaves(self.param_shardings), strict=True)
         placed = all(leaf.sharding.is_equivalent_to(sharding, leaf.ndim) for leaf, sharding in pairs)
         return not placed or self.casts or self.decoder.execution.unrolls
 
     def lay_out(self, params: Params) -> Params:
         """The learner's weights as the sampler reads them."""
-        return self.cast(params) if self.needs_copy(params) else params
+        return self.cast(params) if self.needs_copy(params) else without_tower(params)
 
     def for_decoding(self, params: Params) -> Params:
         """On one CPU, gives each layer's large matrices as views into their stack. Nothing is copied."""
@@ -114,7 +115,7 @@ def _by_layer(params: Params, separate: Any) -> Params:
 
 
 def _samplers_copy(decoder: Decoder, params: Params) -> Params:
-    params = narrowed(decoder.execution.dtype, params)
+    params = narrowed(decoder.execution.dtype, without_tower(params))
     return _by_layer(params, tuple) if decoder.execution.unrolls else params
 
 
@@ -144,8 +145,12 @@ class Programs(_OnMesh):
             chunk,
             static_argnums=0,
             donate_argnums=1,
-            out_shardings=(params, gradient.Report(everywhere, everywhere, batch, everywhere)),  # type: ignore[arg-type]
+            out_shardings=(params, gradient.Report(everywhere, everywhere, batch, everywhere, everywhere)),  # type: ignore[arg-type]
         )
+        if vision := arch.vision:
+            self.see = jit(tower.encode_each, vision, dtype, out_shardings=everywhere)
+            places = self.param_shardings[vision.key]
+            self.add_tower_gradient = jit(tower.add_gradient, vision, dtype, donate_argnums=0, out_shardings=places)
         self.norm = jax.jit(optax.tree.norm, out_shardings=everywhere)
         self.zeros_like = jax.jit(optax.tree.zeros_like, out_shardings=params)
         self._copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree), out_shardings=params)

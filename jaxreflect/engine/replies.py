@@ -2,18 +2,22 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxreflect.engine import seeing
 from jaxreflect.engine.cache import CacheShape
 from jaxreflect.engine.packing import chunks
 from jaxreflect.engine.paged_attention import list_reads
 from jaxreflect.engine.pages import Page
 from jaxreflect.engine.sampler import Chunk, Sampling, Slots
+from jaxreflect.model import image_tokens
+from jaxreflect.model.decoder import ImageInputs
 from jaxreflect.model.execution import DecodeKernel
 from jaxreflect.model.tokenizer import Tokens
+from jaxreflect.model.vision.config import Vision
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -88,28 +92,35 @@ class Reply:
 
 
 class Block(NamedTuple):
-    """Tokens to prefill."""
+    """The tokens of `body` to prefill, from `start` on."""
 
-    tokens: Tokens
+    body: Tokens
     start: int
     pages: Sequence[Page]
+
+
+See = Callable[[tuple[int, ...], Sequence[seeing.Run]], ImageInputs]  # `seeing.image_inputs`, with a model's weights.
 
 
 def _indices(pages: Sequence[Page]) -> list[int]:
     return [page.index for page in pages]
 
 
-def prefill_chunks(blocks: Sequence[Sequence[Block]], shape: CacheShape) -> Iterator[Chunk]:
+def prefill_chunks(blocks: Sequence[Sequence[Block]], shape: CacheShape, see: See | None) -> Iterator[Chunk]:
     """Each shard's `blocks`, in their order."""
     dealt = [chunks(each, shape.blocks) for each in blocks]
     for index in range(max(map(len, dealt))):
-        chunk = empty_chunk(len(blocks), shape)
+        chunk, runs = empty_chunk(len(blocks), shape), []
         for shard, each in enumerate(dealt):
             for place, block in enumerate(each[index] if index < len(each) else ()):
-                chunk.tokens[shard, place, : len(block.tokens)] = block.tokens
-                chunk.starts[shard, place], chunk.lengths[shard, place] = block.start, len(block.tokens)
+                tokens = block.body[block.start : block.start + shape.block]
+                chunk.tokens[shard, place, : len(tokens)] = np.maximum(tokens, -1)
+                chunk.starts[shard, place], chunk.lengths[shard, place] = block.start, len(tokens)
+                if see:
+                    so_far = np.array(block.body[: block.start + shape.block])
+                    runs.append(seeing.Run(shard, place * shape.block, len(tokens), so_far))
                 chunk.tables[shard, place, : len(block.pages)] = _indices(block.pages)
-        yield chunk
+        yield chunk._replace(images=see((len(blocks), shape.blocks * shape.block), runs)) if see else chunk
 
 
 def empty_chunk(shards: int, shape: CacheShape) -> Chunk:
@@ -130,7 +141,7 @@ def seat(
     """`width` slots for each shard's `running` replies, whose lists have room for `reads` pages."""
     size, remembered = (len(running), width), settings.remembered
     positions, written, shortest, longest = np.zeros((4, *size), np.int32)
-    recent, tables = np.zeros((*size, remembered), np.int32), np.full((*size, shape.table), -1, np.int32)
+    recent, tables = np.zeros((*size, remembered), np.int64), np.full((*size, shape.table), -1, np.int32)
     awaited, uniforms = np.zeros(size, bool), np.zeros((*size, shape.stretch), np.float32)
     stop_states = np.zeros(size, np.int32)
     for shard, replies in enumerate(running):
@@ -144,5 +155,20 @@ def seat(
             if settings.stop_strings:
                 stop_states[at] = settings.stop_strings.state(tokens)
     lists = list_reads(kernel, tables, shape.page, reads)
+    recent = np.maximum(recent, -1).astype(np.int32)  # No penalty applies to an image's tokens.
     slots = Slots(recent, positions, written, shortest, longest, awaited, uniforms, np.maximum(tables, 0), lists)
     return slots._replace(stop_states=stop_states) if settings.stop_strings else slots
+
+
+def with_shifts(slots: Slots, running: Sequence[Sequence[Reply]], vision: Vision | None) -> Slots:
+    if not (vision and vision.has_grid_positions):
+        return slots
+    shifts = np.zeros_like(slots.positions)
+    for shard, replies in enumerate(running):
+        shifts[shard, : len(replies)] = [_shift(vision, reply.request.context) for reply in replies]
+    return slots._replace(shifts=shifts)
+
+
+@functools.lru_cache(maxsize=4096)
+def _shift(vision: Vision, context: Tokens) -> int:
+    return int(image_tokens.layout(vision, np.array(context)).coordinates[-1, 0]) - (len(context) - 1)

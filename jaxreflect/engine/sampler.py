@@ -92,6 +92,7 @@ class Chunk(NamedTuple):
     starts: Any  # [B, N]: the position of the block's first token.
     lengths: Any  # [B, N]
     tables: Any  # [B, N, pages]
+    images: Any = None  # The decoder's `ImageInputs`, for `X = N T` tokens.
 
 
 class Slots(NamedTuple):
@@ -107,6 +108,7 @@ class Slots(NamedTuple):
     tables: Any  # [B, W, pages]
     reads: tuple[Reads, ...]
     stop_states: Any = None  # [B, W], if there are stop strings.
+    shifts: Any = None  # [B, W]: what M-RoPE adds to the positions, after the context's images.
 
 
 class Stretch(NamedTuple):
@@ -158,7 +160,8 @@ def prefill(decoder: Decoder, pool: jax.Array, params: Params, chunk: Chunk) -> 
         return attention.attend_in_shard(decoder.execution, q, memory, view, window), pool
 
     attend = _attending(decoder, local, (chunk.tables, real, view))
-    return decoder(params, chunk.tokens.reshape(shards, -1), positions.reshape(shards, -1), attend, pool).cache
+    tokens, positions = chunk.tokens.reshape(shards, -1), positions.reshape(shards, -1)
+    return decoder(params, tokens, positions, attend, pool, images=chunk.images).cache
 
 
 def _processed(
@@ -213,7 +216,8 @@ def decode(
         # A finished reply goes back to its first token, so that it reads no more than it must.
         positions, written = jnp.where(state.live, slots.positions + state.taken, 0), slots.written + state.taken
         attend = _attending(decoder, local, (positions, state.live, slots.tables, slots.reads))
-        hidden, pool, _ = decoder(params, state.recent[..., -1], positions, attend, state.pool)
+        turned = positions if slots.shifts is None else positions + slots.shifts
+        hidden, pool, _ = decoder(params, state.recent[..., -1], turned, attend, state.pool)
         tempered = logits(hidden, output_matrix(params), execution) / settings.scoring_temperature
         shifted, weights = _exponentials(tempered)
         shortest = slots.shortest if bans_stop else None

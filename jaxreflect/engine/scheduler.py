@@ -16,7 +16,7 @@ from jaxreflect.engine.cache import CacheShape
 from jaxreflect.engine.packing import chunks
 from jaxreflect.engine.pages import Match, Page, Pages
 from jaxreflect.engine.programs import COPIES, SamplingPrograms
-from jaxreflect.engine.replies import Block, Completion, Reply, Request
+from jaxreflect.engine.replies import Block, Completion, Reply, Request, See
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.model.decoder import Params
 from jaxreflect.model.tokenizer import Tokens
@@ -79,7 +79,7 @@ class _Shard:
         pages = whole + fresh
         if cached < len(body):
             starts = range(cached, len(body), self.shape.block)
-            self.blocks += [Block(body[start : start + self.shape.block], start, pages) for start in starts]
+            self.blocks += [Block(body, start, pages) for start in starts]
             self._unfilled.update(fresh)
             self.pages.publish(pages, body)
         return pages
@@ -124,8 +124,10 @@ class _Shard:
 class Scheduler:
     """A KV cache for one set of weights. What one call leaves in it, the next can use."""
 
-    def __init__(self, programs: SamplingPrograms, params: Params, shape: CacheShape, counts: Counts) -> None:
-        self.programs, self.source, self.shape, self._counts = programs, params, shape, counts
+    def __init__(
+        self, programs: SamplingPrograms, params: Params, shape: CacheShape, counts: Counts, see: See | None
+    ) -> None:
+        self.programs, self.source, self.shape, self._counts, self._see = programs, params, shape, counts, see
         self._params = programs.lay_out(params)
         self._views = programs.for_decoding(self._params)
         self._pool = programs.empty_pool(programs.shards, shape.pages, shape.page)
@@ -133,7 +135,7 @@ class Scheduler:
 
     def close(self) -> None:
         """Frees the devices' memory, whoever still holds this object."""
-        del self._pool, self._params, self._views, self.source
+        del self._pool, self._params, self._views, self.source, self._see
 
     def generate(
         self, requests: Sequence[Request], settings: Sampling, stop_ids: Tokens, finished: Finished | None = None
@@ -180,7 +182,7 @@ class Scheduler:
 
     def _prefill(self) -> None:
         self._copy([shard.copies[0] for shard in self._shards])
-        for chunk in replies.prefill_chunks([shard.blocks for shard in self._shards], self.shape):
+        for chunk in replies.prefill_chunks([shard.blocks for shard in self._shards], self.shape, self._see):
             self._pool = self.programs.prefill(self._pool, self._params, self.programs.put(chunk))
             self._counts.prefilled += int(chunk.lengths.sum())
         self._copy([shard.copies[1] for shard in self._shards])
@@ -206,7 +208,8 @@ class Scheduler:
         else:  # Until a narrower program will do.
             fewest = min(max((other for other in shape.widths if other < width), default=0) * len(running), live - 1)
         kernel, awaits_all = programs.decoder.execution.decode_attention, bool(waiting) and waiting[0].request.awaited
-        slots = programs.put(replies.seat(running, settings, shape, kernel, width, reads, awaits_all))
+        slots = replies.seat(running, settings, shape, kernel, width, reads, awaits_all)
+        slots = programs.put(replies.with_shifts(slots, running, programs.arch.vision))
         given = self._pool, self._views, slots, np.int32(fewest)
         self._pool, stretch = programs.decode(settings.compiled, stop_ids, *given)
         tokens, logprobs, entropies, lengths = jax.device_get(stretch)

@@ -15,6 +15,8 @@ import optax
 from jaxreflect import plugins
 from jaxreflect.errors import UserError
 from jaxreflect.model.decoder import Params, is_matrix
+from jaxreflect.model.vision import parameters as tower
+from jaxreflect.model.vision.config import TOWERS
 
 Options = Mapping[str, Any]  # beta1, beta2, weight_decay and decay_mask.
 
@@ -23,7 +25,13 @@ _ADAM_RMS = 0.2  # Of a usual AdamW update. Muon's is scaled to it, so that one 
 
 def matrices(params: Params) -> Params:
     """True for each weight matrix and adapter, and False for each norm and bias."""
-    return jax.tree.map_with_path(lambda path, _: is_matrix(path) or path[-1].key.startswith("lora_"), params)
+
+    def counts(path: tuple[Any, ...], _: Any) -> bool:
+        if path[0].key in TOWERS:
+            return tower.is_matrix(tuple(entry.key for entry in path[1:]))
+        return is_matrix(path) or path[-1].key.startswith("lora_")
+
+    return jax.tree.map_with_path(counts, params)
 
 
 def adamw(beta1: float, beta2: float) -> optax.GradientTransformation:

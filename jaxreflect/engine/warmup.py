@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreflect.engine import packing, replies
+from jaxreflect.engine import packing, replies, seeing
 from jaxreflect.engine.batches import Batch, batch_of
 from jaxreflect.engine.cache import CacheShape
 from jaxreflect.engine.gradient import HeadInput, teachers_of
@@ -28,7 +28,7 @@ def abstract(tree: Any, shardings: Any) -> Any:
     """The shapes of `tree`, placed by `shardings`, which may be a prefix of it."""
 
     def leaf(value: Any, sharding: Any) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(value.shape, value.dtype, sharding=sharding)
+        return jax.ShapeDtypeStruct(value.shape, jax.dtypes.canonicalize_dtype(value.dtype), sharding=sharding)
 
     return jax.tree.map(leaf, tree, jax.tree.broadcast(shardings, tree))
 
@@ -53,6 +53,9 @@ def pass_params(programs: Programs) -> Params:
 
 def abstract_batch(programs: Programs, shape: PackShape, terms: Sequence[Term] = ()) -> Batch:
     packed = packing.lay_out([], {}, shape, programs.shards)
+    packed = packed._replace(
+        pack=packed.pack._replace(images=seeing.no_images(programs.decoder, packed.pack.tokens.shape))
+    )
     return abstract(batch_of(packed, [], dict.fromkeys(terms, ())), programs.batch_sharding)
 
 
@@ -70,8 +73,9 @@ def abstract_pool(programs: SamplingPrograms, shape: CacheShape) -> jax.ShapeDty
 
 
 def prefill_arguments(programs: SamplingPrograms, params: Params, shape: CacheShape) -> tuple[Any, ...]:
-    chunk = abstract(replies.empty_chunk(programs.shards, shape), programs.batch_sharding)
-    return abstract_pool(programs, shape), params, chunk
+    images = seeing.no_images(programs.decoder, (programs.shards, shape.blocks * shape.block))
+    chunk = replies.empty_chunk(programs.shards, shape)._replace(images=images)
+    return abstract_pool(programs, shape), params, abstract(chunk, programs.batch_sharding)
 
 
 def decode_arguments(
@@ -79,6 +83,7 @@ def decode_arguments(
 ) -> tuple[Any, ...]:
     kernel = programs.decoder.execution.decode_attention
     slots = replies.seat([()] * programs.shards, settings, shape, kernel, width, reads)
+    slots = replies.with_shifts(slots, (), programs.arch.vision)
     pool = abstract_pool(programs, shape)
     return pool, programs.for_decoding(params), abstract(slots, programs.batch_sharding), np.int32(0)
 

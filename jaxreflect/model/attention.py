@@ -29,6 +29,7 @@ class Pack(NamedTuple):
     positions: Any  # [B, X]
     ends: Any  # [B, X]: one past the last token that continues this one.
     ancestors: Any  # [B, N, S - T]: of each block's first token, the nearest first, and then X.
+    images: Any = None  # The decoder's `ImageInputs`, which `engine.seeing` adds.
 
 
 def take(array: jax.Array, indices: jax.Array) -> jax.Array:

@@ -8,6 +8,7 @@ from jaxreflect.errors import UserError, unknown
 from jaxreflect.model.fields import check_fields, check_rope
 from jaxreflect.model.lora import Lora
 from jaxreflect.model.rope import Rope, make_rope
+from jaxreflect.model.vision.config import FAMILIES, Vision, decoder_config, read_vision, rope_axes
 
 Config = Mapping[str, Any]
 
@@ -41,6 +42,12 @@ class Architecture:
     embedding_scale: float = 1.0
     lora: Lora | None = None
     scalar_head: bool = False  # One number at each place, as a critic or a reward model gives.
+    vision: Vision | None = None
+
+    @property
+    def has_frozen_weights(self) -> bool:
+        """Which a run stores once, and not in each checkpoint."""
+        return bool(self.lora or (self.vision and not self.vision.trained))
 
 
 _QWEN = {"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096, "max_window_layers": 28}
@@ -82,12 +89,14 @@ _ONLY: dict[str, tuple[Any, ...]] = {
 }
 
 
-def read_architecture(config: Config) -> Architecture:
-    """Implements or refuses each field of `config.json` that changes the maths."""
+def read_architecture(config: Config, processor: Config | None = None) -> Architecture:
+    """Implements or refuses each field of `config.json`, and of an image `processor`, that changes the maths."""
     family = str(config.get("model_type"))
-    if family not in _DEFAULTS:
-        raise unknown("architecture (model_type)", family, _DEFAULTS)
+    if family not in (known := [*_DEFAULTS, *FAMILIES]):
+        raise unknown("architecture (model_type)", family, known)
     check_fields(config)
+    if family in FAMILIES:
+        return _with_tower(config, processor or {})
     for field, allowed in _ONLY.items():
         if config.get(field) is not None and config[field] not in allowed:
             raise UserError(f"{field} = {config[field]!r} is not supported.")
@@ -96,6 +105,13 @@ def read_architecture(config: Config) -> Architecture:
     except KeyError as error:
         raise UserError(f"config.json has no field {error}.") from None
     return without_output_matrix(arch) if _gives_a_score(config) else arch
+
+
+def _with_tower(config: Config, processor: Config) -> Architecture:
+    arch = read_architecture(decoder_config(config))
+    vision = read_vision(config, processor, arch.width)
+    axes = rope_axes(config, arch.head_size // 2) if vision.has_grid_positions else ()
+    return dataclasses.replace(arch, vision=vision, rope=dataclasses.replace(arch.rope, axes=axes))
 
 
 def _gives_a_score(config: Config) -> bool:

@@ -24,6 +24,8 @@ from jaxreflect.model.lora import Params
 from jaxreflect.model.products import Selected, project
 from jaxreflect.model.rope import rotate
 from jaxreflect.model.views import Window
+from jaxreflect.model.vision import parameters as tower
+from jaxreflect.model.vision.config import TOWERS
 
 # (queries [B, X, H, E], keys [B, X, K, E], values, cache, layer) -> (outputs [B, X, H, E], cache)
 Attend = Callable[[jax.Array, jax.Array, jax.Array, Any, Any], tuple[jax.Array, Any]]
@@ -132,6 +134,13 @@ class Block(nn.Module):
         return x, cache
 
 
+class ImageInputs(NamedTuple):
+    """What a vision tower adds to tokens `[B, X]`, in which -1 marks an image's."""
+
+    features: Any  # [B, X, F, D], and 0 in text.
+    coordinates: Any  # [B, X, 3], for M-RoPE.
+
+
 class Pass(NamedTuple):
     hidden: jax.Array  # [B, X, D]
     cache: Any
@@ -151,6 +160,7 @@ class Decoder:
         attend: Attend,
         cache: Any = None,
         sink: Params | None = None,
+        images: ImageInputs | None = None,
     ) -> Pass:
         """Maps tokens and positions `[B, X]` to final hidden states. Layers are scanned, so each is compiled once.
 
@@ -163,7 +173,11 @@ class Decoder:
         """
         arch, execution = self.arch, self.execution
         embedded = params["embed_tokens"]["weight"][tokens].astype(jnp.float32) * arch.embedding_scale
-        ropes = tuple(rope.table(positions) for rope in (arch.rope, arch.window_rope) if rope)
+        if images:
+            embedded = jnp.where(tokens[..., None] < 0, images.features[..., 0, :], embedded)
+        ropes = tuple(
+            rope.table(positions, images and images.coordinates) for rope in (arch.rope, arch.window_rope) if rope
+        )
         flat = flatten_dict(params["layers"])
         separate = {path: leaf for path, leaf in flat.items() if isinstance(leaf, tuple)}
 
@@ -174,6 +188,8 @@ class Decoder:
                 sink, tapped = _tap(sink, lora.trainable(weights), layer)
                 weights = lora.combine(weights, tapped)
             x, cache = Block(arch, execution, attend).apply({"params": weights}, x, cache, layer, ropes)  # type: ignore[assignment]
+            if images and (deep := images.features.shape[-2] - 1):
+                x += jnp.where(layer < deep, images.features[..., jnp.minimum(layer + 1, deep), :], 0)
             return Pass(x, cache, sink), None
 
         end = Pass(embedded.astype(execution.dtype), cache, sink)
@@ -249,7 +265,12 @@ def param_shapes(arch: Architecture) -> Params:
             **({lora.SCALAR_HEAD: {"weight": jnp.zeros((1, arch.width))}} if arch.scalar_head else {}),
         }
 
-    return jax.eval_shape(lambda: narrowed(held_dtype(arch), init()))
+    shapes = jax.eval_shape(lambda: narrowed(held_dtype(arch), init()))
+    return shapes | ({arch.vision.key: tower.shapes(arch.vision)} if arch.vision else {})
+
+
+def without_tower(params: Params) -> Params:
+    return {part: leaves for part, leaves in params.items() if part not in TOWERS} if params.keys() & TOWERS else params
 
 
 def held_dtype(arch: Architecture) -> str:
@@ -273,6 +294,8 @@ def is_matrix(path: tuple[Any, ...]) -> bool:
 
 def logical_axes(path: tuple[str, ...]) -> tuple[str | None, ...]:
     """Names each axis of the parameter at `path`. None marks an axis that is never split."""
+    if path[0] in TOWERS:
+        return tower.logical_axes(path[1:])
     axes = _AXES.get(path[-2], (None,) * (2 if path[0] == lora.SCALAR_HEAD else 1))
     by_name = {"weight": axes, "bias": axes[:1], "lora_a": (None, axes[-1]), "lora_b": (axes[0], None)}
     return (None,) * (path[0] == "layers") + by_name[path[-1]]

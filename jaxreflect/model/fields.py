@@ -41,7 +41,7 @@ _FIELDS = {
     **dict.fromkeys(("hidden_act", "hidden_activation"), _NAME),
     **dict.fromkeys(("architectures", "layer_types"), _NAMES.or_null()),
     **dict.fromkeys(("rope_parameters", "rope_scaling"), _OBJECT.or_null()),
-    **dict.fromkeys(("text_config", "full_attention", "sliding_attention"), _OBJECT),
+    **dict.fromkeys(("text_config", "vision_config", "full_attention", "sliding_attention"), _OBJECT),
     "sliding_window": _SIZE.or_null(),
     "max_window_layers": _whole(0, 2**16),
 }

@@ -15,7 +15,7 @@ from jaxreflect.errors import UserError
 
 BUILT_IN = ("tiny", "lab", "lab-teacher", "lab-agent")  # A folder of such a name is given as ./NAME.
 # Programs could name their own folders so before these were shipped, and such a folder therefore comes first.
-BUILT_IN_UNLESS_THERE = ("puzzles", "puzzles-teacher")
+BUILT_IN_UNLESS_THERE = ("puzzles", "puzzles-teacher", "tiny-vision", "lab-vision")
 SHIPPED = Path(__file__).with_name("shipped")
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 

@@ -13,6 +13,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxreflect.errors import UserError
+from jaxreflect.model.vision.config import FROZEN
 from jaxreflect.options import option
 
 Params = dict[str, Any]
@@ -41,9 +42,11 @@ class Lora:
 
 
 def trainable(params: Params) -> Params:
-    """What is added to the base if there are adapters, else all. The leaves may be arrays, shapes or shardings."""
+    """What is added to the base if there are adapters, else all but a frozen tower. The leaves may be of any kind."""
     added = {path: leaf for path, leaf in flatten_dict(params).items() if _is_added(path)}
-    return unflatten_dict(added) if any(path[0] != SCALAR_HEAD for path in added) else params
+    if any(path[0] != SCALAR_HEAD for path in added):
+        return unflatten_dict(added)
+    return {part: leaves for part, leaves in params.items() if part != FROZEN} if FROZEN in params else params
 
 
 def _is_added(path: tuple[str, ...]) -> bool:

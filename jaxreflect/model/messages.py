@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
+from jaxreflect import images
 from jaxreflect.errors import UserError
 
 Message = Mapping[str, Any]
@@ -16,6 +17,15 @@ Messages = Sequence[Message]
 THINK, END_THINK = "<think>", "</think>"
 _CALL_BLOCK = re.compile(r"<tool_call>\n(.*)\n</tool_call>\n?")
 _USUAL_NAMES = {"developer": "system", "ipython": "tool"}
+
+
+def with_parts(message: Message) -> Message:
+    """Its content as a list of texts and images, which the templates of models that see expect."""
+    parts, rest = [], message["content"]
+    for key in images.keys_in(rest):
+        before, _, rest = rest.partition(images.tag(key))
+        parts += [{"type": "text", "text": before}] * bool(before) + [{"type": "image"}]
+    return {**message, "content": parts + [{"type": "text", "text": rest}] * bool(rest or not parts)}
 
 
 def with_decoded_calls(message: Message) -> Message:

@@ -14,14 +14,23 @@ import safetensors.numpy
 from jaxreflect.errors import UserError
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.decoder import Params
-from jaxreflect.model.weights import FLOATS, Tensors, on_this_host, open_tensors, tensor_names, text_tensors
+from jaxreflect.model.vision.parameters import with_present_names
+from jaxreflect.model.weights import (
+    FLOATS,
+    Tensors,
+    decoder_root,
+    on_this_host,
+    open_tensors,
+    tensor_names,
+    text_tensors,
+)
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 FILES = (CONFIG, WEIGHTS, "adapter_model.bin")
 
 _PREFIX = "base_model.model."
 _FACTORS = {"lora_a": "lora_A.weight", "lora_b": "lora_B.weight"}
-_VOCABULARY = ("model.embed_tokens.weight", "lm_head.weight")
+_VOCABULARY = (".embed_tokens.weight", "lm_head.weight")
 _UNTIE = (
     "In transformers, give the base's lm_head a copy of its weight and set tie_word_embeddings=False. "
     "Then add the adapter, call merge_and_unload(), and load the result."
@@ -115,7 +124,7 @@ def merged(base: Tensors, folder: Path, adapter: Adapter, arch: Architecture, wi
     stored = {name.removeprefix(_PREFIX): tensor for name, tensor in open_tensors(folder, WEIGHTS).items()}
     # Patterns match the names that PEFT saw, which differ from ours under a vision tower.
     names = {name: name for name in stored}
-    names = dict(text_tensors(names)) if with_vision else names
+    names = dict(text_tensors(names)) if with_vision else dict(with_present_names(arch.vision, names))
     if not names:
         raise adapter.refusal(f"{WEIGHTS} has no tensors for the language model. Save the adapter again.")
     tensors = dict(base)
@@ -135,7 +144,7 @@ def merged(base: Tensors, folder: Path, adapter: Adapter, arch: Architecture, wi
     for name in sorted(names, key=lambda name: ".lora_" in name):
         module, _, factor = name.partition(".lora_")
         target = f"{module}.weight" if factor else name.replace(".base_layer.", ".")
-        if arch.tied and target in _VOCABULARY:
+        if arch.tied and target.endswith(_VOCABULARY):
             raise adapter.refusal(
                 f"it holds tensors for {target}, and its base ties the embedding to the head. {_UNTIE}"
             )
@@ -163,14 +172,15 @@ def adapter_files(adapters: Params, arch: Architecture, base: str, dtype: str) -
         for name, factor in zip(tensor_names(path, arch), on_this_host(stack, dtype), strict=True):
             tensors[f"{_PREFIX}{name.rpartition('.')[0]}.{_FACTORS[path[-1].key]}"] = factor
     yield WEIGHTS, safetensors.numpy.save(tensors, {"format": "pt"})
-    alpha = arch.lora.alpha
+    alpha, targets = arch.lora.alpha, list(dict.fromkeys(arch.lora.targets))
+    pattern = rf"{re.escape(decoder_root(arch))}\..*\.({'|'.join(targets)})"  # A tower has modules of the same names.
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
         "base_model_name_or_path": base,
         "r": arch.lora.rank,
         "lora_alpha": int(alpha) if alpha == int(alpha) else alpha,
-        "target_modules": list(dict.fromkeys(arch.lora.targets)),
+        "target_modules": pattern if arch.vision else targets,
         "lora_dropout": 0.0,
         "bias": "none",
         "inference_mode": True,

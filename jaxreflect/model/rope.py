@@ -18,10 +18,13 @@ class Rope:
 
     frequencies: tuple[float, ...]
     amplitude: float = 1.0
+    axes: tuple[int, ...] = ()  # M-RoPE: which of a token's three coordinates each frequency turns with.
 
-    def table(self, positions: jax.Array) -> jax.Array:
-        """Cosines and sines `[2, ..., 1, E / 2]` for positions `[...]`."""
-        angles = positions[..., None, None].astype(jnp.float32) * np.asarray(self.frequencies, np.float32)
+    def table(self, positions: jax.Array, coordinates: jax.Array | None = None) -> jax.Array:
+        """Cosines and sines `[2, ..., 1, E / 2]` for positions `[...]`, or with M-RoPE for coordinates `[..., 3]`."""
+        has_grid = self.axes and coordinates is not None
+        turned = jnp.asarray(coordinates)[..., np.array(self.axes)] if has_grid else positions[..., None]
+        angles = turned[..., None, :].astype(jnp.float32) * np.asarray(self.frequencies, np.float32)
         return self.amplitude * jnp.stack([jnp.cos(angles), jnp.sin(angles)])
 
 
@@ -42,7 +45,7 @@ def make_rope(settings: Mapping[str, Any], head_size: int, max_positions: int) -
     exponents = np.arange(0, head_size, 2, dtype=np.float32) / np.float32(head_size)
     frequencies = 1 / (theta ** exponents.astype(np.float64)).astype(np.float32)
     amplitude = 1.0
-    if kind in ("default", "dynamic"):  # Dynamic scaling starts beyond max_positions, where we never go.
+    if kind in ("default", "mrope", "dynamic"):  # Dynamic scaling starts beyond max_positions, where we never go.
         kept: Any = 1.0
     elif kind == "linear":
         kept = 0.0

@@ -13,6 +13,8 @@ from jaxreflect.model import hub, peft, tiny
 from jaxreflect.model.config import Architecture, read_architecture, text_part
 from jaxreflect.model.decoder import Params
 from jaxreflect.model.tokenizer import Tokenizer
+from jaxreflect.model.vision.config import FAMILIES, PROCESSOR_FILES, Tiling, check_options
+from jaxreflect.model.vision.parameters import with_present_names
 from jaxreflect.model.vocabulary import JsonVocabulary, SentencePieceVocabulary, Vocabulary
 from jaxreflect.model.weights import Tensors, check_tensors, open_tensors, read_params, text_tensors
 
@@ -28,7 +30,9 @@ SMALL_FILES = (
     "chat_template.jinja",
     "chat_template.json",
     "added_tokens.json",
+    *PROCESSOR_FILES,
 )
+_NOT_THE_TOKENIZERS = ("config.json", "generation_config.json", *PROCESSOR_FILES)
 _WEIGHT_FILES = ("model*.safetensors", "model.safetensors.index.json")
 
 
@@ -63,7 +67,25 @@ class Source:
         stop_ids = [i for i in dict.fromkeys(stops) if i is not None]
         if not stop_ids:
             raise UserError(f"Model {self.name!r} names no stop token. Set eos_token_id in its config.json.")
-        return Tokenizer(vocabulary, stop_ids, self._template(settings), special | dict(template_options or {}), chat)
+        variables = special | dict(template_options or {})
+        return Tokenizer(vocabulary, stop_ids, self._template(settings), variables, chat, self.arch.vision)
+
+    def with_image_options(self, options: Mapping[str, Any]) -> "Source":
+        """With these among its image processor's settings, where a run and its export find them."""
+        check_options(self.arch.vision, options)
+        settings = _processor(self.files)
+        if "size" in options:  # The older keys would take precedence.
+            settings = {key: value for key, value in settings.items() if key not in ("min_pixels", "max_pixels")}
+        try:
+            arch = read_architecture(_json(self.files, "config.json"), settings := settings | dict(options))
+        except UserError as error:
+            raise UserError(f"Cannot use model.image_options: {error}") from None
+        whole = {k: v for k, v in _json(self.files, "processor_config.json").items() if k != "image_processor"}
+        if arch.vision and isinstance(tiling := arch.vision.sizing, Tiling):
+            whole["image_seq_len"] = (tiling.tile // (arch.vision.patch * arch.vision.merge)) ** 2
+        changed = {"preprocessor_config.json": settings, "processor_config.json": whole}
+        files = {name: json.dumps(content, indent=2, sort_keys=True).encode() for name, content in changed.items()}
+        return dataclasses.replace(self, files={**self.files, **files}, arch=arch)
 
     def _template(self, settings: Mapping[str, Any]) -> str | None:
         try:
@@ -95,17 +117,24 @@ def _json(files: Mapping[str, bytes], name: str) -> dict[str, Any]:
         raise UserError(f"The model's {name} is not a JSON object: {error}") from None
 
 
+def _processor(files: Mapping[str, bytes]) -> dict[str, Any]:
+    """The image processor's settings, which transformers 5 saves within those of the whole processor."""
+    return _json(files, "processor_config.json").get("image_processor") or _json(files, "preprocessor_config.json")
+
+
 @contextlib.contextmanager
 def stored_tensors(name: str, arch: Architecture, with_vision: bool = False) -> Iterator[Tensors]:
     """A model's tensors, checked against `arch` and still on disk."""
     with hub.fetch(name, _WEIGHT_FILES) as folder:
         tensors = text_tensors(open_tensors(folder)) if with_vision else open_tensors(folder)
-        check_tensors(tensors, arch)
+        check_tensors(tensors := with_present_names(arch.vision, tensors), arch)
         yield tensors
 
 
 def _read_folder(name: str) -> tuple[dict[str, bytes], peft.Adapter | None]:
     """A model's small files, and its adapter's config if it is a PEFT folder."""
+    if name in tiny.MODELS and hub.is_built_in(name):
+        return tiny.MODELS[name](), None
     with hub.fetch(name, (*SMALL_FILES, peft.CONFIG)) as folder:
         files = {file: (folder / file).read_bytes() for file in SMALL_FILES if (folder / file).is_file()}
         if not (found := [file for file in peft.FILES if (folder / file).exists()]):
@@ -128,36 +157,38 @@ def _read_folder(name: str) -> tuple[dict[str, bytes], peft.Adapter | None]:
 def _with_base(files: Mapping[str, bytes], adapter: peft.Adapter) -> dict[str, bytes]:
     """The base's small files, except where the adapter's folder has a tokenizer or settings of its own."""
     try:
-        base, nested = (tiny.tiny_files(), None) if adapter.base == "tiny" else _read_folder(adapter.base)
+        base, nested = _read_folder(adapter.base)
     except UserError as error:
         raise adapter.refusal(f"its base_model_name_or_path cannot be opened. {error}") from None
     if nested or "config.json" not in base:
         raise adapter.refusal(f"its base {adapter.base!r} is not a whole model. Correct base_model_name_or_path.")
     if files.keys() & {"tokenizer.json", "tokenizer.model"}:
-        base = {name: content for name, content in base.items() if name in ("config.json", "generation_config.json")}
+        base = {name: content for name, content in base.items() if name in _NOT_THE_TOKENIZERS}
     return base | dict(files) | {"config.json": base["config.json"]}
 
 
 def open_model(name: str) -> Source:
     """Opens a hub id, a Hugging Face folder (local or gs://), or a built-in model. A PEFT adapter is merged."""
-    files, adapter = (tiny.tiny_files(), None) if name == "tiny" else _read_folder(name)
+    files, adapter = _read_folder(name)
     base, files = (adapter.base, _with_base(files, adapter)) if adapter else (name, files)
     if "config.json" not in files:
         is_memory = Path(name, "memory.jsonl").exists()
         advice = " It holds only a memory, so give it as --memory, beside a model." * is_memory
         raise UserError(f"{name!r} is not a model: it has no config.json.{advice}")
     with_vision = _json(files, "config.json").get("model_type") == "gemma3"
+    if str(_json(files, "config.json").get("model_type")) not in FAMILIES:
+        files = {file: content for file, content in files.items() if file not in PROCESSOR_FILES}
     try:
         if with_vision:
             files["config.json"] = json.dumps(text_part(_json(files, "config.json")), indent=2).encode()
-        arch = read_architecture(_json(files, "config.json"))
+        arch = read_architecture(_json(files, "config.json"), _processor(files))
     except UserError as error:
         raise UserError(f"Cannot use the model {base!r}: {error}") from None
 
     def load(shardings: Params, dtype: str = "float32") -> Params:
         logger.info("Loading the weights of %s", name)
         with contextlib.ExitStack() as stack:
-            if base == "tiny":
+            if base in tiny.MODELS and hub.is_built_in(base):
                 tensors = tiny.random_tensors(arch)
             else:
                 tensors = stack.enter_context(stored_tensors(base, arch, with_vision))

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import jinja2
 import jinja2.sandbox
 
+from jaxreflect import images
 from jaxreflect.errors import UserError
 from jaxreflect.model.messages import (
     CALL_FORMS,
@@ -21,6 +22,7 @@ from jaxreflect.model.messages import (
     Messages,
     calls_in_content,
     with_decoded_calls,
+    with_parts,
 )
 
 SLOT = "JAXREFLECTSLOT"  # Stands for some text while the template is rendered around it.
@@ -61,9 +63,13 @@ def _compile(source: str) -> jinja2.Template:
 
 
 class Template:
-    """Without a `source` a conversation is raw text: the contents of its messages, between blank lines."""
+    """Without a `source` a conversation is raw text: the contents of its messages, between blank lines.
 
-    def __init__(self, source: str | None, variables: Mapping[str, Any]) -> None:
+    A model that sees has a `placeholder`, which its template writes for an image. The image's tag takes its place.
+    """
+
+    def __init__(self, source: str | None, variables: Mapping[str, Any], placeholder: str = "") -> None:
+        self._placeholder = placeholder
         self._compiled, self._variables = _compile(source) if source else None, variables
         self._source, self._system_dropped = source or "", dict[tuple[str, ...], bool]()
 
@@ -108,10 +114,23 @@ class Template:
             return "\n\n".join(message["content"] for message in messages)
         variables = {"add_generation_prompt": for_reply, "documents": None, "tools": tools, **self._variables}
         try:
-            return self._compiled.render(variables, messages=messages)
+            text = self._compiled.render(
+                variables, messages=[*map(with_parts, messages)] if self._placeholder else messages
+            )
         except Exception as error:  # A template is a program, and may raise anything.
             cause = error if isinstance(error, jinja2.TemplateError) else f"{type(error).__name__}: {error}"
             raise UserError(f"The model's chat template refuses this conversation: {cause}") from None
+        return self._with_tags(text, messages) if self._placeholder else text
+
+    def _with_tags(self, text: str, messages: Messages) -> str:
+        first, *later = text.split(self._placeholder)
+        keys = [key for message in messages for key in images.keys_in(message["content"])]
+        if len(keys) != len(later):
+            raise UserError(
+                f"The model's chat template shows {len(later)} of this conversation's {len(keys)} images. "
+                "Put them into the user's messages."
+            )
+        return first + "".join(images.tag(key) + rest for key, rest in zip(keys, later, strict=True))
 
     def _probe(self, *messages: Message, tools: Messages | None = None, for_reply: bool = True) -> str:
         """Empty if the template refuses."""
@@ -156,6 +175,12 @@ class Template:
     def reply_header(self) -> str:
         """What stands between a user's message and the reply, without any thought that the template begins."""
         return self._probe(turn("user", SLOT)).partition(SLOT)[2].partition(THINK)[0]
+
+    @functools.cached_property
+    def reply_gap(self) -> str:
+        """The space that SmolVLM's template puts before a reply's first word, and leaves to the model to write."""
+        whole = self._probe(turn("user"), turn("assistant", SLOT), for_reply=False)
+        return " " * bool(self._placeholder and whole.startswith(f"{self._probe(turn('user'))} {SLOT}"))
 
     @functools.cached_property
     def call_example(self) -> str:

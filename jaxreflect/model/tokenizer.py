@@ -7,12 +7,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxreflect import images
 from jaxreflect.errors import UserError
+from jaxreflect.model import image_tokens
 from jaxreflect.model.controls import Controls, unmarked
 from jaxreflect.model.messages import END_THINK, THINK, Message, split_thought, with_decoded_calls
 from jaxreflect.model.messages import Messages as Messages
 from jaxreflect.model.rendered import FRAME_LIKE, Form, Rendered
 from jaxreflect.model.template import SLOT, Template, turn
+from jaxreflect.model.vision.config import Vision
 from jaxreflect.model.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -48,14 +51,16 @@ class Tokenizer:
         template: str | None,
         variables: Mapping[str, Any],
         chat: bool = True,
+        vision: Vision | None = None,
     ) -> None:
-        self.vocabulary = vocabulary
+        self.vocabulary, self.vision = vocabulary, vision
+        placeholder = image_tokens.placeholder(vision) if vision else ""
         self.stop_ids: Tokens = tuple(stop_ids)
         # Raw text has the control tokens of the model's template too, and may be a chat that it rendered.
-        self._template = self._model_template = Template(template if chat else None, variables)
+        self._template = self._model_template = Template(template if chat else None, variables, placeholder)
         if not chat:
             with contextlib.suppress(UserError):
-                self._model_template = Template(template, variables)
+                self._model_template = Template(template, variables, placeholder)
         self._bos, self._warned = str(variables.get("bos_token") or ""), set[str]()
         self._given, self._variants = (template, variables, chat), dict[str, Tokenizer]()
 
@@ -63,7 +68,7 @@ class Tokenizer:
         """One whose template gets these variables too."""
         if options and repr(options) not in self._variants:
             template, variables, chat = self._given
-            variant = Tokenizer(self.vocabulary, self.stop_ids, template, {**variables, **options}, chat)
+            variant = Tokenizer(self.vocabulary, self.stop_ids, template, {**variables, **options}, chat, self.vision)
             variant.warn_of_ignored(options)
             self._variants[repr(options)] = variant
         return self._variants.get(repr(options), self)
@@ -101,7 +106,27 @@ class Tokenizer:
     def decode(self, ids: Sequence[int], *, special: bool = False) -> str:
         """The text of `ids`. Special tokens and stop tokens are left out, unless `special`."""
         kept = [int(i) for i in ids if special or i not in self.stop_ids]
-        return self.vocabulary.decode(kept, special=special)
+        if min(kept, default=0) >= 0:
+            return self.vocabulary.decode(kept, special=special)
+        spelled = functools.partial(image_tokens.with_tags, functools.partial(self.vocabulary.decode, special=special))
+        text = spelled(kept)
+        for tag in map(images.tag, dict.fromkeys(images.keys_in(text)) if self.vision else ()):
+            text = text.replace(spelled(self._encode(tag)), tag)  # An image's tiles and frames are one tag.
+        return text
+
+    def _encode(self, text: str, *, framed: bool = False) -> Tokens:
+        """The ids of a context's text, which may hold images and the marks of `Controls`."""
+        encode = functools.partial(self._controls.encode, framed=framed)
+        if not images.keys_in(text):
+            return encode(text)
+        if not self.vision:
+            raise UserError(
+                "The prompt has an image, but this model takes only text. Choose one with a vision tower. To train on "
+                "the text alone, set data.columns.images=None."
+            )
+        if (filler := self._controls.ids.get(token := image_tokens.filler(self.vision))) is None:
+            raise UserError(f"The model's tokenizer lacks the special token {token}, so it cannot show an image.")
+        return image_tokens.encode(self.vision, filler, encode, text)
 
     def whole_reply(self, context: Tokens, ids: Sequence[int]) -> str:
         """The text of a reply without the tokens that frame turns, from any `<think>` or words in its `context` on."""
@@ -140,14 +165,14 @@ class Tokenizer:
         """The context in which the assistant replies to `messages`, with `tools` to call and after `started`."""
         text = self._template.continued(self._quoted(messages), self._controls.quote(tools), self._said(started))
         # A template writes its own beginning-of-text token.
-        return self._context(self._controls.encode(text, framed=self._template.is_raw), text, started)
+        return self._context(self._encode(text, framed=self._template.is_raw), text, started)
 
     def whole_chat(self, messages: Messages, reply: str, tools: Messages = ()) -> Tokens:
         """A conversation that is over after `reply`, as a reward model reads it. Raw text ends with a stop token."""
         if self.is_raw:
             return self.chat(messages, tools) + self.reply(reply)
         turns = self._quoted([*messages, turn("assistant", reply)])
-        return self._controls.encode(self._template.render(turns, self._controls.quote(tools), for_reply=False))
+        return self._encode(self._template.render(turns, self._controls.quote(tools), for_reply=False))
 
     def _context(self, ids: Tokens, text: str, started: str) -> Tokens:
         if not started:
@@ -207,7 +232,7 @@ class Tokenizer:
             middle = whole.partition(SLOT)[2].rpartition(template.reply_header.strip())[0]
         text = head + middle + tail + self._said(started)
         lacks_bos = self._template.is_raw and not (self._bos and text.startswith(self._bos))
-        return self._context(self._controls.encode(text, framed=lacks_bos), text, started)
+        return self._context(self._encode(text, framed=lacks_bos), text, started)
 
     def words(self, text: str) -> Tokens:
         """`text` as the model would write it within its turn."""
@@ -215,7 +240,10 @@ class Tokenizer:
 
     def reply(self, text: str) -> Tokens:
         """Those, with the token that ends the turn."""
-        return (*self.words(text), self._ending)
+        return (*self.words(self._with_gap(text)), self._ending)
+
+    def _with_gap(self, text: str) -> str:
+        return text if text.startswith(" ") else self._template.reply_gap + text
 
     @functools.cached_property
     def _ending(self) -> int:
@@ -242,7 +270,7 @@ class Tokenizer:
         if self.ends_in_thought(context):
             text = re.sub(rf"\A\s*{THINK}\n?", "", text)
             text = text if END_THINK in text else f"\n{END_THINK}\n\n{text}"
-        ids = self._after(started, text)
+        ids = self._after(started, text if started else self._with_gap(text))
         if "tool_calls" in message:  # The template has closed this turn, perhaps with a token that is only for calls.
             end = next((index for index, i in enumerate(ids) if i in self.stop_ids), None)
             if end is not None:
@@ -261,7 +289,7 @@ class Tokenizer:
         if reply and reply[-1] in self.stop_ids:
             reply = reply[:-1]  # The template closes the turn, as it does for a reply that was cut off.
         text = self._after_reply(message, role, started)
-        return self._context(context + reply + self._controls.encode(text), text, started)
+        return self._context(context + reply + self._encode(text), text, started)
 
     def _after_reply(self, message: str, role: str = "user", started: str = "") -> str:
         turns = [turn("user"), turn("assistant", SLOT), *self._quoted([turn(role, message)])]

@@ -13,6 +13,7 @@ from jaxreflect.errors import UserError
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.decoder import Params, is_matrix, param_shapes
 from jaxreflect.model.lora import SCALAR_HEAD
+from jaxreflect.model.vision import parameters as tower
 
 Tensors = Mapping[str, Any]  # By checkpoint name; each has a `shape` and can be sliced.
 
@@ -59,15 +60,26 @@ def text_tensors(tensors: Tensors) -> Tensors:
 def tensor_names(path: tuple[Any, ...], arch: Architecture) -> list[str]:
     """The checkpoint tensors that make up the parameter at `path`: one, or one for each layer."""
     first, *rest = (entry.key for entry in path)
+    if arch.vision and first == arch.vision.key:
+        return tower.tensor_names(arch.vision, rest)
     if first == "layers":
-        return [".".join(["model.layers", str(layer), *rest]) for layer in range(arch.layers)]
-    return [".".join([first, *rest] if first in ("lm_head", SCALAR_HEAD) else ["model", first, *rest])]
+        return [".".join([decoder_root(arch), first, str(layer), *rest]) for layer in range(arch.layers)]
+    return [".".join([first, *rest] if first in ("lm_head", SCALAR_HEAD) else [decoder_root(arch), first, *rest])]
+
+
+def decoder_root(arch: Architecture) -> str:
+    return tower.decoder_root(arch.vision) if arch.vision else "model"
+
+
+def _is_stack(path: tuple[Any, ...]) -> bool:
+    """Whether the parameter has an entry for each of the decoder's layers, or of the tower's."""
+    return path[0].key == "layers" or path[1].key == "blocks"
 
 
 def tensor_shapes(arch: Architecture) -> dict[str, tuple[int, ...]]:
     """Every tensor that a checkpoint of this architecture holds."""
     return {
-        name: leaf.shape[path[0].key == "layers" :]
+        name: leaf.shape[_is_stack(path) :]
         for path, leaf in jax.tree.leaves_with_path(param_shapes(arch))
         for name in tensor_names(path, arch)
     }
@@ -89,7 +101,7 @@ def check_tensors(tensors: Tensors, arch: Architecture) -> None:
     for name in sorted(tensors.keys() - expected.keys()):
         if name == "lm_head.weight":
             whole = (slice(None),)
-            if not np.array_equal(tensors[name][whole], tensors["model.embed_tokens.weight"][whole]):
+            if not np.array_equal(tensors[name][whole], tensors[f"{decoder_root(arch)}.embed_tokens.weight"][whole]):
                 raise UserError(
                     "config.json ties lm_head.weight to the embedding, but the two tensors differ. "
                     "Set tie_word_embeddings to false."
@@ -114,7 +126,7 @@ def read_params(tensors: Tensors, arch: Architecture, shardings: Params, dtype: 
         names, held = tensor_names(path, arch), dtype if is_matrix(path) else "float32"
 
         def shard(index: Any) -> np.ndarray:
-            if path[0].key == "layers":
+            if _is_stack(path):
                 return np.stack([finite(name, index[1:]).astype(held, copy=False) for name in names[index[0]]])
             return finite(names[0], index).astype(held, copy=False)
 
@@ -152,7 +164,7 @@ def tensor_files(
             if files[-1] and sizes[-1] + size > file_bytes:
                 files.append({})
                 sizes.append(0)
-            files[-1][name] = leaf, layer if path[0].key == "layers" else ...
+            files[-1][name] = leaf, layer if _is_stack(path) else ...
             sizes[-1] += size
     places: dict[str, str] = {}
     for number, parts in enumerate(files, 1):

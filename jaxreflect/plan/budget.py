@@ -86,7 +86,8 @@ def make_plan(config: Resolved, tpu: Slice) -> Plan:
         names = dict.fromkeys([*local, *(load.model for load in loads if load.model)])
     archs, lengths = {name: models.open_source(name).arch for name in names}, PromptLengths(0, *[prompt_tokens] * 2)
     mesh = make_mesh(settings.mesh, arch, devices)
-    sizing = Sizing(config, models.adapted(arch, settings.lora, has_scalar_head(method)), mesh, loads, lengths, archs)
+    trained = models.adapted(arch, settings.lora, has_scalar_head(method), settings.model.train_tower)
+    sizing = Sizing(config, trained, mesh, loads, lengths, archs)
     programs = sizing.programs
     others = {name: sizing.programs_for(it, make_mesh(settings.mesh, it, devices)) for name, it in archs.items()}
 
@@ -117,9 +118,9 @@ def make_plan(config: Resolved, tpu: Slice) -> Plan:
 
 def _architecture(config: ModelConfig) -> Architecture:
     if not config.shape:
-        return models.open_source(config.name).arch
+        return models.with_template(models.open_source(config.name), config).arch
     try:
-        return read_architecture(config.shape)
+        return read_architecture(config.shape, config.image_options)
     except UserError as error:
         raise UserError(f"Cannot use model.shape: {error}") from None
 
@@ -134,6 +135,7 @@ def _phases(sizing: Sizing, others: Mapping[str, Programs]) -> Iterator[Phase]:
     dearest = max(map(on_at, range(min(settings.steps, 10_000))), key=len)
     for name in dict.fromkeys(load.model for load in loads if load.sampled):
         yield from phases.sampler_weights(others[name] if name else programs, name or POLICY)
+    yield from phases.seeing(programs, loads[0].context_tokens)
     for load in loads:
         model, sizes = others[load.model] if load.model else programs, sizing.sizes(load.model, load.name == EVALUATION)
         # A method cannot use contexts that overflow the window.

@@ -16,6 +16,7 @@ from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.engine.warmup import abstract_params
 from jaxreflect.methods.base import Load
 from jaxreflect.model import lora
+from jaxreflect.model.vision import patches
 from jaxreflect.plan import roofline
 from jaxreflect.plan.roofline import Cost, orthogonalising_flops
 
@@ -39,6 +40,21 @@ def bytes_per_device(tree: Any) -> int:
 def sampler_weights(model: Programs, name: str) -> Iterator[Phase]:
     if model.sampling.needs_copy(params := abstract_params(model)):
         yield Phase(f"{name}: sampler's copy", "sampling", "", model.sampling.cast, (), (params,), (), Cost())
+
+
+def seeing(model: Programs, prompt_tokens: int) -> Iterator[Phase]:
+    """The tower's programs, for the largest crop that a prompt can hold. Its time depends on the data."""
+    if not (vision := model.arch.vision):
+        return
+    crop = patches.largest_crop(vision, prompt_tokens)
+    inputs = jax.tree.map(lambda array: array[None].repeat(model.shards, 0), patches.patches_of(vision, crop))
+    arguments = abstract_params(model)[vision.key], warmup.abstract(inputs, model.batch_sharding)
+    batch = f"{model.shards} x {len(inputs.real[0])} patches"
+    yield Phase("vision tower", "learning", batch, model.see, (), arguments, arguments[1], Cost())
+    if vision.trained:
+        cotangent = warmup.abstract(model.see.eval_shape(*arguments).update(dtype="float32"), model.batch_sharding)
+        held, given = (lora.trainable(abstract_params(model)), _cast(model)), (arguments[0], *arguments, cotangent)
+        yield Phase("vision tower's gradient", "learning", batch, model.add_tower_gradient, (), given, held, Cost())
 
 
 def sampling(model: Programs, load: Load, traffic: Traffic, settings: Sampling) -> Iterator[Phase]:

@@ -83,6 +83,13 @@ class Model:
             fault = f"it has {other.programs.arch.vocab_size} tokens, and the student {size}"
         elif len({model.tokenizer.decode(range(size), special=True) for model in (self, other)}) > 1:
             fault = "its token ids stand for other text than the student's"
+        elif _image_form(self) not in (None, _image_form(other)):
+            fault = "it does not turn an image into the same tokens as the student"
         else:
             return
         raise UserError(f"{name} cannot teach this model: {fault}. Choose a teacher with the same vocabulary.")
+
+
+def _image_form(model: Model) -> tuple[object, ...] | None:
+    vision = model.tokenizer.vision
+    return (vision.sizing, vision.patch * vision.merge) if vision else None

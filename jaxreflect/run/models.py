@@ -24,6 +24,7 @@ from jaxreflect.model.lora import Lora
 from jaxreflect.model.remote import is_remote
 from jaxreflect.model.source import Source, open_model
 from jaxreflect.model.template import turn
+from jaxreflect.model.vision.config import FROZEN, TOWERS, TRAINED
 from jaxreflect.options import build
 from jaxreflect.rollout.endpoints import Endpoints
 from jaxreflect.rollout.models import Model
@@ -57,7 +58,11 @@ def open_source(name: str) -> Source:
 
 def stored_architecture(address: Address, base: Architecture) -> Architecture:
     """That of the run's checkpoints."""
-    return adapted(base, build(Lora, address.stored.get("lora", {})), any(address.scalar_heads.values()))
+    adapters, train_tower = (
+        build(Lora, address.stored.get("lora", {})),
+        address.stored["model"].get("train_tower", False),
+    )
+    return adapted(base, adapters, any(address.scalar_heads.values()), train_tower)
 
 
 def open_checkpoint(address: Address) -> Source:
@@ -72,6 +77,8 @@ def open_checkpoint(address: Address) -> Source:
     run.check_model()
     source = open_model(str(run.model))
     arch, base = stored_architecture(address, source.arch), source
+    if address.gives_scores and arch.vision:
+        raise UserError("transformers has no form for a model with a tower and a scalar head, so it stays in its run.")
     if address.gives_scores:
         chat = source.tokenizer(chat=address.stored["model"]["chat"]).whole_chat([turn("user")], "?")
         config = as_scoring(json.loads(source.files["config.json"]), chat[-1])
@@ -83,7 +90,7 @@ def open_checkpoint(address: Address) -> Source:
 
         def wanted(tree: Params) -> Params:
             """Without the head that this model does not use."""
-            return {part: leaves for part, leaves in tree.items() if part in shardings}
+            return {part: leaves for part, leaves in tree.items() if part in shardings or part == TRAINED}
 
         mesh = jax.tree.leaves(shardings)[0].mesh
         places = wanted(lora.trainable(param_shardings(mesh, arch)))
@@ -92,16 +99,30 @@ def open_checkpoint(address: Address) -> Source:
             if not checkpoints.has_weights:
                 return base.load(shardings, dtype)
             trained = checkpoints.restore_model(shapes, places, address.model)
+        if TRAINED in trained:
+            return with_tower_as(FROZEN, trained)
         if arch.lora is None:
-            return trained
+            return trained | base.load({FROZEN: shardings[FROZEN]}) if arch.vision else trained
         merged = lora.merge(lora.combine(base.load(wanted(param_shardings(mesh, base.arch))), trained), arch.lora)
         return jax.device_put(narrowed(dtype, merged), shardings)
 
     return dataclasses.replace(source, load=load)
 
 
-def adapted(arch: Architecture, config: Lora | None, scalar_head: bool = False) -> Architecture:
+def with_tower_as(name: str, params: Params) -> Params:
+    return {name if part in TOWERS else part: leaves for part, leaves in params.items()}
+
+
+def adapted(
+    arch: Architecture, config: Lora | None, scalar_head: bool = False, train_tower: bool = False
+) -> Architecture:
     """With what a run adds to the model."""
+    if train_tower:
+        if not arch.vision:
+            raise UserError("model.train_tower does nothing, since this model has no vision tower. Remove it.")
+        if config and config.rank:
+            raise UserError("model.train_tower needs lora.rank=0, since adapters leave the whole base frozen.")
+        arch = dataclasses.replace(arch, vision=dataclasses.replace(arch.vision, trained=True))
     if config and config.rank > max(arch.width, _HARMLESS_RANK):
         raise UserError(
             f"lora.rank is {config.rank}, but the model is only {arch.width} wide, and a higher rank adds nothing. "
@@ -135,7 +156,8 @@ def _compare_shape(source: Source, config: ModelConfig) -> None:
 
 
 def with_template(source: Source, config: ModelConfig) -> Source:
-    """Puts `model.chat_template` among the model's files, where a run and its export find it."""
+    """Puts `model.chat_template` and `image_options` among the model's files, where a run and its export find them."""
+    source = source.with_image_options(config.image_options) if config.image_options else source
     if not config.chat_template:
         return source
     return dataclasses.replace(source, files={**source.files, "chat_template.jinja": config.chat_template.encode()})
@@ -150,22 +172,19 @@ def place(
     *,
     scalar_head: bool = False,
 ) -> Model:
-    """Builds the model's tokenizer and programs. Its weights are not loaded yet."""
+    """Builds the model's tokenizer and programs. Its weights are not loaded yet. Only training gives `adapters`."""
     if config.shape:
         _compare_shape(source, config)
-    tokenizer = with_template(source, config).tokenizer(chat=config.chat, template_options=config.template_options)
+    source = with_template(source, config)
+    tokenizer = source.tokenizer(chat=config.chat, template_options=config.template_options)
     tokenizer.warn_of_ignored(config.template_options)
     if (highest := tokenizer.highest_id()) >= source.arch.vocab_size:
         raise UserError(
             f"Cannot use the model {source.name!r}: its vocab_size is {source.arch.vocab_size}, but its tokenizer and "
             f"stop tokens have ids up to {highest}. Use the tokenizer that belongs to these weights."
         )
-    return Model(
-        tokenizer,
-        programs(
-            adapted(source.arch, adapters, scalar_head), make_mesh(mesh, source.arch), engine, mesh.sampler_tensor
-        ),
-    )
+    arch = adapted(source.arch, adapters, scalar_head, config.train_tower and adapters is not None)
+    return Model(tokenizer, programs(arch, make_mesh(mesh, source.arch), engine, mesh.sampler_tensor))
 
 
 def place_helper(name: str, source: Source | None, settings: Settings, endpoints: Endpoints) -> Model:
@@ -177,7 +196,9 @@ def place_helper(name: str, source: Source | None, settings: Settings, endpoints
 
 def load_base(model: Model, source: Source) -> Params:
     """Loads the base weights, without LoRA adapters, onto the model's mesh."""
-    return source.load(param_shardings(model.programs.mesh, source.arch), held_dtype(model.programs.arch))
+    arch = model.programs.arch
+    params = source.load(param_shardings(model.programs.mesh, source.arch), held_dtype(arch))
+    return with_tower_as(arch.vision.key, params) if arch.vision else params
 
 
 def initial_params(model: Model, source: Source, seed: int) -> Params:

@@ -32,12 +32,18 @@ class ModelConfig:
     name: str = option(
         "",
         "A Hugging Face Hub id, a model folder, a run directory, endpoint:NAME for a model at endpoint.url, or a "
-        "built-in model: lab, lab-agent, lab-teacher, puzzles, puzzles-teacher or tiny.",
+        "built-in model: lab, lab-agent, lab-teacher, lab-vision, puzzles, puzzles-teacher, tiny or tiny-vision.",
     )
     chat: bool = option(True, "Use the model's chat template, if it has one; otherwise prompts are raw text.")
     template_options: dict[str, Any] = option({}, "Variables for the chat template, such as enable_thinking.")
     shape: dict[str, Any] = option({}, "Fields of the model's config.json, so that `plan` needs no download.")
     chat_template: str | None = option(None, "A Jinja chat template in place of the model's. An export carries it too.")
+    image_options: dict[str, Any] = option(
+        {},
+        "Settings of the model's image processor: min_pixels and max_pixels for Qwen, and do_image_splitting, size and "
+        "max_image_size for SmolVLM. An export carries them too.",
+    )
+    train_tower: bool = option(False, "Train the vision tower too. Otherwise it is frozen.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,6 +11,7 @@ from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError
 from jaxreflect.model import lora
 from jaxreflect.model.decoder import Params
+from jaxreflect.model.vision.config import FROZEN
 from jaxreflect.run import best, models
 from jaxreflect.run.schedule import Schedule
 from jaxreflect.run.state import TrainState
@@ -133,16 +134,16 @@ def starting_state(trainer: Trainer, run: RunDirectory, checkpoints: Checkpoints
             state = dataclasses.replace(state, weights={POLICY: state.weights[POLICY]})
         if (state := trainer.with_optimizers(state)).optimizer is not None:
             state = forking.adapted(state, trainer.config, past, is_new, programs)
-    if not trainer.model.is_remote and (programs.arch.lora or state.optimizer is None):
-        run.write_base(base or _base_of(state, trainer), trainer.source.arch)
+    if not trainer.model.is_remote and (programs.arch.has_frozen_weights or state.optimizer is None):
+        run.write_base(models.with_tower_as(FROZEN, base or _base_of(state, trainer)), trainer.source.arch)
     if past:  # From here on, a fork no longer needs its origin.
         checkpoints.save(state)
     return state
 
 
 def _unchanged_weights(trainer: Trainer, checkpoints: Checkpoints) -> Params | None:
-    """Those that a checkpoint lacks: the base of adapters, or all the weights of a method without a loss."""
-    if trainer.model.is_remote or (checkpoints.has_weights and not trainer.model.programs.arch.lora):
+    """Those that a checkpoint lacks: a frozen base or tower, or all the weights of a method without a loss."""
+    if trainer.model.is_remote or (checkpoints.has_weights and not trainer.model.programs.arch.has_frozen_weights):
         return None
     return models.load_base(trainer.model, trainer.source)
 

@@ -25,6 +25,7 @@ from jaxreflect.model.config import Architecture
 from jaxreflect.model.decoder import Params, param_shapes
 from jaxreflect.model.remote import is_remote
 from jaxreflect.model.source import Source, open_model, stored_tensors
+from jaxreflect.model.vision.config import FROZEN, TRAINED
 from jaxreflect.model.weights import read_params, tensor_files, tensor_shapes
 from jaxreflect.run import models, stored_memory
 from jaxreflect.run.storage import memory_copy
@@ -166,7 +167,7 @@ def _parameters(address: Address, arch: Architecture, plain: Architecture, writt
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(Checkpoints(address.run, step=address.step))
         has_weights = checkpoints.has_weights
-        if arch.lora or not has_weights:
+        if arch.has_frozen_weights or not has_weights:
             base = stack.enter_context(stored_tensors(str(address.run.model), plain))
         if arch.lora:
             adapters = flatten_dict(
@@ -175,8 +176,9 @@ def _parameters(address: Address, arch: Architecture, plain: Architecture, writt
 
         @functools.lru_cache(maxsize=1)
         def load(path: tuple[str, ...]) -> jax.Array:
-            if not has_weights:
-                return flatten_dict(read_params(base, plain, only(shardings, path)))[path]
+            if not has_weights or (path[0] == FROZEN and FROZEN in shapes):
+                return flatten_dict(read_params(base, plain, only(models.with_tower_as(FROZEN, shardings), path)))[path]
+            path = (TRAINED, *path[1:]) if path[0] == FROZEN else path
             if not arch.lora or path[0] == lora.SCALAR_HEAD:
                 stored = checkpoints.restore_model(only(shapes, path), only(shardings, path), address.model)
                 return flatten_dict(stored)[path]

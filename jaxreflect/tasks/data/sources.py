@@ -38,7 +38,9 @@ _LIBRARIES = {"hf": hub, "tfds": tfds}
 
 def is_generated(kind: str) -> bool:
     """Programs could name their own data `puzzles` or `vault` before those were built in, and it comes first."""
-    return kind in (*BUILT_IN, *WITH_OPTIONS) and not (kind in ("puzzles", "vault", *generated.VISUAL) and is_there(kind))
+    return kind in (*BUILT_IN, *WITH_OPTIONS) and not (
+        kind in ("puzzles", "vault", *generated.VISUAL) and is_there(kind)
+    )
 
 
 def load_problems(spec: Any, split: str = "train", columns: Columns = Columns()) -> list[Problem]:  # noqa: B008
