@@ -38,9 +38,10 @@ def _only(role: str) -> Callable[[Actor, Sequence[Row]], list[Row]]:
 _SPOILERS = {
     "swapped": swapped,
     "shuffled": shuffled,
+    "mixed": lambda actor, rows: shuffled(actor, [row.replace(group=0) for row in rows]),  # Over the whole batch.
     "frozen": lambda actor, rows: [row.untrained() for row in rows],
     "unfiltered": lambda actor, rows: [row.replace(mask=row.role == "retry") for row in rows],
-    **{f"only_{role}": _only(role) for role in ("proposal", "verdict", "reflection", "forecast")},
+    **{f"only_{role}": _only(role) for role in ("proposal", "verdict", "reflection", "forecast", "spy", "civilian")},
 }
 
 

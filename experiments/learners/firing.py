@@ -17,13 +17,14 @@ from typing import Any
 
 import credit_signs
 import signs
+import vision_signs
 from signs import Control, Sign
 
 import jaxreflect
 from jaxreflect.lab.estimates import paired
 from jaxreflect.lab.tables import Table
 
-SIGNS = [*signs.SIGNS, *credit_signs.SIGNS]
+SIGNS = [*signs.SIGNS, *credit_signs.SIGNS, *vision_signs.SIGNS]
 HERE = Path(__file__).parent
 RESULTS = HERE.parent / "results/firing.jsonl"
 PROBLEMS = 512
@@ -95,7 +96,7 @@ def table(results: Lines) -> str:
 
 def tables(results: Lines) -> list[str]:
     """One for each file of signs."""
-    names = ({sign.method for sign in file.SIGNS} for file in (signs, credit_signs))
+    names = ({sign.method for sign in file.SIGNS} for file in (signs, credit_signs, vision_signs))
     parts = ([result for result in results if result["method"] in methods] for methods in names)
     return [table(part) for part in parts if part]
 

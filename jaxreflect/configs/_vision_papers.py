@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 from jaxreflect.configs import _lab
 from jaxreflect.tasks.lab import prompts
 
-KEYS: dict[str, dict[str, Any]] = {  # One without a dot is the method's.
+KEYS: dict[str, dict[str, Any]] = {
     "reinforce_pp": {
         "data.train": "shapes:count:side=32",
         "rollout.prompts": 64,
@@ -22,10 +22,11 @@ KEYS: dict[str, dict[str, Any]] = {  # One without a dot is the method's.
     },
     "grpo_csv": {
         "data.train": "levels",
+        "verifier": "unscored",  # A level has no answer for it, and is scored by the environment.
         "env.name": "frame_search",
         "env.rules": "",
         "env.options": {"found": 1, "side": 16},
-        "answer_again_prompt": prompts.CONCLUDE,
+        "method.answer_again_prompt": prompts.CONCLUDE,
         "rollout.max_turns": 3,
         "rollout.turn_tokens": 6,
         "rollout.max_new_tokens": 64,
@@ -46,5 +47,5 @@ KEYS: dict[str, dict[str, Any]] = {  # One without a dot is the method's.
 
 def get_config(method: str) -> ConfigDict:
     config, keys = _lab.shared(method, {}), {"model.name": "lab-vision", "eval.problems": 256, **KEYS[method]}
-    config.update_from_flattened_dict({key if "." in key else f"method.{key}": value for key, value in keys.items()})
+    config.update_from_flattened_dict(keys)
     return config

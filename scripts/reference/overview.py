@@ -10,7 +10,7 @@ from scripts.reference import markdown
 from scripts.reference.evidence import BASELINE, Finding, Firing, findings, firings
 from scripts.reference.methods import paper_link
 from scripts.reference.needs import needs
-from scripts.reference.sources import KNOWN_FROM, LEFT_OUT
+from scripts.reference.sources import AS_TASKS, KNOWN_FROM, LEFT_OUT, NOT_BUILT
 
 INTRODUCTION = f"""# Methods
 
@@ -48,6 +48,10 @@ def page() -> str:
         markdown.table(header, _rows(findings())),
         "## Papers that are left out\n\nWe found no code for these, and could read too little to be true to them.",
         markdown.table(["Paper", "arXiv", "What we could read", "The nearest here"], left_out),
+        "## Other papers on images\n\nThese are GRPO on a generated task, so each is a value of `data.train`.",
+        markdown.table(["Paper", "The task"], map(list, AS_TASKS.items())),
+        "These are not built.",
+        markdown.table(["Paper", "What it would need"], map(list, NOT_BUILT.items())),
     )
 
 

@@ -4,6 +4,9 @@ import os
 import random
 import time
 
+from PIL import Image
+
+import jaxreflect
 from jaxreflect.environments import Environment, Step
 
 
@@ -38,3 +41,13 @@ class Chatty(Environment):
     def step(self, action):
         rng = random.SystemRandom() if self.truly_random else random
         return Step("o" * rng.randrange(1, 9), rng.random())
+
+
+class Painter(Environment):
+    """Answers each action with a new picture."""
+
+    def reset(self, seed, problem):
+        return Step("Go.")
+
+    def step(self, action):
+        return Step(jaxreflect.image(Image.frombytes("RGB", (16, 16), random.randbytes(768))), random.random())

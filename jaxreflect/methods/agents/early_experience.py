@@ -16,6 +16,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
+from jaxreflect import images
 from jaxreflect.engine.terms import Term
 from jaxreflect.methods.base import Collected, Load, Method
 from jaxreflect.methods.parts import demonstrations, phases, prompts, roles, transcripts, turn_control, written
@@ -67,9 +68,10 @@ class EarlyExperience(transcripts.ActionOptions, Method):
         return Collected(imitation)
 
     def _result(self, actor: Actor, group: int, turn: Turn) -> Row:
-        """The observation as the chat shows it, cut to the length of an episode."""
+        """The observation as the chat shows it, cut to the length of an episode. No image can be predicted."""
         before = (*turn.context, *actor.without_stop_token(turn.tokens))
-        after = actor.tokenizer.next_turn(turn.context, turn.tokens, turn.outcome, turn.position.role)
+        text = images.replaced(turn.outcome, lambda key: "")
+        after = actor.tokenizer.next_turn(turn.context, turn.tokens, text, turn.position.role)
         tokens = after[len(before) :][: min(actor.rollout.max_new_tokens, actor.room(before))]
         return Row(before, tokens, role=written.WRITTEN, group=group)
 

@@ -90,6 +90,7 @@ class BatCoder(proposals.ProposalOptions, Staged):
 
     def check(self, actor: Actor, problem: Problem) -> None:
         super().check(actor, problem)
+        proposals.require_text(problem, "batcoder")
         tokens = reference_tokens(actor.tokenizer, problem, hints.reference_of(problem, "batcoder"))
         if len(tokens) > actor.rollout.max_new_tokens:
             raise UserError(f"{problem.id}: its code has {len(tokens)} tokens. Raise rollout.max_new_tokens to that.")

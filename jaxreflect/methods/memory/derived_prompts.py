@@ -22,7 +22,7 @@ import numpy as np
 from jaxreflect.engine.terms import POLICY, Term
 from jaxreflect.methods.base import Collected, Load, Snapshot
 from jaxreflect.methods.entries import Entry
-from jaxreflect.methods.parts import policy_loss, roles
+from jaxreflect.methods.parts import policy_loss, prompts, roles
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Graded, Group, Problem, Rollout, Sample, grouping, hints
@@ -74,13 +74,12 @@ class DerivedPrompts(Staged):
         """`n` rewrites of each problem, and for each of them `x'` and `y'`."""
         contexts = [roles.asking(actor, self.request(self.rewrite_prompt, problem)) for problem in problems]
         rewrites = actor.sample(contexts, n, max_new_tokens=self.rewrite_tokens, min_new_tokens=0)
-        derived = [
-            hints.reworded(
-                problem, self.request(self.derived_prompt, problem, rewrite=actor.said(rewrite)) or problem.question
-            )
-            for problem, group in zip(problems, rewrites, strict=True)
-            for rewrite in group
-        ]
+
+        def rewritten(problem: Problem, rewrite: Sample) -> Problem:
+            question = self.request(self.derived_prompt, problem, rewrite=actor.said(rewrite)) or problem.question
+            return hints.reworded(problem, prompts.with_images_of(problem, question))
+
+        derived = [rewritten(problem, it) for problem, group in zip(problems, rewrites, strict=True) for it in group]
         responder = roles.frozen(actor, self.responder_model)
         return rewrites, derived, grouping.flat(responder.sample([*map(responder.prompt, derived)]))
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jaxreflect import plugins
+from jaxreflect import images, plugins
 from jaxreflect.errors import refuse
 from jaxreflect.methods.parts import prompts, roles, transcripts
 from jaxreflect.model.tokenizer import Messages
@@ -116,7 +116,7 @@ def shortened(actor: Actor, text: str, tokens: int) -> str:
     kept, half = text, len(text) // 2
     while (needed := len(actor.tokenizer.words(kept))) > tokens and kept:
         half = half * max(tokens, 0) // (needed + 1)
-        kept = f"{text[:half]} [...] {text[-half:]}" if half else ""
+        kept = f"{images.cut(text, half)} [...] {text[len(images.cut(text, len(text) - half)) :]}" if half else ""
     return kept
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.methods.base import State
-from jaxreflect.methods.parts import roles
+from jaxreflect.methods.parts import prompts, roles
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Problem, Tokens, grouping, hints
 
@@ -37,7 +37,8 @@ def questions(actor: Actor, problems: Sequence[Problem], state: State, options: 
     replies = grouping.flat(actor.sample(requests, counts, max_new_tokens=options.paraphrase_tokens, **plain))
     roles.warn_of_thinking(actor, replies, "paraphrase", options.paraphrase_tokens)
     for problem, reply in zip(itertools.compress(problems, counts), replies, strict=True):
-        text = actor.said(reply) if reply.stopped else ""
+        said = actor.said(reply) if reply.stopped else ""
+        text = said and prompts.with_images_of(problem, said)
         usable = bool(text) and actor.room(actor.prompt(hints.reworded(problem, text))) >= actor.rollout.max_new_tokens
         actor.note("paraphrase/failed", not usable)
         known |= {problem.id: text} if usable else {}
@@ -54,7 +55,7 @@ def _from_column(problem: Problem, column: str) -> str:
         raise unknown(f"paraphrase column in {problem.id}:", column, problem.columns, advice)
     if not (isinstance(text := problem.aliased_columns[column], str) and text.strip()):
         raise UserError(f"{problem.id} has no text in its column {column!r}, which method.reward=cross_vote needs.")
-    return text
+    return prompts.with_images_of(problem, text)
 
 
 def check_problem(actor: Actor, problem: Problem, options: ParaphraseOptions) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
+from jaxreflect import images
 from jaxreflect.options import option
 from jaxreflect.rollout import Graded, Problem, hints
 
@@ -37,6 +38,12 @@ def request(prompt: str, about: Graded | Problem, options: object, /, **fields: 
             fields["feedback"] = hints.shortened(about.verdict.feedback, options.feedback_characters)
     problem = about.problem if isinstance(about, Graded) else about
     return hints.fill(prompt, problem=problem.question, **fields).strip()
+
+
+def with_images_of(problem: Problem, question: str) -> str:
+    """A question to replace the problem's. No model can write an image, so it gets those of the old one."""
+    lost = [] if images.keys_in(question) else images.keys_in(problem.question)
+    return "".join(map(images.tag, lost)) + question
 
 
 def size(prompt: str, prompt_tokens: int, options: object, /, **fields: int) -> int:

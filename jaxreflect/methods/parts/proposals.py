@@ -5,9 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from jaxreflect import images
 from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Load, Snapshot
-from jaxreflect.methods.parts import roles
+from jaxreflect.methods.parts import prompts, roles
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Problem, Rollout, Sample
 from jaxreflect.tasks.ballots import ballot
@@ -52,7 +53,7 @@ def as_problem(
     actor: Actor, seed: Problem, proposal: Sample, question: str, options: ProposalOptions, answer: str | None = None
 ) -> Problem | None:
     """`question` in the setting of `seed`, with none of its labels. None if it is blank, or longer than was planned."""
-    messages = [*seed.messages[:-1], {"role": "user", "content": question}]
+    messages = [*seed.messages[:-1], {"role": "user", "content": prompts.with_images_of(seed, question)}]
     setting: dict[str, Any] = {"tools": seed.tools, "verifier": seed.verifier, "origin": seed.origin}
     problem = Problem(f"{PROPOSED}{actor.step + 1}:{proposal.number}", messages, answer, **setting)
     if not question.strip():
@@ -96,6 +97,14 @@ def check_documents(actor: Actor, problem: Problem, column: str, tokens: int) ->
         raise UserError(f"{problem.id} has no text in the column {column!r}. Set method.document_column.")
     if (length := len(roles.asking(actor, "\n\n".join(documents)))) > tokens:
         raise UserError(f"{problem.id}: its documents take {length} tokens. Raise method.document_tokens to that.")
+
+
+def require_text(problem: Problem, method: str) -> None:
+    """For a method whose new problems are not about the old one."""
+    if any(images.keys_in(message["content"]) for message in problem.messages):
+        raise UserError(
+            f"{problem.id} has an image. {method} writes problems of its own, and cannot make images for them."
+        )
 
 
 def near_band(share: float, low: float, high: float, width: float) -> float:

@@ -69,7 +69,7 @@ def first_state(actor: Actor, rollouts: Rollouts, options: ReplayOptions) -> Sta
         key = _POOL
         for row, problem, stopped in earlier:
             if row.correct and stopped and len(kept := store.setdefault(problem.id, [])) < options.successes_kept:
-                kept.insert(0, (np.array(row.tokens, np.int32), row.reward))
+                kept.insert(0, (stored_rows.as_array(row.tokens), row.reward))
     if not store:
         raise UserError(
             f"The run in {options.replay_from} logged no {'right ' * (options.replay == 'successes')}answer that can "
@@ -89,7 +89,7 @@ def store_successes(answers: Iterable[Graded], state: State, options: ReplayOpti
     pool = state.setdefault(_POOL, {})
     for problem, sample, verdict in answers:
         if verdict.correct and sample.stopped:
-            entry: tuple[Any, ...] = np.array(sample.tokens, np.int32), float(verdict.score or 0)
+            entry: tuple[Any, ...] = stored_rows.as_array(sample.tokens), float(verdict.score or 0)
             if isinstance(sample, Episode):  # Each turn's start, end, reward and validity.
                 turns = zip(episodes.spans(sample.turns), sample.turns, strict=True)
                 entry += ([(*span, turn.reward, turn.valid) for span, turn in turns],)

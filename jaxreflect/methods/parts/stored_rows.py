@@ -30,8 +30,8 @@ def stored(row: Row, step: int) -> Stored:
     """`step` is the one in which it was sampled."""
     fields = {name: getattr(row, name) for name in _FIELDS.split()}
     fields |= {name: dict(fields[name]) for name in ("weights", "extras", "masks")}
-    fields |= {"context": _ids(row.context), "tokens": _ids(row.tokens)}
-    fields["contexts"] = {name: _ids(context) for name, context in row.contexts.items()}
+    fields |= {"context": as_array(row.context), "tokens": as_array(row.tokens)}
+    fields["contexts"] = {name: as_array(context) for name, context in row.contexts.items()}
     known = {**row.notes, **({} if row.correct is None else {"correct": row.correct})}
     return fields | {"notes": {key: value for key, value in known.items() if key in _NOTES} | {"sampled_at": step}}
 
@@ -44,8 +44,9 @@ def sampled_at(fields: Stored) -> int:
     return int(fields["notes"]["sampled_at"])
 
 
-def _ids(tokens: Sequence[int]) -> np.ndarray:
-    return np.array(tokens, np.int32)
+def as_array(tokens: Sequence[int]) -> np.ndarray:
+    """Only an image's ids, which are negative, need 64 bits."""
+    return np.array(tokens, np.int64 if min(tokens, default=0) < 0 else np.int32)
 
 
 def restored(fields: Stored, **changes: Any) -> Row:

@@ -102,6 +102,10 @@ class SeRL(pool.PoolOptions, proposals.ProposalOptions, Staged):
         super().__post_init__()
         hints.check_pattern("method.rejected_pattern", self.rejected_pattern)
 
+    def check(self, actor: Actor, problem: Problem) -> None:
+        super().check(actor, problem)
+        proposals.require_text(problem, "serl")
+
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         shown = self.examples * prompt_tokens + self.examples // 4 * self.proposal_tokens
         return [

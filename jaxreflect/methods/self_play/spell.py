@@ -129,6 +129,7 @@ class SPELL(judges.ShownOptions, judges.VerdictScaleOptions, proposals.ProposalO
 
     def check(self, actor: Actor, problem: Problem) -> None:
         super().check(actor, problem)
+        proposals.require_text(problem, "spell")
         proposals.check_documents(actor, problem, self.document_column, self.document_tokens)
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:

@@ -112,6 +112,7 @@ class SwS(pool.PoolOptions, proposals.WriterOptions, Staged):
 
     def check(self, actor: Actor, problem: Problem) -> None:
         super().check(actor, problem)
+        proposals.require_text(problem, "sws")
         if not proposals.texts_in(problem, self.concepts_column):
             raise UserError(f"{problem.id} has no concepts in the column {self.concepts_column!r}, which sws needs.")
         if self.first_steps <= phases.pass_steps(actor):

@@ -113,6 +113,7 @@ class ToolR0(judges.JudgeOptions, proposals.ProposalOptions, Staged):
 
     def check(self, actor: Actor, problem: Problem) -> None:
         super().check(actor, problem)
+        proposals.require_text(problem, "tool_r0")
         judges.check_endpoint(actor, self)
         if "{document}" in self.propose_prompt + self.solve_prompt and not proposals.texts_in(problem, "document"):
             raise UserError(f"{problem.id} has no text in the column 'document', which the prompts show.")

@@ -1,0 +1,20 @@
+"""For each paper on images: the sign that its mechanism works, and the control."""
+
+from signs import ACCURACY, SHUFFLED, Control, Keys, Sign
+
+_NO_CHECK = Control("No reward for that", keys={"method.completeness_weight": 0})
+_FROZEN = Control("No training", "frozen")
+_IN_COLOUR: Keys = {"env.options": {"found": 1, "side": 16, "grey": False}}
+_CLUES: Keys = {"method.vote_steps": 0}
+_CAUGHT = "first_accuracy"
+
+_SIGNS = [
+    Sign("reinforce_pp", ACCURACY, Control("Shuffled rewards", "mixed", can_harm=True)),
+    Sign("sc_captioner", "revision/improved eval/alone/second_accuracy", SHUFFLED),
+    Sign("grpo_csv", "complete", _NO_CHECK),
+    Sign("grpo_csv", "complete", _NO_CHECK, _IN_COLOUR, variant="with a telling preview"),
+    Sign("vision_zero", _CAUGHT, _FROZEN, {"method.clue_steps": 0}, variant="its votes"),
+    Sign("vision_zero", _CAUGHT, _FROZEN, _CLUES, "only_civilian", "its civilians"),
+    Sign("vision_zero", f"-{_CAUGHT}", _FROZEN, _CLUES, "only_spy", "its spy"),
+]
+SIGNS = [sign._replace(keys={"steps": 40, "engine.squeeze": False, **sign.keys}) for sign in _SIGNS]
