@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from jaxreflect import hosts
+from jaxreflect import hosts, images
 from jaxreflect.engine.inference import Workspace
 from jaxreflect.errors import UserError
 from jaxreflect.run.local_graders import LocalGrader, LocalJudge, LocalRewardModel, ProgramsFor
@@ -35,7 +35,8 @@ class _OnOneHost:
     def __call__(self, responses: Sequence[Response]) -> list[Verdict]:
         if not hosts.is_alone():
             hosts.require_same("a call to the verifier", {"the number of replies": len(responses)})
-        verdicts = hosts.interruptibly(lambda: self._grade(responses))
+        verdicts, files = hosts.interruptibly(lambda: self._grade(responses))
+        images.adopt(files)
         hosts.pause()  # A stop signal may have killed the workers, so these verdicts must not be used after one.
         return verdicts
 
@@ -43,14 +44,15 @@ class _OnOneHost:
         if hosts.is_leader():
             start_grading(self._verifier, responses)
 
-    def _grade(self, responses: Sequence[Response]) -> list[Verdict]:
+    def _grade(self, responses: Sequence[Response]) -> tuple[list[Verdict], dict[str, bytes]]:
+        """With the images in their feedback, which the other hosts lack."""
         try:
             verdicts = self._verifier(responses)
         except UserError as error:
             wait_if_crashed([str(error)])
             raise
         wait_if_crashed([verdict.error or "" for verdict in verdicts])
-        return verdicts
+        return verdicts, images.files_added(verdicts, responses) if hosts.count() > 1 else {}
 
     def check(self, problem: Problem) -> None:
         self._verifier.check(problem)

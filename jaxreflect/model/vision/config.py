@@ -98,7 +98,7 @@ def decoder_config(config: Config) -> dict[str, Any]:
     """That of the language model within, as a model without a tower would have it."""
     family, inner = FAMILIES[config["model_type"]], config.get("text_config") or config
     tied = config.get("tie_word_embeddings") or (family == "qwen2_5_vl" and inner.get("tie_word_embeddings"))
-    outer = {"architectures": None, "tie_word_embeddings": bool(tied)}
+    outer: dict[str, Any] = {"architectures": None, "tie_word_embeddings": bool(tied)}
     outer |= {key: config[key] for key in ("quantization_config", "auto_map") if config.get(key)}
     if family != "smolvlm":
         outer["model_type"] = _DECODER_TYPES[config["model_type"]]
