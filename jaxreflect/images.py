@@ -34,6 +34,7 @@ _TAG_BYTES = re.compile(_TAG.pattern.encode())
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 
 _readers: dict[str, Callable[[], bytes]] = {}  # Of each image's file, by its key.
+_keys: dict[bytes, str] = {}  # By the hash of a file.
 _writing = threading.Lock()
 
 
@@ -45,9 +46,9 @@ def image(source: Any) -> str:
     """
     if isinstance(source, str | os.PathLike):
         content = _read(path := _path_of(source))  # Copied, since an environment may draw each frame into one file.
-        _keep(key := _key_of(_decoded(content, f"The image {path}")), lambda: content)
+        _keep(key := _key_of_file(content, f"The image {path}"), lambda: content)
     elif isinstance(source, bytes):
-        _keep(key := _key_of(_decoded(source, "An image")), lambda: source)
+        _keep(key := _key_of_file(source, "An image"), lambda: source)
     elif hasattr(source, "getbands"):
         _keep(key := _key_of(upright := _as_rgb(source, "An image")), lambda: _as_png(upright))
     else:
@@ -57,8 +58,8 @@ def image(source: Any) -> str:
 
 def left_in_place(source: str | os.PathLike[str], folder: Path = Path()) -> str:
     """As `image`, for a file that outlasts the run and so needs no copy. A relative path starts at `folder`."""
-    path = _path_of(source, folder)
-    key = _key_of(_decoded(_read(path), f"The image {path}"))
+    content = _read(path := _path_of(source, folder))
+    key = _key_of_file(content, f"The image {path}")
     _readers.setdefault(key, functools.partial(_read, path))
     return tag(key)
 
@@ -70,6 +71,24 @@ def tag(key: str) -> str:
 def keys_in(text: str) -> list[str]:
     """Of the images in `text`, in their order."""
     return [key for key in _TAG.findall(text) if key in _readers]
+
+
+def keys_within(packed: bytes) -> set[str]:
+    """Pickle, JSON and Arrow hold texts as they are, so this finds a tag at any depth, even in a snapshot."""
+    return {key for key in map(bytes.decode, _TAG_BYTES.findall(packed) if _readers else ()) if key in _readers}
+
+
+def unknown_in(text: str) -> list[str]:
+    """The keys of the tags that are plain text here."""
+    return [key for key in _TAG.findall(text) if key not in _readers]
+
+
+def is_known(key: str) -> bool:
+    return key in _readers
+
+
+def any_known() -> bool:
+    return bool(_readers)
 
 
 def is_only_tags(value: Any) -> bool:
@@ -95,6 +114,11 @@ def file_of(key: str) -> bytes:
     return _readers[key]()
 
 
+def suffix_of(content: bytes) -> str:
+    """For the name of an image's file."""
+    return str(_opened(content, "An image").format).lower().replace("mpo", "jpeg")
+
+
 def pixels_of(key: str) -> "Image":
     """The image, upright and in RGB."""
     decoded = _decoded(file_of(key), f"The image {key}")
@@ -114,21 +138,21 @@ def files_in(texts: Iterable[str]) -> dict[str, bytes]:
 
 def files_added(answer: Any, question: Any) -> dict[str, bytes]:
     """What the process that sent `question` has to `adopt` in order to read `answer`. Both may be any values."""
-    keys = _keys_within(cloudpickle.dumps(answer)) if _readers else set()
-    return {key: file_of(key) for key in keys and keys - _keys_within(cloudpickle.dumps(question))}
+    keys = keys_within(cloudpickle.dumps(answer)) if _readers else set()
+    return {key: file_of(key) for key in keys and keys - keys_within(cloudpickle.dumps(question))}
 
 
 def pickled_for_child(value: Any) -> bytes:
     """A pickle that tells a child process where the images in `value` lie. It must have `spill_descriptor()` open."""
     pickled = cloudpickle.dumps(value)
-    readers = {key: _readers[key] for key in _keys_within(pickled)}
+    readers = {key: _readers[key] for key in keys_within(pickled)}
     return cloudpickle.dumps(_Preceded(adopt_unread, readers, pickled)) if readers else pickled
 
 
 def pickled_for_parent(value: Any, question: bytes) -> bytes:
     """A pickle that brings along those images in `value` which are not in the pickle that it answers."""
     pickled = pickle.dumps(value)
-    files = {key: file_of(key) for key in _keys_within(pickled) - _keys_within(question)}
+    files = {key: file_of(key) for key in keys_within(pickled) - keys_within(question)}
     return pickle.dumps(_Preceded(adopt, files, pickled)) if files else pickled
 
 
@@ -161,11 +185,6 @@ def _unpickled_after(function: Callable[[Any], None], argument: Any, pickled: by
     return pickle.loads(pickled)
 
 
-def _keys_within(pickled: bytes) -> set[str]:
-    """A pickle holds its texts as they are, so this finds a tag at any depth, even in an environment's snapshot."""
-    return {key for key in map(bytes.decode, _TAG_BYTES.findall(pickled) if _readers else ()) if key in _readers}
-
-
 def _path_of(source: str | os.PathLike[str], folder: Path = Path()) -> Path:
     if _URL.match(str(source)):
         raise UserError(f"The image {str(source)!r:.80} is a URL, which is never fetched. Give a file's path.")
@@ -182,16 +201,19 @@ def _read(path: Path) -> bytes:
 
 
 def _decoded(content: bytes, name: str) -> "Image":
+    return _as_rgb(_opened(content, name), name)
+
+
+def _opened(content: bytes, name: str) -> "Image":
     from PIL import Image
 
     try:
         with warnings.catch_warnings(action="ignore"):  # Our limit on the size is lower than Pillow's.
-            opened = Image.open(io.BytesIO(content), formats=FORMATS)
+            return Image.open(io.BytesIO(content), formats=FORMATS)
     except Image.DecompressionBombError:
         raise UserError(f"{name} has more than {MOST_PIXELS:,} pixels. Scale it down.") from None
     except (OSError, ValueError):
         raise UserError(f"{name} is damaged, or in none of the formats {', '.join(FORMATS)}.") from None
-    return _as_rgb(opened, name)
 
 
 def _as_rgb(opened: "Image", name: str) -> "Image":
@@ -212,6 +234,13 @@ def _as_rgb(opened: "Image", name: str) -> "Image":
 
 def _key_of(pixels: "Image") -> str:
     return hashlib.sha256(str(pixels.size).encode() + pixels.tobytes()).hexdigest()[:KEY_DIGITS]
+
+
+def _key_of_file(content: bytes, name: str) -> str:
+    """Many sets ask several questions about one image, and decoding it takes far longer than hashing its file."""
+    if (digest := hashlib.sha256(content).digest()) not in _keys:
+        _keys[digest] = _key_of(_decoded(content, name))
+    return _keys[digest]
 
 
 def _as_png(pixels: "Image") -> bytes:

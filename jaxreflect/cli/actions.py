@@ -29,9 +29,8 @@ def plan(arguments: Namespace) -> None:
 def generate(arguments: Namespace) -> None:
     from jaxreflect.run.commands import inference
 
-    reply = inference.generate(
-        arguments.model, arguments.prompt, arguments.overrides, arguments.revise, arguments.memory
-    )
+    choices = arguments.revise, arguments.memory, arguments.image
+    reply = inference.generate(arguments.model, arguments.prompt, arguments.overrides, *choices)
     if sys.stdout.isatty():  # A model's control characters must not drive the terminal.
         reply = "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in reply)
     print(reply)
@@ -47,10 +46,11 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def data(arguments: Namespace) -> None:
+    from jaxreflect.options import build
     from jaxreflect.tasks.data import Columns, load_problems, problem_record
 
     columns = {key.removeprefix("data.columns."): name for key, name in arguments.overrides.items()}
-    for problem in load_problems(arguments.data, "train", Columns(**columns)):
+    for problem in load_problems(arguments.data, "train", build(Columns, columns, "data.columns.")):
         print(json.dumps(problem_record(problem)))
 
 

@@ -12,7 +12,7 @@ _DATA = "a file, a folder, a glob, a built-in task, hf:NAME, gym:NAME, tfds:NAME
 # Flags that stand for a config key, which checks their value.
 _COLUMNS = {
     f"--{name}-column": (f"data.columns.{name}", f"the column that holds the {name}")
-    for name in ("prompt", "answer", "solution")
+    for name in ("prompt", "answer", "solution", "images")
 }
 _VERIFIER = {"--verifier": ("verifier", "a name or file.py:function; default: what suits the data")}
 _PROMPTING = {
@@ -112,6 +112,8 @@ def make_parser() -> argparse.ArgumentParser:
     generate = command("generate", actions.generate, "Print a model's reply to a prompt.", flags, _RUNNING)
     generate.add_argument("--model", required=True, help=_MODEL)
     generate.add_argument("--prompt", required=True, help="the user's message")
+    text = "an image to show before the prompt, or at its next <image>; may be repeated"
+    generate.add_argument("--image", metavar="FILE", action="append", default=[], help=text)
 
     flags = {"--samples": ("eval.samples", "replies to each problem; default: 1")}
     flags |= {"--problems": ("eval.problems", "take this many, always the same ones; default: all")}

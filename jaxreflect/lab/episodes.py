@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxreflect import images
 from jaxreflect.model.remote import RemoteTokenizer, is_remote
 from jaxreflect.model.source import open_model
 from jaxreflect.model.tokenizer import Tokenizer
@@ -30,6 +31,7 @@ def embedded(value: Any) -> str:
 
 def load_episodes(run: RunDirectory, budget: int) -> Episodes:
     """Evenly spaced steps, and of each the first problems that fit. Nothing is picked by outcome."""
+    run.adopt_images()
     steps = run.rollout_steps("train")
     chosen = [steps[index] for index in np.linspace(0, len(steps) - 1, min(len(steps), _STEPS)).round().astype(int)]
     is_local = not is_remote((run.stored() or {})["model"]["name"])
@@ -107,11 +109,12 @@ def _card(row: Logged, earlier: str, tokenizer: Tokenizer) -> dict[str, Any]:
 
 
 def _cut(text: str) -> str:
-    return (
-        text
-        if len(text) <= _LONGEST_TEXT
-        else f"[{len(text) - _LONGEST_TEXT:,} characters left out] {text[-_LONGEST_TEXT:]}"
-    )
+    """Its end, after the images in what is left out."""
+    if len(text) <= _LONGEST_TEXT:
+        return text
+    start = images.cut(text, len(text) - _LONGEST_TEXT)
+    tags = "".join(map(images.tag, dict.fromkeys(images.keys_in(start))))
+    return f"[{len(start):,} characters left out] {tags}{text[len(start) :]}"
 
 
 def _pieces(tokenizer: Tokenizer, tokens: Sequence[int]) -> list[str]:

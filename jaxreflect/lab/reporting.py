@@ -22,11 +22,12 @@ from jaxreflect.lab.loading import Folder, differing_keys, load_arms, with_origi
 from jaxreflect.lab.readings import is_share
 from jaxreflect.lab.records import Arm, short
 from jaxreflect.lab.tables import Table
+from jaxreflect.lab.thumbnails import thumbnails
 from jaxreflect.run.storage.directory import RunDirectory
 
 _PAGE = Path(__file__).with_name("page")
 _MARK = '<meta name="generator" content="jaxreflect">'
-_CURVE_BYTES, _ROLLOUT_BYTES = 3_000_000, 5_000_000
+_CURVE_BYTES, _ROLLOUT_BYTES, _IMAGE_BYTES = 3_000_000, 5_000_000, 4_000_000
 _LONGEST_VALUE = 200
 
 
@@ -140,4 +141,9 @@ def _rollouts(arms: Sequence[Arm]) -> tuple[list[dict[str, Any]], list[str]]:
     notes += [
         f"From the rollouts of {name}: {loaded.left_out}." for name, loaded in episodes.items() if loaded.left_out
     ]
-    return [{"name": name, "groups": loaded.groups} for name, loaded in episodes.items() if loaded.groups], notes
+    shown = []
+    for name, groups in ((name, loaded.groups) for name, loaded in episodes.items() if loaded.groups):
+        pictures, lacking = thumbnails(groups, _IMAGE_BYTES // len(runs))
+        shown.append({"name": name, "groups": groups, "images": pictures})
+        notes += [f"{lacking:,} images of {name}, which stand as tags. They are in its folder images."] * bool(lacking)
+    return shown, notes

@@ -5,9 +5,11 @@ import dataclasses
 import json
 from collections.abc import Iterator
 
+from jaxreflect import images
 from jaxreflect.engine.sizes import common_prefix
 from jaxreflect.errors import UserError
 from jaxreflect.model.messages import Message, with_calls_from_text
+from jaxreflect.model.remote import RemoteTokenizer
 from jaxreflect.model.rendered import Rendered
 from jaxreflect.model.tokenizer import Tokenizer, Tokens
 from jaxreflect.rollout import hints
@@ -41,6 +43,8 @@ def _rendered(tokenizer: Tokenizer, problem: Problem) -> Rendered | None:
 def problem_context(tokenizer: Tokenizer, problem: Problem) -> Tokens:
     """The prompt's token ids. A prompt that already has the chat template applied is not templated again."""
     with _naming(problem):
+        if isinstance(tokenizer, RemoteTokenizer) and any(images.keys_in(it["content"]) for it in problem.messages):
+            raise UserError("The prompt has an image, but a model behind an endpoint gets only text. Use a local one.")
         if chat := _rendered(tokenizer, problem):
             return _rendered_context(tokenizer, problem, chat)
         return tokenizer.chat(problem.messages, problem.tools, problem.started)

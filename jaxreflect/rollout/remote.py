@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
+from jaxreflect import images
 from jaxreflect.engine.inference import requests_for
 from jaxreflect.engine.replies import Completion, Request
 from jaxreflect.engine.sampler import Sampling
@@ -18,6 +19,7 @@ from jaxreflect.rollout.endpoints import Endpoints, Query
 from jaxreflect.rollout.models import Counts, Model
 from jaxreflect.rollout.reply_cache import Reply
 from jaxreflect.tasks.chat_server import Server
+from jaxreflect.tasks.problem import strings_in
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,6 +75,10 @@ class RemoteModel(Model):
 
     def _query(self, request: Request, sampling: Sampling) -> Query:
         messages, tools = self.tokenizer.request(request.context)
+        if any(map(images.keys_in, strings_in(list(messages)))):
+            raise UserError(
+                f"{self.name} would have to see an image, but an endpoint gets only text. Use a local model."
+            )
         settings: dict[str, Any] = {"max_tokens": request.longest(sampling), "temperature": sampling.temperature}
         if sampling.temperature:  # A greedy request has no seed, so it is paid for once however often it is made.
             settings["seed"] = int(np.random.SeedSequence(request.seed).generate_state(1)[0] >> 1)

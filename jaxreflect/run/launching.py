@@ -107,6 +107,7 @@ def train_resolved(
     resolved = _as_begun(resolved, run, fork, asked)
     if past := Past(run, run.stored() or {}) if run.has_checkpoint() else fork:
         past.run.check_model()
+        past.run.adopt_images()
         past = dataclasses.replace(past, stored=former_defaults.completed(past.stored, resolved))
         if past.fork_step:
             forking.check_changes(resolved, past)

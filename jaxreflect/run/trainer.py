@@ -38,6 +38,7 @@ from jaxreflect.run.settings import Resolved
 from jaxreflect.run.sizing import PromptLengths, Sizing, has_optimizer, local_loads
 from jaxreflect.run.state import TrainState, followed, restarted, with_averages, with_copies, with_snapshots
 from jaxreflect.run.storage import method_state
+from jaxreflect.run.storage.addresses import adopt_images_of
 from jaxreflect.run.storage.directory import RunDirectory
 from jaxreflect.run.storage.history import Past
 from jaxreflect.run.updating import update_models
@@ -184,6 +185,8 @@ class Trainer:
         return Lookahead(prompts, seeds, rollout.group_size, actor.sampling(), state.carried)
 
     def initial_state(self) -> TrainState:
+        if memory_from := getattr(self.method, "memory_from", None):
+            adopt_images_of(str(memory_from))
         with self._blame():
             first = self.method.first_state(self._actor(TrainState(0, {}, None), _TRAINING), _logged_steps)
         params = {} if self.model.is_remote else models.initial_params(self.model, self.source, self.settings.seed)
@@ -295,4 +298,5 @@ def _logged_steps(path: str) -> Iterator[list[dict[str, Any]]]:
     run = RunDirectory(path)
     if run.stored() is None:
         raise UserError(f"{path} is not a run directory, so it has no rollouts to read.")
+    run.adopt_images()
     return (run.read_rollouts("train", step) for step in reversed(run.rollout_steps("train")))

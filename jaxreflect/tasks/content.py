@@ -12,10 +12,13 @@ from jaxreflect import images
 from jaxreflect.errors import UserError
 
 MARKERS = {"image": "<image>", "video": "<video>"}  # Where a column's next image or video belongs.
+# The group is a video's suffix.
+MEDIA_FILE = re.compile(r"\.(?:png|jpe?g|webp|gif|bmp|tiff?|svg|heic|avif|(mp4|mkv|mov|avi|webm))\s*$", re.IGNORECASE)
 
 _KINDS = {"image": "image", "image_url": "image", "input_image": "image", "video": "video", "video_url": "video"}
 _SOURCES = ("bytes", "image", "image_url", "video", "video_url", "path", "url")  # Of two, the first has the pixels.
-_DATA_URI = re.compile(r"\s*data:[^,]{0,100};base64,", re.IGNORECASE)
+# What precedes base64: the head of a data: URI, or nothing if it spells the first bytes of a PNG or JPEG file.
+_BASE64 = re.compile(r"\s*(?:data:[^,]{0,100};base64,|(?=iVBORw0KGgo|/9j/[\w+/]{40}))")
 
 
 def kind_of(part: Any) -> str | None:
@@ -28,8 +31,19 @@ def kind_of(part: Any) -> str | None:
 def has_images(content: Any) -> bool:
     """Whether it is a Pillow image, or a list of parts of which one is an image or a video."""
     if isinstance(content, list | tuple):
-        return any(map(kind_of, content)) and all(kind_of(part) or _text_in(part) is not None for part in content)
+        return any(map(kind_of, content)) and all(kind_of(part) or text_in(part) is not None for part in content)
     return hasattr(content, "getbands")
+
+
+def kinds_wanted(content: Any) -> set[str]:
+    """Of the parts that bring no image or video of their own."""
+    parts = content if isinstance(content, list | tuple) else ()
+    return {kind for part in parts if (kind := kind_of(part)) and source_in(part) is None}
+
+
+def is_written_out(text: str) -> bool:
+    """Whether it stands for the pixels themselves, and not for a file."""
+    return images.is_only_tags(text) or bool(_BASE64.match(text))
 
 
 def text_of(content: Any, folder: Path | None = None, *, markers: bool = False) -> str:
@@ -37,7 +51,7 @@ def text_of(content: Any, folder: Path | None = None, *, markers: bool = False) 
 
     def written(part: Any) -> str:
         if (kind := kind_of(part)) is None:
-            return str(_text_in(part))
+            return str(text_in(part))
         if source_in(part) is not None:
             return tags_of(kind, part, folder)
         if not markers:
@@ -61,15 +75,15 @@ def tags_of(kind: str, value: Any, folder: Path | None = None) -> str:
             )
         return "".join(tags_of("image", frame, folder) for frame in source)
     if not isinstance(source, str):
-        return images.image(source)
+        return images.image(value if source is None else source)
     if images.is_only_tags(source):
         return source
-    if uri := _DATA_URI.match(source):
+    if uri := _BASE64.match(source):
         try:
             return images.image(base64.b64decode(source[uri.end() :]))
         except (binascii.Error, ValueError):
-            raise UserError("An image's data: URI is not valid base64.") from None
-    path = source.strip().removeprefix("file://")  # As Qwen's examples write a path.
+            raise UserError("An image's base64 text is damaged.") from None
+    path = source.strip().removeprefix("file://").replace("\\", "/")  # As Qwen's examples and Windows write a path.
     return images.image(path) if folder is None else images.left_in_place(path, folder)
 
 
@@ -80,6 +94,6 @@ def source_in(value: Any) -> Any:
     return value
 
 
-def _text_in(part: Any) -> str | None:
+def text_in(part: Any) -> str | None:
     text = part.get("text") if isinstance(part, Mapping) else part
     return text if isinstance(text, str) else None

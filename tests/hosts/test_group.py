@@ -155,3 +155,26 @@ def test_a_second_ctrl_c_ends_all_at_once(tmp_path):
         hosts.processes[1].send_signal(signal.SIGINT)
         assert_all([hosts.end(1)], 130, "Interrupted")
         assert_all([hosts.end(0)], 1, "Host 1 is lost")
+
+
+def test_an_image_that_an_environment_draws_on_host_0_reaches_every_host(tmp_path):
+    before = """
+from PIL import Image
+from jaxreflect import images
+from jaxreflect.environments import Environment, Step
+from jaxreflect.rollout.world import EnvConfig, World
+from jaxreflect.tasks.problem import Problem
+
+class Paint(Environment):
+    def reset(self, seed, problem):
+        return Step(images.image(Image.new("RGB", (4, 4), (1, 2, 3))))
+
+    def step(self, action):
+        return Step("")
+"""
+    body = """
+    problems = [Problem("1", "Look.")]
+    (opened,) = World(EnvConfig(name=Paint, workers=1), problems).opened(problems)
+    assert [picture.getpixel((0, 0)) for picture in opened.images] == [(1, 2, 3)]
+    """
+    assert_all(run(tmp_path, *program(body, before)), 0)

@@ -3,8 +3,10 @@
 import shutil
 
 import pytest
+from PIL import Image
 
-from jaxreflect import lab
+from jaxreflect import images, lab
+from jaxreflect.run.storage.directory import RunDirectory
 from tests.lab.made_up import HOSTILE, episode, row, write_run, write_sweep
 
 pytestmark = pytest.mark.browser
@@ -88,3 +90,15 @@ def test_the_curves_follow_the_axis_and_the_legend(report, page):
     assert "400Sampled tokens" in chart.text_content() and chart.locator("path:not(.seed)").count() == 4
     page.locator("#legend button").last.click()
     assert chart.locator("path:not(.seed)").count() == 2
+
+
+def test_an_image_is_drawn_and_a_tag_without_one_stays_text(tmp_path, page):
+    tag, unknown = images.image(Image.new("RGB", (640, 320), "red")), "<image:0123456789abcde>"
+    run = RunDirectory(write_run(tmp_path / "run", [0.1, 0.2], steps=1, rows=episode()))
+    first, *others = run.read_rollouts("train", 1)
+    with run.locked():
+        run.write_rollouts("train", 1, [first | {"context": tag + HOSTILE + unknown}, *others])
+    page.set_content(lab.report(run.path).html)
+    prompt = page.locator(".group > .context").first
+    assert prompt.locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)") == 192
+    assert prompt.inner_text() == HOSTILE + unknown

@@ -156,7 +156,7 @@ def test_messages_may_have_text_parts_or_be_written_out_in_a_cell():
         ({"prompt": [USER | {"content": " "}]}, "is empty"),
         ({"prompt": ["2+2?"]}, "list of messages"),
         ({"prompt": [USER | {"role": "human"}]}, "role 'human'"),
-        ({"prompt": [USER | {"content": [{"type": "image"}]}]}, "that is text"),
+        ({"prompt": [USER | {"content": [{"type": "audio"}]}]}, "that is text"),
         ({"prompt": "?", "answer": "1", "ground_truth": "2"}, "--answer-column"),
         ({"prompt": "?", "test_list": []}, "any program would pass"),
         ({"nums": [1, 2.5], "target": 3}, "whole numbers"),

@@ -1,5 +1,5 @@
 "use strict";
-// Text from runs enters the page only as text nodes.
+// Text from runs enters the page only as text nodes, and an image only as a thumbnail that the report has made.
 const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
 const unique = (items) => [...new Set(items)];
@@ -141,9 +141,22 @@ function describe(card, index) {
   return [...turn, credit, ...(span ? [`span: ${span[2]}`] : []), ...named(card.weights, "weight"), ...named(card.gaps, "gap")].join("\n");
 }
 
+// Text, with a thumbnail for each tag that has one. An image that was `seen` before, as each tile of it is, stays small.
+function illustrated(text, seen = new Set()) {
+  const images = data.rollouts[byId("run").value].images;
+  return text.split(/(<image:[0-9a-f]+>)/).map((part, index) => {
+    const key = part.slice("<image:".length, -1);
+    if (index % 2 === 0 || !Object.hasOwn(images, key)) return part;
+    const image = make("img", { src: images[key], alt: part, title: part, class: seen.has(key) ? "again" : "" });
+    seen.add(key);
+    return image;
+  });
+}
+
 function drawCard(card, colour) {
+  const seen = new Set();
   const tokens = card.tokens.map((piece, index) => {
-    const token = make("span", { title: describe(card, index) }, piece);
+    const token = make("span", { title: describe(card, index) }, illustrated(piece, seen));
     token.style.backgroundColor = background(card, index, colour);
     if (card.turns && !turnAt(card, index)) token.classList.add("observed");
     if (card.turns?.[card.pivot - 1]?.[0] === index) token.classList.add("pivot");
@@ -161,12 +174,12 @@ function drawCard(card, colour) {
   ];
   const verdict = make("span", { class: verdictOf(card) }, verdictOf(card));
   const teachers = Object.entries(card.teachers || {}).map(([name, text]) =>
-    make("details", {}, make("summary", {}, `What ${name} saw`), make("div", { class: "text context" }, text)));
+    make("details", {}, make("summary", {}, `What ${name} saw`), make("div", { class: "text context" }, illustrated(text))));
   return make("div", { class: "card" },
     make("header", {}, make("b", {}, card.role), " ", verdict, facts.filter(Boolean).map((fact) => ` \u00b7 ${fact}`)),
-    card.asked && make("div", { class: "text context" }, card.asked),
+    card.asked && make("div", { class: "text context" }, illustrated(card.asked)),
     make("div", { class: "text reply" }, tokens),
-    card.feedback && make("div", { class: "note" }, `Feedback: ${card.feedback}`),
+    card.feedback && make("div", { class: "note" }, illustrated(`Feedback: ${card.feedback}`)),
     teachers);
 }
 
@@ -181,7 +194,7 @@ function drawGroup(group, colour) {
   const chains = group.chains.map((chain) => make("div", { class: isLong(chain) ? "chain long" : "chain" }, chain.map(cardAt)));
   return make("div", { class: "group" },
     make("div", { class: "note" }, `Step ${group.step} \u00b7 ${group.problem}`),
-    make("div", { class: "text context" }, group.prompt),
+    make("div", { class: "text context" }, illustrated(group.prompt)),
     make("div", { class: "chains" }, chains));
 }
 

@@ -1,20 +1,29 @@
 """The commands `generate` and `eval`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxreflect import hosts
+from jaxreflect import hosts, images
 from jaxreflect.errors import UserError
 from jaxreflect.run.inference import evaluating, generating
 from jaxreflect.run.inference.lazy_model import LazyModel
 from jaxreflect.run.inference.spelling import as_flag
+from jaxreflect.tasks.data.pictures import with_images
 from jaxreflect.tasks.problem import Problem
 
 
 @hosts.together()
 def generate(
-    model: str, prompt: str, overrides: Mapping[str, Any], revise: str | None = None, memory: str | None = None
+    model: str,
+    prompt: str,
+    overrides: Mapping[str, Any],
+    revise: str | None = None,
+    memory: str | None = None,
+    image_files: Sequence[str] = (),
 ) -> str:
+    if image_files:
+        [message] = with_images([{"role": "user", "content": prompt}], {"image": [*map(images.image, image_files)]})
+        prompt = message["content"]
     if not prompt.strip():
         raise UserError("The prompt is empty.")
     problems = [Problem("--prompt", prompt)]

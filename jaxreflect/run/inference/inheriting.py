@@ -43,7 +43,8 @@ def for_data(model: LazyModel, spec: str, overrides: Mapping[str, Any], spell: S
             (entry for entry in sources if Path(entry["source"]).resolve() == Path(spec).resolve()), None
         ):
             verifier = source.get("verifier", stored["verifier"])
-            values["data"]["columns"] = stored["data"].get("columns", {}) | source.get("columns", {})
+            columns = {"images": None} | stored["data"].get("columns", {})  # A run from before that key read only text.
+            values["data"]["columns"] = columns | source.get("columns", {})
             values["verifier"] = verifier if verifier in GRADERS else None
         if not overrides.get("verifier"):
             _warn_of_own_verifier(stored, [source] if source else _sources(stored["data"]["train"]), spec, spell)

@@ -94,6 +94,7 @@ def generate(
     Args:
       model: whatever `load_model` takes or returns.
       prompts: a text, a conversation as a list of messages, or a `Problem`; or a list of these, for one batch.
+        A message's content may be a list of parts with images, and a text may hold what `image` returns.
       samples: gives a list of this many replies in place of each one.
       max_new_tokens: the longest reply. Default: that of the run, or 256.
       temperature: 0 is greedy. Default: 1 with several samples, `top_k` or `top_p`, else 0.

@@ -12,7 +12,7 @@ _DECODING = [field.name for field in dataclasses.fields(Decoding)]
 # A name that ends in a dot stands for a whole section.
 PLACING = ("engine.", "mesh.")
 _PROMPTING = (
-    *("model.chat", "model.template_options", "data.system"),
+    *("model.chat", "model.template_options", "model.image_options", "data.system"),
     *("rollout.max_new_tokens", "rollout.max_prompt_tokens", "rollout.stop"),
 )
 LOADING = (*PLACING, *_PROMPTING, "endpoint.")

@@ -18,7 +18,7 @@ from jaxreflect.run.inference.lazy_model import LazyModel
 from jaxreflect.run.inference.spelling import Spelling
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.storage import memory_copy
-from jaxreflect.run.storage.addresses import find_run
+from jaxreflect.run.storage.addresses import adopt_images_of, find_run
 from jaxreflect.run.stored_memory import Remembered
 from jaxreflect.tasks.puzzles import scripted
 
@@ -75,6 +75,7 @@ def find(
             raise UserError(f"With its options, {method_name(type(method))} would not use the memory in {source}.")
         return Found(ALONE, None, overrides)
     logger.info("Answering as %s does, with %d entries", method_name(type(method)), len(remembered.memory))
+    adopt_images_of(model.name if source is True else str(source))
     answering = Answering(method, entries.read_only(remembered.memory))
     return Found(answering, remembered.initial_model, overrides if rater else rest)
 

@@ -9,6 +9,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from jaxreflect import files
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.model.hub import BUILT_IN
@@ -46,6 +47,12 @@ def find_run(name: str | os.PathLike[str]) -> Address | None:
     if (address := _find_checkpoint(checkpoint)) and model not in address.scalar_heads:
         raise unknown(f"model of the run in {address.run.path}:", model, address.scalar_heads)
     return address and dataclasses.replace(address, model=model)
+
+
+def adopt_images_of(memory: str) -> None:
+    """Makes known the images that a memory may show, if it is that of a run or a file in a run's directory."""
+    if address := find_run(memory) or find_run(files.locate(memory).parent):
+        address.run.adopt_images()
 
 
 def _find_checkpoint(name: str) -> Address | None:

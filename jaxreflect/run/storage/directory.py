@@ -23,6 +23,7 @@ from jaxreflect.model.decoder import Params
 from jaxreflect.model.weights import lossless_dtype, tensor_files
 from jaxreflect.run.storage import manifests
 from jaxreflect.run.storage.checkpoint_files import CheckpointFiles
+from jaxreflect.run.storage.image_store import ImageStore, referred_to
 from jaxreflect.run.storage.lease import Lease
 from jaxreflect.run.storage.logs import MetricsLog, plain, read_lines
 from jaxreflect.run.storage.rollout_log import RolloutLog
@@ -41,7 +42,8 @@ FREE_KEYS = (
     *("endpoint.token_cap", "endpoint.cache"),
 )
 _RUN_FILES = {"config.json", "checkpoints", "model", "metrics.jsonl", "rollouts", "tensorboard"}
-_FREE_FORM = re.compile(r"(template_options|env\.options|reward_kwargs)\.")  # Sections whose keys a user names.
+# Sections whose keys a user names.
+_FREE_FORM = re.compile(r"(template_options|image_options|env\.options|reward_kwargs)\.")
 _SHARING_SECONDS = 10  # How long a network drive may take to show a new file.
 
 
@@ -84,6 +86,7 @@ class RunDirectory:
         self.lease = Lease(self.path)
         self._metrics = self.path / "metrics.jsonl"
         self._rollouts = RolloutLog(self.path / "rollouts")
+        self._images = ImageStore(self.path / "images")
         self._log: MetricsLog | None = None
 
     def read(self, function: Callable[[], T]) -> T:
@@ -254,7 +257,20 @@ class RunDirectory:
     def write_rollouts(
         self, kind: str, step: int, records: Iterable[Mapping[str, Any]], compress: bool = False
     ) -> None:
-        self.change(lambda: self._rollouts.write(kind, step, records, compress))
+        def write() -> None:
+            listed = list(records)
+            self._images.keep(referred_to(listed))
+            self._rollouts.write(kind, step, listed, compress)
+
+        self.change(write)
+
+    def keep_images(self, value: Any) -> None:
+        """Stores the images that `value` refers to. Those of an environment could not be found again otherwise."""
+        self.change(lambda: self._images.keep(referred_to(value)))
+
+    def adopt_images(self) -> None:
+        """Makes the stored images known to this process. Each is read only when it is needed."""
+        self._images.adopt(self.read(self._images.names))
 
     def rollout_steps(self, kind: str) -> list[int]:
         return self.read(lambda: self._rollouts.steps(kind))

@@ -22,9 +22,9 @@ from jaxreflect.run.storage.history import Past
 logger = logging.getLogger(__name__)
 
 # These decide what a checkpoint holds.
-_FIXED_KEYS = ("model.name", "method.name", "lora.")
+_FIXED_KEYS = ("model.name", "model.train_tower", "method.name", "lora.")
 # These decide which replies `rollout.lag` has begun.
-_SAMPLING_KEYS = ("seed", "rollout.", "model.chat", "model.template_options.")
+_SAMPLING_KEYS = ("seed", "rollout.", "model.chat", "model.template_options.", "model.image_options.")
 
 
 def find_origin(name: str | os.PathLike[str] | None, run: RunDirectory) -> Past | None:

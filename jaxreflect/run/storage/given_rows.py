@@ -11,7 +11,7 @@ from jaxreflect.options import build
 from jaxreflect.run.data_config import DataConfig
 from jaxreflect.run.storage.directory import RunDirectory
 from jaxreflect.tasks.data import specs
-from jaxreflect.tasks.data.rows import ROWS_NAME, Part, Rows
+from jaxreflect.tasks.data.rows import IMAGES, ROWS_NAME, Part, Rows
 
 
 def _folder(run: RunDirectory, spec: str) -> files.Location:
@@ -56,7 +56,7 @@ def _load(run: RunDirectory, spec: str) -> Rows:
     def parts() -> Iterator[Part]:
         with files.explained("read", folder):  # On every host, which is faster than by way of host 0.
             for name in files.names(folder):
-                if name.endswith((".jsonl", ".arrow")) and not name.startswith("."):
+                if name.endswith((".jsonl", ".arrow", IMAGES)) and not name.startswith("."):
                     yield name, files.read(folder / name) or b""
 
     if (rows := Rows.from_parts(parts())) != spec:

@@ -81,6 +81,12 @@ def is_rendered(prompt: str | Sequence[Message]) -> bool:
     return isinstance(prompt, str) and bool(_RENDERED.match(prompt))
 
 
+def role_of(message: Message) -> str:
+    """Its usual name, whichever form the message has."""
+    speaker = str(message.get("role") or message.get("from")).lower()
+    return _SHAREGPT_ROLES.get(speaker, speaker)
+
+
 def _items(value: Any) -> list[Any]:
     rows = cells.as_rows(value)
     return rows if isinstance(rows, list) else [rows]

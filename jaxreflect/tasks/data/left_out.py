@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from jaxreflect import images
+from jaxreflect.tasks.content import MEDIA_FILE
 from jaxreflect.tasks.data import cells, choices
 from jaxreflect.tasks.data.conversations import CONVERSATIONS
 from jaxreflect.tasks.data.prompt_parts import NO_INPUT, PARTS
@@ -15,11 +17,12 @@ from jaxreflect.tasks.problem import Problem
 _LIKE_A_PART = re.compile(
     r"(?!(?:num|n|has|is|correct|test)_)(?:.*_)?(?:context|passage|paragraph|story|article|document|premise|"
     r"hypothesis|instruction|input|question|choice|option|alternative|ending|candidate|distractor|image|figure|"
-    r"diagram|audio|video|table|schema|preamble|setup|excerpt|snippet|transcript|prefill|instance)"
+    r"picture|photo|screenshot|img|diagram|audio|video|table|schema|preamble|setup|excerpt|snippet|transcript|prefill|instance)"
     r"s?(?:_?(?:\d+|text|list))?"
     r"|(?:choice|option)_?[a-z]|(?:pre_|post_)?text|problem|query|description|evidence|facts|[abc]"
     r"|(?:assistant|response|answer)_prefix"
 )
+_PICTURE = re.compile("image|picture|photo|screenshot|img|video")
 # Where other frameworks keep whatever else a row has.
 _HOLDERS = ("extra_info", "metadata", "meta", "info", "reward_model")
 _NESTED_PARTS = ("choices", "options", "context", "passage")
@@ -35,6 +38,9 @@ _SENTENCE = re.compile(r"""[.!?:\u3002]["')\u201d]?\s*$""")
 
 def warn_of_left_out(record: Record, problem: Problem, used: frozenset[str], notices: cells.Notices) -> None:
     """Names each such column once, unless it is among those `used` or the prompt has its text."""
+    if "<image:" in problem.question and images.unknown_in(problem.question):
+        text = "the prompt has an image's tag without its pixels, which the model sees as text. Give the image's file."
+        notices.give("unknown image", record.where, text)
     for name, by_name in _suspects(tuple(record.names), used):
         key = record.names[name][0]
         value = record.fields[key]
@@ -53,11 +59,13 @@ def warn_of_left_out(record: Record, problem: Problem, used: frozenset[str], not
         if is_part and not _is_shown(key, cells.parsed(record, value), problem):
             is_corpus = name == "context" and isinstance(cells.parsed(record, value), list | dict)
             advice = "That is as it should be under env.name=search_qa, which searches it. " * is_corpus
+            fix = "write it into the prompt's column"
+            fix = "name it in data.columns.images" if _PICTURE.search(name) or _is_media(value) else fix
             notices.give(
                 f"left out {name}",
                 record.where,
                 f"{key!r} looks like a part of the prompt, but the model will not see it. Reward functions and "
-                f"environments get it. {advice}If the model needs it, write it into the prompt's column.",
+                f"environments get it. {advice}If the model needs it, {fix}.",
             )
 
 
@@ -78,9 +86,9 @@ def _suspects(names: tuple[str, ...], used: frozenset[str]) -> list[tuple[str, b
 
 
 def _is_part(record: Record, name: str, value: Any, problem: Problem) -> bool:
-    """Whether a column that is not known by its name holds prose, or a list from which the answer may pick."""
+    """Whether a column that is not known by its name holds prose, an image, or a list that the answer picks from."""
     if isinstance(value, str) and not (record.from_table and value.startswith("[")):
-        return _is_prose(value) and not name.endswith("answers")
+        return _is_media(value) or (_is_prose(value) and not name.endswith("answers"))
     if not isinstance(items := cells.parsed(record, value), list):
         return False
     if not name.endswith("answers") and items and all(isinstance(item, str) and _is_prose(item) for item in items):
@@ -89,6 +97,10 @@ def _is_part(record: Record, name: str, value: Any, problem: Problem) -> bool:
     # Many lists are tags, and many answers are digits, so a digit counts only beside a list of answers.
     picks = _LETTER_OR_INDEX.fullmatch(answer) and (answer.isalpha() or name.endswith("answers"))
     return bool(picks) and len(items) > 1 and answer not in map(str, items) and "\nB. " not in problem.question
+
+
+def _is_media(value: Any) -> bool:
+    return isinstance(value, str) and bool(MEDIA_FILE.search(value[-8:]) or images.is_only_tags(value))
 
 
 def _is_prose(text: str) -> bool:

@@ -16,6 +16,7 @@ from jaxreflect.tasks.problem import fold
 # The usual names. An earlier group wins over a later one, and within a group the columns must agree.
 PROMPTS = (("prompt",), ("question", "problem"), ("messages",))
 ANSWERS = (("reward_model.ground_truth",), ("answer", "final_answer", "ground_truth"))
+AUTO = "auto"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,8 +28,14 @@ class Columns:
     solution: str | None = option(None, "The column of full reference replies, if it is not solution.")
     whole: bool = option(
         True,
-        "Read a row's options, passage, system message and reply too. False takes only the three columns above.",
+        "Read a row's options, passage, system message and reply too. False takes only the columns above and images.",
         formerly=False,
+    )
+    images: str | None = option(
+        AUTO,
+        "The column of images, or several with commas. auto takes images, image, videos or video where they hold "
+        "pictures. None reads the rows as text.",
+        formerly=None,
     )
 
 
@@ -69,10 +76,11 @@ class Record:
       from_table: whether it came from CSV, where every value is text.
       separator: that of its table.
       from_parquet: whether it came from Parquet, where an object has the keys of all the others, as nulls.
+      is_changed: whether `put` has made `fields` differ from `json_text`.
       names: the keys of `fields` by their folded form.
     """
 
-    __slots__ = ("fields", "from_parquet", "from_table", "json_text", "names", "separator", "where")
+    __slots__ = ("fields", "from_parquet", "from_table", "is_changed", "json_text", "names", "separator", "where")
 
     def __init__(
         self,
@@ -86,6 +94,7 @@ class Record:
     ) -> None:
         self.where, self.fields, self.json_text, self.from_table = where, fields, json_text, from_table
         self.from_parquet, self.separator, self.names = from_parquet, separator, _spellings(tuple(fields))
+        self.is_changed = False
 
     def error(self, cause: str) -> UserError:
         return UserError(f"{self.where}: {cause}")
@@ -99,6 +108,14 @@ class Record:
             return self.fields[keys[0]]
         path = self._path(name)
         return None if path is None else _follow(self.fields, path)
+
+    def put(self, name: str, value: Any) -> None:
+        """Replaces the value in a column."""
+        *outer, last = path = self._path(name) or [name]
+        _follow(self.fields, outer)[last], self.is_changed = value, True
+        if self.json_text:  # It keeps how the numbers were typed, and loses what may have been a whole file.
+            typed = json.loads(self.json_text, parse_float=str, parse_constant=str)
+            self.json_text = json.dumps(typed | {path[0]: self.fields[path[0]]}, ensure_ascii=False)
 
     def text(self, name: str) -> str | None:
         """A value as it was typed, or None where it is missing."""

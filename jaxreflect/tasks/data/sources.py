@@ -13,6 +13,7 @@ from jaxreflect.tasks.data.conversations import as_messages
 from jaxreflect.tasks.data.files import expanded, is_there, read_file
 from jaxreflect.tasks.data.layouts import Layouts
 from jaxreflect.tasks.data.mixtures import Mixture, with_each
+from jaxreflect.tasks.data.pictures import Pictures
 from jaxreflect.tasks.data.records import Columns, Record
 from jaxreflect.tasks.data.rows import ROWS_NAME, Rows
 from jaxreflect.tasks.data.specs import Source, Sources, as_spec
@@ -38,9 +39,8 @@ _LIBRARIES = {"hf": hub, "tfds": tfds}
 
 def is_generated(kind: str) -> bool:
     """Programs could name their own data `puzzles` or `vault` before those were built in, and it comes first."""
-    return kind in (*BUILT_IN, *WITH_OPTIONS) and not (
-        kind in ("puzzles", "vault", *generated.VISUAL) and is_there(kind)
-    )
+    is_shadowed = kind in ("puzzles", "vault", *generated.VISUAL) and is_there(kind)
+    return kind in (*BUILT_IN, *WITH_OPTIONS) and not is_shadowed
 
 
 def load_problems(spec: Any, split: str = "train", columns: Columns = Columns()) -> list[Problem]:  # noqa: B008
@@ -66,14 +66,14 @@ def open_problems(spec: Any, split: str, columns: Columns, *, on_demand: bool = 
     if is_generated(kind):
         return WITH_OPTIONS[kind].problems(rest, split)
     layouts = WholeLayouts(spec, columns) if columns.whole else Layouts(spec, columns)
-    records = _records(spec, split, layouts.key_columns(), columns.whole)
+    records = _records(spec, split, layouts.key_columns(), columns)
     return _some(lambda: large.read(records, layouts) if on_demand else layouts.problems(records), spec)
 
 
 def first_problem(spec: str, columns: Columns) -> Problem:
     """The first training problem of a source that has rows, without reading the others."""
     layouts = Layouts(spec, columns)
-    records = itertools.islice(_records(spec, "train", layouts.key_columns(), whole=False), 1)
+    records = itertools.islice(_records(spec, "train", layouts.key_columns(), columns, whole=False), 1)
     return _some(lambda: layouts.problems(records), spec)[0]
 
 
@@ -95,7 +95,7 @@ def load_responses(spec: str, columns: Columns = Columns(), response: str = "res
     if is_generated(spec.partition(":")[0]):
         raise UserError(f"{spec} has no responses. Give a file whose rows have a {response!r} column.")
     layouts = WholeLayouts(spec, columns, response) if columns.whole else Layouts(spec, columns)
-    records = _records(spec, "test", {response, *layouts.key_columns()}, columns.whole)
+    records = _records(spec, "test", {response, *layouts.key_columns()}, columns)
     return list(_some(lambda: layouts.responses(records, response), spec))
 
 
@@ -140,15 +140,21 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
-def _records(spec: str, split: str, key_columns: Collection[str], whole: bool) -> Iterator[Record]:
+def _records(
+    spec: str, split: str, key_columns: Collection[str], columns: Columns, whole: bool = True
+) -> Iterator[Record]:
+    pictures, whole = Pictures(columns), whole and columns.whole
+
     def read(name: str, sheet: str | None = None) -> Iterator[Record]:
-        return read_file(existing_file(name), name, key_columns, whole=whole, sheet=sheet, split=split)
+        path = existing_file(name)
+        return pictures.shown(read_file(path, name, key_columns, whole=whole, sheet=sheet, split=split), path.parent)
 
     kind, _, rest = spec.partition(":")
     if kind in _LIBRARIES:
-        return _LIBRARIES[kind].records(rest, split)
+        folder = rest.partition(":")[0]
+        return pictures.shown(_LIBRARIES[kind].records(rest, split), expanded(folder) if is_there(folder) else Path())
     if isinstance(spec, Rows):
-        return spec.records()
+        return pictures.shown(spec.records(), Path())
     if ROWS_NAME.fullmatch(spec):
         raise UserError(
             f"{spec} stands for rows that are stored with a run. Resume or fork that run, or give the rows."

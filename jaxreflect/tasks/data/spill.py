@@ -28,6 +28,10 @@ def _packed(value: Any) -> bytes:
     return buffer.getvalue()
 
 
+def _content(record: Record) -> Any:
+    return (record.fields, record.json_text) if record.is_changed else record.json_text or record.fields
+
+
 class Spill:
     """Records, by their place. Every block but the last must have `BLOCK_ROWS` of them."""
 
@@ -39,7 +43,7 @@ class Spill:
 
     def add(self, block: Sequence[Record]) -> None:
         labels = _packed([(record.where, record.from_table, record.from_parquet, record.separator) for record in block])
-        contents = _packed([record.json_text or record.fields for record in block])
+        contents = _packed([_content(record) for record in block])
         self._digest.update(contents)  # Without the labels, so that it does not depend on where the files lie.
         with limits.temporary_space():
             for packed in (labels, contents):
@@ -57,7 +61,10 @@ class Spill:
         where, from_table, from_parquet, separator = self._piece(2 * block)[row]
         if isinstance(content := self._piece(2 * block + 1)[row], str):
             return Record(where, json.loads(content), json_text=content)
-        return Record(where, content, from_table=from_table, from_parquet=from_parquet, separator=separator)
+        fields, text = content if isinstance(content, tuple) else (content, "")
+        return Record(
+            where, fields, json_text=text, from_table=from_table, from_parquet=from_parquet, separator=separator
+        )
 
     def ids(self) -> Iterator[str]:
         return (label[0] for index in range(0, len(self._ends) - 1, 2) for label in self._piece(index))

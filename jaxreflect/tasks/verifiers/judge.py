@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Sequence
 
+from jaxreflect import images
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.problem import Message, Problem, Response, Verdict
 from jaxreflect.tasks.verifiers.combined import Progress, reply_keys
@@ -139,6 +140,11 @@ class Judge:
             raise UserError(
                 f"grading.judge.prompt has {{{name}}}, but {problem.id} has no such column. Use {{question}}, "
                 f"{{reference}}, {{response}} or a column, or write {{{{{name}}}}} for the braces themselves."
+            )
+        if self._pool is not None and images.keys_in(_fill(self._prompt, Response(problem, ""))):
+            raise UserError(
+                f"{problem.id} has an image, but a judge behind an endpoint gets only text. Use a local judge that "
+                "sees, or a grading.judge.prompt with only {reference} and {response}."
             )
 
     def forget(self) -> None:
