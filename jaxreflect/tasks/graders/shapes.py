@@ -5,7 +5,7 @@ import re
 from jaxreflect.errors import UserError
 from jaxreflect.tasks.graders.reply import after_thinking
 from jaxreflect.tasks.graders.sandbox import SandboxConfig
-from jaxreflect.tasks.lab import language, prompts
+from jaxreflect.tasks.lab import prompts
 from jaxreflect.tasks.problem import Mark, Problem, Verdict
 from jaxreflect.tasks.vision import wording
 
@@ -36,7 +36,7 @@ def grade(text: str, problem: Problem, sandbox: SandboxConfig) -> Verdict:
     is_answer = bool(said) if kind == "caption" else len(said) == 1
     answer, rewards = ", ".join(sorted(said)) if is_answer else None, {"format": float(is_answer)}
     blamed = [match for match in matches if said == truth or _plain(match[0]) not in truth]
-    marks = [Mark(*match.span(), language.ANY_KIND) for match in blamed]
+    marks = [Mark(*match.span(), kind) for match in blamed]
     if said == truth:
         return Verdict(1.0, prompts.RIGHT, answer, marks=marks, rewards=rewards)
     if kind != "caption":

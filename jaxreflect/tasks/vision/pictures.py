@@ -84,7 +84,7 @@ class Folder:
         raise UserError(f"None of {self} can be read. Remove the broken files, or add others.")
 
     def _reduced(self, path: Path) -> Image:
-        picture = images.pixels_of(*images.keys_in(images.image(path)))
+        picture = images.pixels_of(*images.keys_in(images.left_in_place(path)))
         return picture.reduce(max(int(min(picture.size) * _SMALLEST_CROP / self._side), 1))
 
     def _cropped(self, picture: Image, box: Sequence[float]) -> Image:

@@ -109,7 +109,7 @@ class Task:
 
     def problems(self, spec: str, default_split: str) -> list[Problem]:
         """`spec` is what follows the task's name."""
-        kinds, split, options = self._parse(spec, default_split)
+        kinds, split, options = self.parse(spec, default_split)
         pictures = options.pictures_of(split)
         chosen = [kinds[index % len(kinds)] for index in range(options.size or SPLITS[split])]
         questions = [
@@ -139,7 +139,7 @@ class Task:
         columns = {"prompt": prompt, "answer": question.answer, "kind": kind, **question.columns}
         return Problem(name, prompt, question.answer, question.solution, columns, verifier=self.name)
 
-    def _parse(self, spec: str, split: str) -> tuple[list[str], str, Options]:
+    def parse(self, spec: str, split: str) -> tuple[list[str], str, Options]:
         kinds, options = [], {}
         for key, equals, value in (part.partition("=") for part in spec.split(":") if part):
             if equals:

@@ -1,0 +1,185 @@
+"""The chats that the model `lab-vision` imitates. Each has new images, from seeds that no split has.
+
+Its writer lapses at random: it answers as if it had not looked. The model thus learns to see and to lapse together, and
+reinforcement learning has lapses to remove.
+"""
+
+import dataclasses
+import itertools
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import games
+
+from jaxreflect.configs.lab_vision import TASKS
+from jaxreflect.methods.base import Collected, Load
+from jaxreflect.methods.sft import SFT
+from jaxreflect.options import option
+from jaxreflect.rollout import Actor, Problem, Rollout
+from jaxreflect.tasks.data.generated import VISUAL
+from jaxreflect.tasks.graders import GRADERS, SandboxConfig
+from jaxreflect.tasks.lab import prompts
+from jaxreflect.tasks.problem import Verdict
+from jaxreflect.tasks.vision import drawing, wording
+from jaxreflect.tasks.vision.task import Draw
+
+Chat = list[dict[str, Any]]
+
+# How many problems of each task a round has, and how many chats of the games.
+ROUND = {"shapes": 6, "jigsaw": 2, "spatial_ssrl": 4, "video_ssr": 3, "viss_r1": 4, "ui_shift": 4, "click": 3}
+GAMES = 12
+_ANSWERS = {"colour": wording.COLOURS, "where": wording.QUADRANTS, "count": wording.COUNTS}
+_SKIMS = 0.3  # How often the writer judges an answer by tossing a coin.
+
+
+class Given(str):
+    """An assistant's turn that is shown, and not learnt."""
+
+
+def problem_of(task_name: str, rng: random.Random, kind: str | None = None) -> Problem:
+    task = VISUAL[task_name]
+    kinds, split, options = task.parse(TASKS[task_name].source.partition(":")[2], "train")
+    draw, kind = Draw(rng, rng.randrange(10**6), options, options.pictures_of(split)), kind or rng.choice(kinds)
+    return task.problem(task_name, kind, task.question(kind, draw))
+
+
+class Writer(NamedTuple):
+    """Of the replies to one problem of `shapes`."""
+
+    problem: Problem
+    rng: random.Random
+    lapses: float
+
+    def answer(self, note: str = "") -> str:
+        """Even in a lapse it obeys `note`."""
+        if self.rng.random() >= self.lapses:
+            return str(self.problem.answer)
+        guesses = (self.guess() for _ in range(20))
+        return next((guess for guess in guesses if _obeys(guess, note)), str(self.problem.answer))
+
+    def guess(self) -> str:
+        """A caption has one shape changed or left out."""
+        if (kind := self.problem.columns["kind"]) in _ANSWERS:
+            return self.rng.choice(_ANSWERS[kind])
+        named = str(self.problem.answer).split(", ")
+        place, is_left_out = self.rng.randrange(len(named)), len(named) > 1 and self.rng.random() < 0.3
+        named[place : place + 1] = [] if is_left_out else map(str, drawing.scene(self.rng, 1))
+        return ", ".join(named)
+
+    def attempt(self) -> tuple[Given, Verdict]:
+        text = self.guess() if self.rng.random() < 0.7 else str(self.problem.answer)
+        return Given(text), GRADERS["shapes"].grade(text, self.problem, SandboxConfig())
+
+    def noted(self, *notes: str) -> str:
+        return "\n\n".join([self.problem.question, *notes])
+
+
+def _obeys(reply: str, note: str) -> bool:
+    named = reply.split(", ")
+    denials = [form.format(name) for name in named for form in (wording.IT_IS_NOT, wording.THERE_IS_NO)]
+    is_promised = note.startswith(wording.THERE_IS.partition("{")[0])
+    return not any(denial in note for denial in denials) and (not is_promised or any(name in note for name in named))
+
+
+def _reflection(verdict: Verdict) -> str:
+    return prompts.RIGHT if verdict.correct else f"{prompts.WRONG} {verdict.feedback}"
+
+
+def plain(writer: Writer) -> Sequence[str]:
+    return writer.problem.question, writer.answer()
+
+
+def hinted(writer: Writer) -> Sequence[str]:
+    _, verdict = writer.attempt()
+    hint = writer.rng.choice([writer.problem.columns["hint"], verdict.feedback, _reflection(verdict)])
+    return writer.noted(prompts.HINT.format(hint=hint)), writer.answer(hint)
+
+
+def minding(writer: Writer) -> Sequence[str]:
+    """Told what to mind, it does not lapse."""
+    return writer.noted(prompts.LABELS.format(labels=writer.problem.columns["kind"])), str(writer.problem.answer)
+
+
+def with_solution(writer: Writer) -> Sequence[str]:
+    notes = [prompts.SOLUTION.format(solution=writer.problem.answer)]
+    notes += [prompts.HINT.format(hint=writer.attempt()[1].feedback)] * (writer.rng.random() < 0.3)
+    return writer.noted(*notes), str(writer.problem.answer)
+
+
+def retrying(writer: Writer) -> Sequence[str]:
+    attempt, verdict = writer.attempt()
+    return writer.problem.question, attempt, f"{verdict.feedback} {prompts.RETRY}", writer.answer(verdict.feedback)
+
+
+def reflecting(writer: Writer) -> Sequence[str]:
+    """It may be shown an earlier reflection, which is about another picture."""
+    attempt, verdict = writer.attempt()
+    request = f"{verdict.feedback} {prompts.REFLECT}"
+    if writer.rng.random() < 0.5:
+        other = writer._replace(problem=problem_of("shapes", writer.rng))
+        request += "\n\n" + prompts.HINT.format(hint=_reflection(other.attempt()[1]))
+    return writer.problem.question, attempt, request, _reflection(verdict)
+
+
+def verifying(writer: Writer) -> Sequence[str]:
+    attempt, verdict = writer.attempt()
+    turns: list[str] = [writer.problem.question, attempt]
+    for _ in range(2):
+        if writer.rng.random() < 0.5 if writer.rng.random() < _SKIMS else verdict.correct:
+            return [*turns, prompts.VERIFY, "yes"]
+        turns += [prompts.VERIFY, "no", prompts.RETRY, answer := writer.answer()]
+        verdict = GRADERS["shapes"].grade(answer, writer.problem, SandboxConfig())
+    return turns
+
+
+FORMATS: dict[Callable[[Writer], Sequence[str]], int] = {
+    hinted: 2,
+    minding: 1,
+    with_solution: 2,
+    retrying: 1,
+    reflecting: 2,
+    verifying: 3,
+}
+
+
+def _chat(turns: Sequence[str]) -> Chat:
+    return [
+        {"role": ("user", "assistant")[index % 2], "content": str(text), "weight": int(not isinstance(text, Given))}
+        for index, text in enumerate(turns)
+    ]
+
+
+def _about(task: str, rng: random.Random, lapses: float) -> Iterator[Chat]:
+    problem = problem_of(task, rng)
+    if task == "shapes":  # Chats that share an image cost little more than one.
+        formats = [plain, *rng.choices(list(FORMATS), list(FORMATS.values()), k=2)]
+        yield from (_chat(write(Writer(problem, rng, lapses))) for write in formats)
+    else:
+        answered = problem_of(task, rng, problem.columns["kind"]) if rng.random() < lapses else problem
+        yield _chat([problem.question, str(answered.reference)])
+
+
+def chats(seed: str, lapses: float, rounds: int) -> list[Chat]:
+    rng = random.Random(seed)
+    tasks = [task for task, count in ROUND.items() for _ in range(count * rounds)]
+    played = itertools.islice(games.examples(rng), GAMES * rounds)
+    return [*(chat for task in tasks for chat in _about(task, rng, lapses)), *played]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pretraining(SFT):
+    """SFT on chats that are made anew for each step. It does not read the step's problems."""
+
+    rounds: int = option(1, "In a step.", low=1)
+    lapses: float = option(0.4, "How often the writer answers without looking.", low=0, high=1)
+    lapses_from: int = option(0, "It has none before this step, since they would slow the learning of sight.", low=0)
+
+    def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
+        written = chats(f"corpus {actor.step}", self.lapses * (actor.step >= self.lapses_from), self.rounds)
+        return super().collect(
+            actor, [Problem("chat", chat[:-1], solution=chat[-1]["content"]) for chat in written], state
+        )
+
+    def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
+        return [Load("reference", 64 * self.rounds, 1, 80, rollout.max_new_tokens, sampled=False)]
