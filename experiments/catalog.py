@@ -147,6 +147,8 @@ EXPERIMENTS: dict[str, Script | Sweeps] = {
     "puzzles-check": Script(
         "Measures whether the model puzzles meets the papers' preconditions", ["puzzles_model/check.py"]
     ),
+    "vision-model": Script("Remakes the shipped model lab-vision", ["vision_model/make.py"]),
+    "vision-tasks": Script("Whether GRPO teaches lab-vision each visual task", ["vision_model/learning.py"]),
     "benchmark": Script(
         "Times a GRPO step beside TRL and Tunix, on a CPU",
         ["benchmarks/compare.py", *_TRL, "--tunix", TUNIX / "bin/python", "--gsm8k", _GSM8K],

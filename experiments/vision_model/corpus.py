@@ -27,7 +27,7 @@ from jaxreflect.tasks.vision.task import Draw
 Chat = list[dict[str, Any]]
 
 # How many problems of each task a round has, and how many chats of the games.
-ROUND = {"shapes": 6, "jigsaw": 2, "spatial_ssrl": 4, "video_ssr": 3, "viss_r1": 4, "ui_shift": 4, "click": 3}
+ROUND = {"shapes": 6, "jigsaw": 2, "spatial_ssrl": 4, "video_ssr": 3, "viss_r1": 4, "ui_shift": 4, "click": 4}
 GAMES = 12
 _ANSWERS = {"colour": wording.COLOURS, "where": wording.QUADRANTS, "count": wording.COUNTS}
 _SKIMS = 0.3  # How often the writer judges an answer by tossing a coin.

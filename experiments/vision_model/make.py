@@ -26,7 +26,7 @@ from jaxreflect.model.hub import SHIPPED
 from jaxreflect.tasks.lab import prompts
 from jaxreflect.tasks.vision import wording
 
-STEPS = 2400
+STEPS = 1500
 WORD = r" ?[A-Za-z]+| ?\d|\n+|."
 SPECIAL = [*tiny.SPECIAL, *tiny.IMAGE_TOKENS, "<|reserved|>"]
 TAGS = [f"<{slash}{tag}>" for tag in ("think", "answer", "transform") for slash in ("", "/")]
@@ -83,6 +83,9 @@ def write_untrained(folder: Path) -> None:
         (folder / name).write_bytes(content)
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
     tensors = tiny.random_tensors(read_architecture(config, json.loads(files["preprocessor_config.json"])))
+    tensors["model.visual.pos_embed.weight"] *= 6  # So that a patch's place counts as much as its colours.
+    for name in (name for name in tensors if name.endswith("q_norm.weight")):  # So that attention can be sharp at once.
+        tensors[name] *= 2
     safetensors.numpy.save_file(
         {name: array.astype(np.float32) for name, array in tensors.items()}, folder / "model.safetensors"
     )
@@ -93,14 +96,14 @@ def train(start: Path, workdir: Path) -> None:
     config.steps = STEPS
     config.model.update(name=start, train_tower=True)
     config.method.lapses_from = STEPS * 5 // 6
-    config.data.train = [f"{setting.source}:size=96" for setting in TASKS.values()]  # For the evaluations.
+    config.data.train = [f"{setting.source}:size=16" for setting in TASKS.values()]  # For the evaluations.
     config.rollout.max_new_tokens = 16
     config.optimizer.update(
-        name="muon", learning_rate=3e-3, beta1=0.9, beta2=0.98, weight_decay=0.05, decay_norms=False
+        name="muon", learning_rate=2.5e-3, beta1=0.9, beta2=0.98, weight_decay=0.05, decay_norms=False
     )
     config.optimizer.update(warmup_steps=20, decay_start=STEPS // 2, decay_steps=STEPS // 2, final_fraction=0.02)
-    config.engine.update(micro_batch_tokens=1024)
-    config.eval.update(every=STEPS // 6, problems=96, temperature=1.0)
+    config.engine.update(micro_batch_tokens=448, head_chunk=128, squeeze=False)
+    config.eval.update(every=STEPS // 5, problems=224, temperature=1.0)
     config.checkpoint.every = STEPS // 12
     config.rollout_log.every = 0
     print(jaxreflect.train(config, workdir))

@@ -23,12 +23,12 @@ class Setting(NamedTuple):
 
 TASKS = {
     "shapes": Setting("shapes:side=32"),
-    "jigsaw": Setting("jigsaw:grid=2:side=32", 16),
-    "spatial_ssrl": Setting("spatial_ssrl:side=32", 5, 0.01),
+    "jigsaw": Setting("jigsaw:grid=2:side=16", 16),
+    "spatial_ssrl": Setting("spatial_ssrl:side=16", 5, 0.01),
     "video_ssr": Setting("video_ssr:frames=4:clips=4:side=16", 8, 0.001),
     "viss_r1": Setting("viss_r1:side=32", 8, 0.04),
-    "ui_shift": Setting("ui_shift:grid=2:side=16", 8, 0.04),  # We did not find these two papers' KL weights.
-    "click": Setting("click:grid=2:side=32"),
+    "ui_shift": Setting("ui_shift:grid=2:side=16", 8, 0.04),  # We did not find this paper's KL weight.
+    "click": Setting("click:grid=2:side=16", 8, 0.004),  # As in the name of the authors' run.
 }
 _OPTIONS = dict.fromkeys(("key_labels", "error_labels"), tuple(shapes.TASK.kinds))
 
