@@ -26,9 +26,10 @@ from jaxreflect.tasks.vision.task import Draw
 
 Chat = list[dict[str, Any]]
 
-# How many problems of each task a round has, and how many chats of the games.
-ROUND = {"shapes": 6, "jigsaw": 2, "spatial_ssrl": 4, "video_ssr": 3, "viss_r1": 4, "ui_shift": 4, "click": 4}
-GAMES = 12
+# What a step holds: problems of each task, chats of the games, and drilled screens.
+PROBLEMS = {"shapes": 6, "jigsaw": 2, "spatial_ssrl": 4, "video_ssr": 3, "viss_r1": 4, "ui_shift": 4, "click": 4}
+GAMES, DRILLS = 12, 3
+LAPSES = 0.4  # How often the writer answers without looking.
 _ANSWERS = {"colour": wording.COLOURS, "where": wording.QUADRANTS, "count": wording.COUNTS}
 _SKIMS = 0.3  # How often the writer judges an answer by tossing a coin.
 
@@ -37,10 +38,11 @@ class Given(str):
     """An assistant's turn that is shown, and not learnt."""
 
 
-def problem_of(task_name: str, rng: random.Random, kind: str | None = None) -> Problem:
+def problem_of(task_name: str, rng: random.Random, kind: str | None = None, number: int | None = None) -> Problem:
     task = VISUAL[task_name]
     kinds, split, options = task.parse(TASKS[task_name].source.partition(":")[2], "train")
-    draw, kind = Draw(rng, rng.randrange(10**6), options, options.pictures_of(split)), kind or rng.choice(kinds)
+    draw = Draw(rng, rng.randrange(10**6) if number is None else number, options, options.pictures_of(split))
+    kind = kind or rng.choice(kinds)
     return task.problem(task_name, kind, task.question(kind, draw))
 
 
@@ -160,26 +162,34 @@ def _about(task: str, rng: random.Random, lapses: float) -> Iterator[Chat]:
         yield _chat([problem.question, str(answered.reference)])
 
 
-def chats(seed: str, lapses: float, rounds: int) -> list[Chat]:
+def _drill(rng: random.Random, lapses: float) -> Iterator[Chat]:
+    """Asks for every button of one screen. Only the colour's name differs, so the model comes to read it."""
+    seed = rng.random()
+    problems = [problem_of("click", random.Random(seed), number=button) for button in range(4)]
+    for problem in problems:
+        yield _chat([problem.question, str((rng.choice(problems) if rng.random() < lapses else problem).reference)])
+
+
+def chats(seed: str, lapses: float, drills: int = 0) -> list[Chat]:
+    """Those of one step."""
     rng = random.Random(seed)
-    tasks = [task for task, count in ROUND.items() for _ in range(count * rounds)]
-    played = itertools.islice(games.examples(rng), GAMES * rounds)
-    return [*(chat for task in tasks for chat in _about(task, rng, lapses)), *played]
+    about = [chat for task, count in PROBLEMS.items() for _ in range(count) for chat in _about(task, rng, lapses)]
+    played = list(itertools.islice(games.examples(rng), GAMES))
+    return [*about, *played, *(chat for _ in range(drills) for chat in _drill(rng, lapses))]
 
 
 @dataclasses.dataclass(frozen=True)
 class Pretraining(SFT):
     """SFT on chats that are made anew for each step. It does not read the step's problems."""
 
-    rounds: int = option(1, "In a step.", low=1)
-    lapses: float = option(0.4, "How often the writer answers without looking.", low=0, high=1)
-    lapses_from: int = option(0, "It has none before this step, since they would slow the learning of sight.", low=0)
+    drills_from: int = option(0, "The first step with drills in clicking.", low=0)
+    lapses_from: int = option(0, "The first step with lapses, which would slow the learning of sight.", low=0)
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
-        written = chats(f"corpus {actor.step}", self.lapses * (actor.step >= self.lapses_from), self.rounds)
-        return super().collect(
-            actor, [Problem("chat", chat[:-1], solution=chat[-1]["content"]) for chat in written], state
-        )
+        step = actor.step
+        written = chats(f"corpus {step}", LAPSES * (step >= self.lapses_from), DRILLS * (step >= self.drills_from))
+        asked = [Problem("chat", chat[:-1], solution=chat[-1]["content"]) for chat in written]
+        return super().collect(actor, asked, state)
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
-        return [Load("reference", 64 * self.rounds, 1, 80, rollout.max_new_tokens, sampled=False)]
+        return [Load("reference", 64, 1, 80, rollout.max_new_tokens, sampled=False)]

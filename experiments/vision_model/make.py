@@ -26,7 +26,7 @@ from jaxreflect.model.hub import SHIPPED
 from jaxreflect.tasks.lab import prompts
 from jaxreflect.tasks.vision import wording
 
-STEPS = 1500
+STEPS = 1000
 WORD = r" ?[A-Za-z]+| ?\d|\n+|."
 SPECIAL = [*tiny.SPECIAL, *tiny.IMAGE_TOKENS, "<|reserved|>"]
 TAGS = [f"<{slash}{tag}>" for tag in ("think", "answer", "transform") for slash in ("", "/")]
@@ -56,9 +56,8 @@ def vocabulary() -> Tokenizer:
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     splitter = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(WORD), "isolated"), as_bytes])
     whole = sorted({*TAGS, *SENTENCES}, key=lambda text: (-len(text), text))
-    texts = {
-        images.replaced(turn["content"], lambda _: TAGS[0]) for chat in corpus.chats("words", 0.4, 60) for turn in chat
-    }
+    turns = (turn for seed in range(60) for chat in corpus.chats(f"words {seed}", corpus.LAPSES) for turn in chat)
+    texts = {images.replaced(turn["content"], lambda _: TAGS[0]) for turn in turns}
     parts = (part for text in texts for part in re.split("|".join(map(re.escape, whole)), text))
     words = {word for part in parts for word, _ in splitter.pre_tokenize_str(part)}
     tokens = [*SPECIAL, *whole, *sorted(words | set(as_bytes.alphabet()))]
@@ -95,16 +94,16 @@ def train(start: Path, workdir: Path) -> None:
     config = jaxreflect.default_config(corpus.Pretraining)
     config.steps = STEPS
     config.model.update(name=start, train_tower=True)
-    config.method.lapses_from = STEPS * 5 // 6
+    config.method.update(drills_from=400, lapses_from=850)
     config.data.train = [f"{setting.source}:size=16" for setting in TASKS.values()]  # For the evaluations.
     config.rollout.max_new_tokens = 16
     config.optimizer.update(
         name="muon", learning_rate=2.5e-3, beta1=0.9, beta2=0.98, weight_decay=0.05, decay_norms=False
     )
-    config.optimizer.update(warmup_steps=20, decay_start=STEPS // 2, decay_steps=STEPS // 2, final_fraction=0.02)
+    config.optimizer.update(warmup_steps=20, decay_start=600, decay_steps=STEPS - 600, final_fraction=0.05)
     config.engine.update(micro_batch_tokens=448, head_chunk=128, squeeze=False)
-    config.eval.update(every=STEPS // 5, problems=224, temperature=1.0)
-    config.checkpoint.every = STEPS // 12
+    config.eval.update(every=400, problems=224, temperature=1.0)
+    config.checkpoint.every = 100
     config.rollout_log.every = 0
     print(jaxreflect.train(config, workdir))
 
