@@ -131,6 +131,7 @@ class Checkpoints:
         small = {INDEX: json.dumps({**layouts, **host, "problems": places}).encode()}
         small |= {} if memory is None else {entries.FILE: entries.encoded(memory)}
         arrays = {} if is_frozen else _arrays(state)
+        self._run.keep_images(state.method)
         self._run.change(self._run.flush_here)
         kept = {self._best_with(step), *History.of(self._run.stored() or {}).former_bests}
         self._run.change(lambda: self._files.start(step))
