@@ -25,7 +25,7 @@ from jaxreflect.run.state import TrainState
 from jaxreflect.run.trainer import Trainer
 from jaxreflect.tasks.environments.doors import Doors
 from jaxreflect.tasks.lab import language, prompts
-from tests.guard import scripted_puzzles
+from tests.guard import scripted_puzzles, scripted_vision
 
 PLAYING = [f"lab_agents:{name}" for name in ("grpo", "erl", "r3l", "sdar", "seed", "grpo_feedback")]
 NAMES = [*METHODS, *PLAYING]
@@ -182,6 +182,7 @@ class Scripted:
         reply = self._action if self.trainer.settings.env.name else self._reply
         reply = self._in_puzzles if self.trainer.settings.model.name == "puzzles" else reply
         reply = scripted_puzzles.in_keys if self.trainer.settings.env.name == "keys" else reply
+        reply = scripted_vision.reply if self.trainer.settings.model.name == "lab-vision" else reply
         tokens = model.tokenizer.reply("Use" if is_spoilt and luck < 0.06 else reply(context, number, group))
         if is_spoilt and luck >= 0.06:
             tokens = tokens[:-1] * settings.max_new_tokens

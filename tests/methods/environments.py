@@ -47,7 +47,7 @@ class Painter(Environment):
     """Answers each action with a new picture."""
 
     def reset(self, seed, problem):
-        return Step("Go.")
+        return Step("Try again.")
 
     def step(self, action):
         return Step(jaxreflect.image(Image.frombytes("RGB", (16, 16), random.randbytes(768))), random.random())

@@ -17,6 +17,7 @@ from jaxreflect.run.storage.checkpoints import Checkpoints
 from jaxreflect.run.storage.directory import RunDirectory
 from jaxreflect.run.trainer import Trainer
 from jaxreflect.tasks.lab import prompts
+from jaxreflect.tasks.verifiers import load_verifier
 from tests.guard.scripted import NAMES, Scripted, config
 from tests.helpers import assert_trees_close
 from tests.run.runs import contents, untimed
@@ -24,7 +25,7 @@ from tests.run.runs import contents, untimed
 # One of each family. Between them: a moving average, a state, a top K, scoring on the host, and another model.
 # Most have GRPO's loss, and so share its compiled programs.
 EVERYDAY = ("drift", "failed_opd", "dr_grpo", "srt", "knapsack_rl", "sage", "starpo_s", "online_dpo")
-EVERYDAY += ("ssr_zero", "seif", "safety_self_play", "erl_heuristics", "ditto")
+EVERYDAY += ("ssr_zero", "seif", "safety_self_play", "erl_heuristics", "ditto", "sc_captioner")
 # Their rewards hold more than the verifier's score, or they reinforce every success, or their baseline is a critic.
 UNEQUAL = ("r3l", "erl", "srpo", "ppo", "spark", "triplay_rl")
 UNEQUAL += ("d_core", "rlerr", "barl", "afterburner", "masa", "polychromic_ppo", "adaptive_effort")
@@ -140,7 +141,8 @@ def test_no_privileged_text_reaches_an_evaluation_prompt(scripted):
     name, own = next(iter(trainer.eval_sets.items()))
     hidden = {"answer": SECRET, "solution": SECRET, "columns": dict.fromkeys(own.problems[0].columns, SECRET)}
     problems = [dataclasses.replace(problem, **hidden) for problem in own.problems]
-    trainer.eval_sets = {name: dataclasses.replace(own, problems=problems)}
+    verifier = load_verifier("exact") if problems[0].verifier == "shapes" else own.verifier  # It refuses that answer.
+    trainer.eval_sets = {name: dataclasses.replace(own, problems=problems, verifier=verifier)}
     scripted.calls.clear()
     saved = method_state.encode(scripted.state.method)
     trainer.evaluate(scripted.state)

@@ -18,9 +18,10 @@ from jaxreflect.methods.parts import helper
 from jaxreflect.model.image_tokens import id_of, keys_of
 from jaxreflect.model.tokenizer import Tokenizer
 from jaxreflect.run.storage import method_state
+from jaxreflect.tasks.data.sources import load_problems
 from jaxreflect.tasks.puzzles import vault
 from tests.guard import cases, scripted
-from tests.helpers import ROOT, assert_trees_close, load, read_jsonl, smoke, write_jsonl
+from tests.helpers import ROOT, assert_trees_close, load, read_jsonl
 from tests.helpers import scripted as scripted_actor
 from tests.methods.playing import FILE
 from tests.run.runs import contents, final_state
@@ -122,42 +123,45 @@ def test_a_text_that_loses_its_middle_has_only_whole_images():
         assert len(kept) <= tokens and plain(kept).strip() in ("", "[...]")
 
 
-# With the roles of the rows that each logs. A teacher's context is in the rows that it teaches.
+# The roles of the rows that each logs, and the names of their further contexts.
 FAMILIES = {
     "grpo": {"attempt"},
     "trace": {"attempt", "teacher"},
     "sdpo": {"attempt", "teacher"},
-    "erl": {"attempt", "reflection", "retry"},
+    "erl": {"attempt", "reflection", "retry", "distilled"},
     "srpo": {"attempt"},
-    "svr_r1": {"attempt"},
+    "svr_r1": {"attempt", "chat"},
     "ahpo": {"attempt", "expert"},
 }
+# The same sizes for all, so that they share compiled programs.
+SMALL = {"steps": 2, "eval.problems": 0, "mesh.fsdp": 1, "engine.squeeze": False, "engine.micro_batch_tokens": 512}
+SMALL |= {"engine.micro_batch": None, "rollout.prompts": 4, "rollout.group_size": 4}
 
 
-def on_pictures(method, folder, **keys):
-    """The smoke config, with one question about four pictures of uneven sizes."""
-    rows = []
-    for number in range(4):
-        pixels = np.random.default_rng(number).integers(0, 256, (16, 16 + 8 * (number % 2), 3), np.uint8)
-        Image.fromarray(pixels).save(folder / f"{number}.png")
-        rows.append({"prompt": "Digits?", "image": str(folder / f"{number}.png"), "answer": str(number)})
-    keys = {"model.name": "tiny-vision", "verifier": "digits", "steps": 2, "eval.problems": 0, **keys}
-    return smoke(method, data__train=write_jsonl(folder / "rows.jsonl", rows), engine__squeeze=False, **keys)
+def on_shapes(method, **keys):
+    """One question about four pictures. At this temperature the model is often wrong."""
+    task = {"data.train": "shapes:count:side=32:size=4", "rollout.temperature": 2.0}
+    return jaxreflect.load_config(f"lab_vision:{method}", SMALL | task | keys)
+
+
+def logged_steps(workdir):
+    return [*map(read_jsonl, sorted((workdir / "rollouts").glob("train*")))]
 
 
 @pytest.mark.contract
 @pytest.mark.parametrize("method", FAMILIES)
 def test_a_family_trains_with_its_problems_image_in_every_context(method, tmp_path):
-    result = jaxreflect.train(on_pictures(method, tmp_path), tmp_path / "run")
-    assert all(line["grad_norm"] > 0 and line.get("sampler_gap", 0) < 1e-3 for line in result.metrics)
-    tags, roles = [images.image(tmp_path / f"{number}.png") for number in range(4)], set()
-    for step in sorted((tmp_path / "run/rollouts").glob("step*")):
-        shown = {}
-        for row in read_jsonl(step):
+    config = on_shapes(method)
+    result, roles = jaxreflect.train(config, tmp_path), set()
+    assert all(line["grad_norm"] > 0 and line["sampler_gap"] < 1e-3 for line in result.metrics)
+    pictures = {problem.id: images.keys_in(problem.question) for problem in load_problems(config.data.train)}
+    assert len(set(map(tuple, pictures.values()))) == 4
+    for rows in logged_steps(tmp_path):
+        problems = {row["group"]: row["problem"] for row in rows if "problem" in row}
+        for row in rows:
             roles |= {row["role"], *row["contexts"]}
             for context in (row["context"], *row["contexts"].values()):
-                shown.setdefault(row["group"], set()).add(tuple(tag for tag in tags if tag in context))
-        assert sorted(map(list, shown.values())) == sorted([(tag,)] for tag in tags)
+                assert images.keys_in(context) == pictures[problems[row["group"]]]
     assert roles == FAMILIES[method]
 
 
@@ -167,20 +171,19 @@ def assert_resumes_in_a_new_process(config, folder):
     jaxreflect.train({**config.to_dict(), "steps": 1}, folder / "parts")
     command = ["train", "--workdir", folder / "parts", f"--config.steps={config.steps}"]
     subprocess.run([sys.executable, "-m", "jaxreflect", *command], check=True, cwd=ROOT)
-    whole, parts = (final_state(folder / name, load("tiny-vision")) for name in ("whole", "parts"))
+    whole, parts = (final_state(folder / name, load("lab-vision")) for name in ("whole", "parts"))
     assert_trees_close((whole.weights, whole.optimizer), (parts.weights, parts.optimizer), 0)
     assert contents(folder / "whole/rollouts") == contents(folder / "parts/rollouts")
-    assert any(row["role"] == "replay" for row in read_jsonl(max((folder / "parts/rollouts").glob("step*"))))
+    assert any(row["role"] == "replay" for row in logged_steps(folder / "parts")[-1])
 
 
 @pytest.mark.contract
 def test_erl_resumes_exactly_with_images_in_its_buffer(tmp_path):
-    assert_resumes_in_a_new_process(on_pictures("erl", tmp_path, steps=3, method__replay="buffer"), tmp_path)
+    assert_resumes_in_a_new_process(on_shapes("erl", **{"steps": 3, "method.replay": "buffer"}), tmp_path)
 
 
 @pytest.mark.contract
 def test_stored_episodes_resume_exactly_with_the_images_that_their_environment_drew(tmp_path):
-    keys = {"model.name": "tiny-vision", "data.train": "levels:size=4", "env.name": f"{FILE}:Painter", "steps": 3}
-    keys |= {"rollout.max_turns": 2, "rollout.turn_tokens": 4, "rollout.max_new_tokens": 32, "rollout.group_size": 2}
-    keys |= {"method.replay": "buffer", "eval.problems": 0, "engine.squeeze": False, "env.workers": 1}
-    assert_resumes_in_a_new_process(smoke(**keys), tmp_path)
+    keys = {"data.train": "levels:size=4", "env.name": f"{FILE}:Painter", "env.workers": 1, "method.replay": "buffer"}
+    keys |= {"steps": 3, "rollout.max_turns": 2, "rollout.turn_tokens": 4}
+    assert_resumes_in_a_new_process(on_shapes("grpo", **keys), tmp_path)

@@ -119,6 +119,6 @@ class VisionZero(Staged):
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
         context = prompt_tokens + rollout.max_new_tokens - rollout.turn_tokens
-        votes = Load("attempt", rollout.prompts, rollout.group_size, context, rollout.turn_tokens)
-        spy = votes._replace(name="spy", contexts=rollout.prompts * rollout.max_turns, samples=1)
+        votes = Load("attempt", rollout.prompts * rollout.group_size, 1, context, rollout.turn_tokens)
+        spy = votes._replace(name="spy", contexts=rollout.prompts * rollout.max_turns)
         return [votes, spy, spy._replace(name="civilian", contexts=spy.contexts * (PLAYERS - 1))]
