@@ -94,11 +94,12 @@ def test_replayed_episodes_find_their_images_after_a_resume_and_in_a_fork(tmp_pa
     def config(steps):
         keys = {"model.name": "tiny-vision", "env.name": Static, "env.workers": 1, "data.train": "levels:size=2"}
         keys |= {"rollout.prompts": 2, "rollout.group_size": 4, "rollout.turn_tokens": 4, "rollout.max_new_tokens": 64}
-        keys |= {"method.replay": "successes", "rollout_log.every": 100, "eval.problems": 0}
+        keys |= {"method.replay": "buffer", "rollout_log.every": 100, "eval.problems": 0}
         return smoke(steps=steps, **keys)
 
     whole = jaxreflect.train(config(5), tmp_path / "whole")
-    assert any(line["rows/collected"] > 8 for line in whole.metrics[3:])
+    logged = images.keys_in(str(RunDirectory(whole.workdir).read_rollouts("train", 1)))
+    assert set(logged) < {file.stem for file in (tmp_path / "whole" / "images").iterdir()}
     jaxreflect.train(config(3), tmp_path / "parts")
     forget_images(monkeypatch)
     assert untimed(jaxreflect.train(config(5), tmp_path / "parts")) == untimed(whole)
