@@ -165,7 +165,8 @@ def _records(
     """Each problem's original record with a reply added, so that `grade` can read a file of them."""
     for index, (problem, sample, verdict) in enumerate(grouping.members(groups)):
         record = problem.columns or {"prompt": problem.prompt, "answer": problem.answer}
-        reply = {"response": sample.text, "completion_ids": sample.tokens, "stopped": sample.stopped}
+        ids = [token for token in sample.tokens if token >= 0]  # Without an episode's images.
+        reply = {"response": sample.text, "completion_ids": ids, "stopped": sample.stopped}
         reply |= {"verifier": verifiers[source_name(problem)], "correct": verdict.correct}
         for mode, revision in revisions.items():
             last = revision.second[index]
