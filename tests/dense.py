@@ -1,4 +1,4 @@
-"""A naive Llama and a naive loss: whole sequences, all logits at once, nothing shared or skipped.
+"""A naive Llama or Qwen3-MoE and a naive loss: whole sequences, all logits and experts, nothing shared or skipped.
 
 It uses nothing of the engine, and stays as it is when the engine gets faster.
 """
@@ -21,7 +21,24 @@ def values(arch, params, context, completion):
     return states[len(context) - 1 : len(context) + len(completion) - 1] @ params["score"]["weight"][0]
 
 
+def mixture(experts, mlp, x, choices=None):
+    """Every expert on every token of x [T, D]. With it come which were chosen and their probabilities, both [T, M]."""
+    probabilities = jax.nn.softmax(x @ mlp["gate"]["weight"].T)
+    choices = jnp.argsort(-probabilities)[:, : experts.active] if choices is None else choices
+    chosen = jax.nn.one_hot(choices, experts.count).sum(1)
+    shares = probabilities * chosen
+    shares /= shares.sum(1, keepdims=True) if experts.normalised else 1
+    gate, up, down = (mlp["experts"][name]["weight"] for name in ("gate_proj", "up_proj", "down_proj"))
+    inner = jax.nn.silu(jnp.einsum("td,mfd->tmf", x, gate)) * jnp.einsum("td,mfd->tmf", x, up)
+    return (shares[..., None] * jnp.einsum("tmf,mdf->tmd", inner, down)).sum(1), (chosen, probabilities)
+
+
 def hidden(arch, params, tokens):
+    return hidden_and_routing(arch, params, tokens)[0]
+
+
+def hidden_and_routing(arch, params, tokens, routes=None):
+    """`routes` [T, L, A] take the place of the routers' choices."""
     angles = np.arange(len(tokens))[:, None, None] * np.tile(np.float32(arch.rope.frequencies), 2)
 
     def norm(x, weights):
@@ -35,19 +52,25 @@ def hidden(arch, params, tokens):
         half = arch.head_size // 2
         return x * np.cos(angles) + jnp.concatenate([-x[..., half:], x[..., :half]], -1) * np.sin(angles)
 
-    x = params["embed_tokens"]["weight"][tokens]
+    x, routing = params["embed_tokens"]["weight"][tokens], []
     for index in range(arch.layers):
         layer = jax.tree.map(lambda stacked, index=index: stacked[index], params["layers"])
         attention, mlp = layer["self_attn"], layer["mlp"]
         h = norm(x, layer["input_layernorm"])
         q, k, v = (heads(h, attention[name]) for name in ("q_proj", "k_proj", "v_proj"))
+        if arch.qk_norm:
+            q, k = norm(q, attention["q_norm"]), norm(k, attention["k_norm"])
         scores = jnp.einsum("the,she->hts", rotate(q), rotate(k)) / np.sqrt(arch.head_size)
         weights = jax.nn.softmax(jnp.where(np.tri(len(tokens), dtype=bool), scores, -jnp.inf))
         x += jnp.einsum("hts,she->the", weights, v).reshape(len(tokens), -1) @ attention["o_proj"]["weight"].T
         h = norm(x, layer["post_attention_layernorm"])
-        inner = jax.nn.silu(h @ mlp["gate_proj"]["weight"].T) * (h @ mlp["up_proj"]["weight"].T)
-        x += inner @ mlp["down_proj"]["weight"].T
-    return norm(x, params["norm"])
+        if arch.experts:
+            output, routed = mixture(arch.experts, mlp, h, None if routes is None else routes[:, index])
+            x, routing = x + output, [*routing, routed]
+        else:
+            inner = jax.nn.silu(h @ mlp["gate_proj"]["weight"].T) * (h @ mlp["up_proj"]["weight"].T)
+            x += inner @ mlp["down_proj"]["weight"].T
+    return norm(x, params["norm"]), routing
 
 
 def pad(values, length):
@@ -102,3 +125,12 @@ def loss(params, arch, teacher, rows, *, reference_weight, forward_weight, rever
     spans = mask * table(lambda row: "hint" in row.contexts) * (forward_weight * forward + reverse_weight * reverse)
     counted = mask.sum(1) > 0
     return total + (spans.sum(1)[counted] / mask.sum(1)[counted]).mean()
+
+
+def balance_loss(params, arch, rows):
+    """As transformers' load_balancing_loss_func, over the places that predict a masked-in token."""
+    sequences = np.stack([pad((*row.context, *row.tokens), LENGTH) for row in rows])
+    mask = np.stack([pad([0] * (len(row.context) - 1) + list(row.covered), LENGTH) for row in rows])
+    routing = jax.vmap(lambda tokens: hidden_and_routing(arch, params, tokens)[1])(sequences)
+    shares, probabilities = (jnp.array(routing) * mask[..., None]).sum((2, 3)).mean(0) / mask.sum()
+    return arch.experts.count * (shares * probabilities).sum()

@@ -29,11 +29,13 @@ class Batch(NamedTuple):
     weights: tuple[Any, ...]  # One array for each term.
     extras: dict[str, Any]
     ties: Any = None  # At a row's tokens, 1 more than the index of its tie's first row. Only if a term compares rows.
+    routes: Any = None  # [B, X, L, A]: the sampler's experts, and -1 where the router chooses.
+    prices: Any = None  # [B, M]: what the balance loss charges a token under the mask for each expert's probability.
 
     @property
     def to_score(self) -> tuple[Any, ...]:
         """The arguments of `head.score`."""
-        return self.pack, self.places, self.targets, self.mask, self.temperature
+        return self.pack, self.places, self.targets, self.mask, self.temperature, self.routes
 
 
 class Work(NamedTuple):

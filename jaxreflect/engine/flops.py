@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreflect.engine.mesh import parameter_count
+from jaxreflect.engine.mesh import expert_parameters, parameter_count
 from jaxreflect.model.attention import Pack
 from jaxreflect.model.config import Architecture
 
@@ -22,6 +22,8 @@ def keys_seen(arch: Architecture, position: Any) -> Any:
 def of_token(arch: Architecture, position: Any) -> Any:
     """Through the layers."""
     weights = parameter_count(arch) - (2 - arch.tied) * arch.vocab_size * arch.width
+    if arch.experts:
+        weights -= expert_parameters(arch) // arch.experts.count * (arch.experts.count - arch.experts.active)
     return 2.0 * weights + 4.0 * arch.heads * arch.head_size * keys_seen(arch, position)
 
 

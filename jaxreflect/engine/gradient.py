@@ -14,6 +14,8 @@ from jaxreflect.model.attention import take
 from jaxreflect.model.decoder import Decoder, Params, by_vocabulary, head_weight, logits, output_matrix, scalars
 from jaxreflect.model.vision.config import TRAINED
 
+BALANCE = "loss/balance"
+
 
 class HeadInput(NamedTuple):
     """The student's or a teacher's view of a batch. Its logits exist only inside a chunk."""
@@ -79,7 +81,7 @@ def batch_loss(
     scores = None if student.scalar_head is None else scalars(student.hidden, student.scalar_head)
     (logprobs, reduced), old, scores, rows = jax.tree.map(
         lambda array: take(array, batch.places).reshape(-1, batch.places.shape[-1]),
-        (outputs, packed_old, scores, batch._replace(pack=(), places=())),
+        (outputs, packed_old, scores, batch._replace(pack=(), places=(), routes=None, prices=None)),
     )
     scores = jnp.zeros_like(old) if scores is None else scores
     sampled = rows.mask & ~jnp.isnan(rows.sampler_logprobs) & reads_logits
@@ -121,9 +123,12 @@ def accumulate(
     def loss(trained: Params, features: Any = None) -> tuple[tuple[jax.Array, Params | None], Report]:
         whole = lora.combine(params, trained) | {"layers": params["layers"]}
         pack = batch.pack if features is None else batch.pack._replace(images=images._replace(features=features))
-        result = forward(decoder, whole, pack, sink=trained["layers"])
+        result = forward(decoder, whole, pack, sink=trained["layers"], routes=batch.routes)
         student = HeadInput(result.hidden, output_matrix(whole), head_weight(whole))
         value, report = batch_loss(decoder, chunk, terms, student, batch, teachers)
+        if result.routing and batch.prices is not None:
+            balance = (result.routing.probabilities * batch.mask[..., None] * batch.prices[:, None]).sum()
+            value, report = value + balance, report._replace(losses=report.losses | {BALANCE: balance})
         return (value, result.sink), report
 
     # The layers' matrices may have been cast, but their total is in float32.

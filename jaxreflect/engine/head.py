@@ -21,13 +21,13 @@ from jaxreflect.model.decoder import (
 )
 
 
-def forward(decoder: Decoder, params: Params, pack: Pack, sink: Params | None = None) -> Pass:
+def forward(decoder: Decoder, params: Params, pack: Pack, sink: Params | None = None, routes: Any = None) -> Pass:
     view = attention.view_of(pack)
 
     def attend(q: jax.Array, k: jax.Array, v: jax.Array, cache: None, layer: Any) -> tuple[jax.Array, None]:
         return attention.attend(decoder.execution, view, q, k, v, window_of(decoder.arch, layer)), None
 
-    return decoder(params, pack.tokens, pack.positions, attend, sink=sink, images=pack.images)
+    return decoder(params, pack.tokens, pack.positions, attend, sink=sink, images=pack.images, routes=routes)
 
 
 def hidden_states(decoder: Decoder, params: Params, pack: Pack) -> jax.Array:
@@ -39,6 +39,14 @@ def values(decoder: Decoder, params: Params, pack: Pack) -> jax.Array:
     weight = head_weight(params)
     assert weight is not None
     return scalars(hidden_states(decoder, params, pack), weight)
+
+
+def expert_counts(decoder: Decoder, params: Params, pack: Pack, routes: jax.Array, mask: jax.Array) -> jax.Array:
+    """`[M]`: how often the tokens under `mask [B, X]` choose each expert, over all layers."""
+    routing = forward(decoder, params, pack, routes=routes).routing
+    assert routing
+    is_chosen = routing.choices[..., None] == jnp.arange(routing.probabilities.shape[-1])
+    return (is_chosen & mask[..., None, None, None]).sum((0, 1, 2, 3))
 
 
 def align(earlier: jax.Array, hidden: jax.Array, sources: jax.Array) -> jax.Array:
@@ -114,6 +122,7 @@ def score(
     targets: jax.Array,
     mask: jax.Array,
     temperature: jax.Array,
+    routes: jax.Array | None = None,
 ) -> jax.Array:
     """A `measure` `[B, X]` of the `targets` under `mask`, which lie among `places [B, N, T]`."""
     matrix = by_vocabulary(output_matrix(params), decoder.execution)
@@ -121,4 +130,5 @@ def score(
     def head(piece: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
         return measure(logits(piece[0], matrix, decoder.execution) / piece[2][..., None], piece[1])
 
-    return map_chunks(head, (hidden_states(decoder, params, pack), targets, temperature), mask, chunk, places[0].size)
+    hidden = forward(decoder, params, pack, routes=routes).hidden
+    return map_chunks(head, (hidden, targets, temperature), mask, chunk, places[0].size)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxreflect import hosts
-from jaxreflect.engine import memory, packing, seeing, warmup
+from jaxreflect.engine import memory, packing, routing, seeing, warmup
 from jaxreflect.engine.cache import CacheShape
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.replies import Completion, Request
@@ -29,13 +29,14 @@ class Workspace:
     def __init__(self) -> None:
         self._scheduler: Scheduler | None = None
         self._counts: Counts | None = None
+        self.routes: dict[int, routing.Routes] = {}  # Of the latest `kept` block, by the `id` of the weights.
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[Counts]:
         if self._counts:
             yield self._counts
             return
-        self._counts = Counts()
+        self._counts, self.routes = Counts(), {}
         try:
             yield self._counts
         finally:
@@ -48,13 +49,16 @@ class Workspace:
             self._scheduler = None
 
     @contextlib.contextmanager
-    def scheduler(self, programs: Programs, params: Params, shape: CacheShape) -> Iterator[Scheduler]:
+    def scheduler(
+        self, programs: Programs, params: Params, shape: CacheShape, keeps_routes: bool = False
+    ) -> Iterator[Scheduler]:
         with self.kept() as counts:
-            last = self._scheduler
+            routes = self.routes.setdefault(id(params), routing.Routes()) if keeps_routes else None
+            last = self._scheduler if self._scheduler and self._scheduler.routes is routes else None
             if not (last and last.programs is programs.sampling and last.source is params and last.shape == shape):
                 self.clear()
             see = functools.partial(seeing.image_inputs, programs, params) if programs.arch.vision else None
-            self._scheduler = self._scheduler or Scheduler(programs.sampling, params, shape, counts, see)
+            self._scheduler = self._scheduler or Scheduler(programs.sampling, params, shape, counts, see, routes)
             try:
                 yield self._scheduler
             except BaseException:  # Its account of the pages may no longer be true.
@@ -82,7 +86,7 @@ def generate(
     shape = memory.cache_shape(programs.sampling.decoder, programs.config, traffic)
     with (
         memory.explained(memory.sampling_advice(programs.config, shape)),
-        (workspace or Workspace()).scheduler(programs, params, shape) as scheduler,
+        (workspace or Workspace()).scheduler(programs, params, shape, sizes.keeps_routes) as scheduler,
     ):
         return scheduler.generate(requests, settings, stop_ids, finished)
 
@@ -126,7 +130,8 @@ def score(
     def of_pack(params: Params, packed: packing.Packed) -> Any:
         targets = packed.targets(continuations)
         mask, temperatures = packed.spread([True] * len(contexts), bool), np.full(targets.shape, temperature, "f4")
-        inputs = programs.put((packed.pack, packed.places, targets, mask, temperatures))
+        routes = routing.unknown(programs.arch, *targets.shape) if programs.arch.experts else None
+        inputs = programs.put((packed.pack, packed.places, targets, mask, temperatures, routes))
         return getattr(programs, measure)(params, *inputs)
 
     warm = functools.partial(warmup.scorer, measure=measure)

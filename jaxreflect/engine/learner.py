@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from jaxreflect import hosts
-from jaxreflect.engine import flops, seeing, warmup
+from jaxreflect.engine import flops, routing, seeing, warmup
 from jaxreflect.engine.batches import Batch, TeacherPasses, Work, plan_work
-from jaxreflect.engine.gradient import HeadInput, Report, teachers_of
+from jaxreflect.engine.gradient import BALANCE, HeadInput, Report, teachers_of
 from jaxreflect.engine.optimizer import OptimizerConfig
 from jaxreflect.engine.programs import Programs
 from jaxreflect.engine.rows import Row, minibatches
@@ -97,6 +97,7 @@ def update(
     rate_factor: float = 1.0,
     interruptible: bool = True,
     penalty: Callable[..., Any] | None = None,
+    routes: routing.Routes | None = None,
 ) -> Update:
     """Learns from `rows`, with terms that all train the same model. Its old weights and state are used up.
 
@@ -104,6 +105,8 @@ def update(
     """
     layout = terms, step, programs.config.micro_batch, programs.shards, sizes
     works = [work for own in minibatches(rows, config.minibatches) if (work := plan_work(own, *layout)).batches]
+    if programs.arch.experts:
+        works = [_with_routes(programs, work, rows, routes) for work in works]
     if sizes.packing and terms:  # Also if this step has nothing to learn, so that no later one waits for the compiler.
         warmup.learner(programs, sizes.packing, terms, config, {name: model for name, (model, _) in others.items()})
     params, rate = weights[student := _trained_by(terms)], config.rate(step) * rate_factor
@@ -115,6 +118,8 @@ def update(
     for _, index in itertools.product(range(config.updates_per_step), range(len(works))):
         # After the first update the old state is gone, so the step can no longer be abandoned.
         may_stop = interruptible and not norms
+        if config.balance_weight:
+            works[index] = _with_prices(programs, params, works[index], config.balance_weight, may_stop)
         total, latest = total_gradient(programs, {**weights, student: params}, works[index], may_stop, others)
         if penalty:
             fixed = {name: lora.trainable(other) for name, other in weights.items() if name != student}
@@ -133,7 +138,7 @@ def update(
                 batches=[batch._replace(old_logprobs=own.old_logprobs) for batch, own in pairs]
             )
 
-    metrics = _means(terms, reports) | {
+    metrics = _means(terms, reports, config.balance_weight > 0) | {
         "grad_norm": sum(norms) / max(len(norms), 1),
         "learning_rate": rate,
         "rows/trained": sum(work.rows_run for work in works),
@@ -154,6 +159,7 @@ def _flops(programs: Programs, work: Work, others: Others) -> float:
         predicted = int(batch.mask.sum()) * any(term.reads_logits for term in work.terms)
         forward = flops.of_pack(programs.arch, batch.pack) + flops.of_head(programs.arch, predicted)
         total += forward * (2 if programs.arch.lora else 3)
+        total += 0 if batch.prices is None else flops.of_pack(programs.arch, batch.pack)
     for teacher, batches in work.teacher_passes.items():
         arch = others[teacher.model][0].arch if teacher.model else programs.arch
         for pack, sources in itertools.chain(*batches):
@@ -175,9 +181,37 @@ def _with_old_logprobs(programs: Programs, params: Params, work: Work, interrupt
     return work._replace(batches=[scored(batch) for batch in work.batches])
 
 
-def _means(terms: Sequence[Term], reports: Sequence[Sequence[Report]]) -> dict[str, float]:
+def _with_routes(programs: Programs, work: Work, rows: Sequence[Row], routes: routing.Routes | None) -> Work:
+    def of(batch: Batch, spans: Any) -> np.ndarray:
+        if routes is None:
+            return routing.unknown(programs.arch, *batch.mask.shape)
+        return routes.in_pack(programs.arch, batch.pack, spans, rows)
+
+    pairs = zip(work.batches, work.spans, strict=True)
+    return work._replace(batches=[batch._replace(routes=of(batch, spans)) for batch, spans in pairs])
+
+
+def _with_prices(programs: Programs, params: Params, work: Work, weight: float, interruptible: bool) -> Work:
+    """For the balance loss `M sum_e f_e P_e`, where `f_e` of the trained tokens choose expert `e`, whose mean
+    probability is `P_e`.
+
+    `f` has no gradient. Once a pass has counted it over all micro-batches, the loss is a plain sum over tokens.
+    """
+    params, counts = programs.for_passes(params), np.zeros((), np.int64)
+    for batch in work.batches:
+        if interruptible:
+            hosts.pause()
+        placed = _on_devices(programs, params, batch)
+        counts = counts + np.asarray(programs.expert_counts(params, placed.pack, placed.routes, placed.mask))
+    tokens = sum(int(batch.mask.sum()) for batch in work.batches)
+    shares = counts / (tokens * programs.arch.layers)
+    prices = np.tile(weight * len(shares) * shares / tokens, (programs.shards, 1)).astype(np.float32)
+    return work._replace(batches=[batch._replace(prices=prices) for batch in work.batches])
+
+
+def _means(terms: Sequence[Term], reports: Sequence[Sequence[Report]], balances: bool) -> dict[str, float]:
     """The losses as means over the updates, and the terms' statistics as means over their tokens."""
-    metrics = {"loss": 0.0} | {f"loss/{term.name}": 0.0 for term in terms}
+    metrics = {"loss": 0.0} | {f"loss/{term.name}": 0.0 for term in terms} | ({BALANCE: 0.0} if balances else {})
     sums: dict[str, np.ndarray] = {}
     for losses, means in jax.device_get([(report.losses, report.means) for own in reports for report in own]):
         for name, value in losses.items():

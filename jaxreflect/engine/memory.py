@@ -18,7 +18,7 @@ from jaxreflect.engine import cache
 from jaxreflect.engine.cache import CacheShape
 from jaxreflect.engine.chips import GIB, device_memory
 from jaxreflect.engine.config import EngineConfig, execution
-from jaxreflect.engine.mesh import data_shards, parameter_count, sampling_mesh
+from jaxreflect.engine.mesh import data_shards, expert_parameters, sampler_parameters, sampling_mesh
 from jaxreflect.engine.sizes import Packing, Traffic, power_of_two
 from jaxreflect.errors import UserError
 from jaxreflect.model import lora
@@ -80,7 +80,7 @@ def fitted(
         free = _USABLE * memory - known.resident
         copy = max(
             min(size, _held_size(model))
-            * parameter_count(model)
+            * sampler_parameters(model, mesh.shape["expert"])
             / sampling_mesh(mesh, model, sampler_tensor).shape["tensor"]
             for model in (arch, *known.samplers)
         )
@@ -100,6 +100,8 @@ def _for_learning(
     gradient = resident_bytes(arch, mesh, 1) - resident_bytes(arch, mesh)
     # The vocabulary's matrix is gathered for the embedding and for the head, and each has a gradient.
     room = free - casts - gradient - chunk * logits - 12 * arch.vocab_size * arch.width / mesh.shape["tensor"]
+    # So are one layer's experts, whose gradient is summed in float32.
+    room -= (2 * size + 8) * expert_parameters(arch) / (arch.layers * mesh.shape["expert"] * mesh.shape["tensor"])
     kept, recomputed = (room / _token_bytes(arch, mesh, size, remat) for remat in (False, True))
     wanted = max(needs.tokens, config.micro_batch_tokens or (0 if config.micro_batch else _ENOUGH_TOKENS))
     remat = kept < wanted if config.remat is None else config.remat
@@ -117,9 +119,12 @@ def require_room(resident: float, memory: float | None) -> None:
 
 def _token_bytes(arch: Architecture, mesh: Mesh, size: int, remat: bool) -> float:
     """What the gradient holds for each token: something of every layer, and all of the one that it is working on."""
-    products = (2 * (arch.heads + arch.kv_heads) * arch.head_size + 2 * arch.mlp_width) / mesh.shape["tensor"]
-    layer = products + 3 * arch.width
-    return size * (arch.layers * (arch.width if remat else layer) + 6 * layer)
+    inner, routed = 2 * arch.mlp_width, 0
+    if arch.experts:  # Their products are never kept. A device has room for all the tokens that might choose it.
+        spread = mesh.shape["expert"]
+        inner, routed = 2 * arch.experts.count, (2 * min(spread * arch.experts.active, arch.experts.count) + 3 * spread)
+    layer = (2 * (arch.heads + arch.kv_heads) * arch.head_size + inner) / mesh.shape["tensor"] + 3 * arch.width
+    return size * (arch.layers * (arch.width if remat else layer) + 6 * layer + routed * arch.width)
 
 
 def page_bytes(decoder: Decoder, page: int) -> int:

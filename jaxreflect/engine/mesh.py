@@ -1,8 +1,8 @@
-"""The `data x fsdp x tensor` mesh, and where each array lives on it."""
+"""The `data x fsdp x expert x tensor` mesh, and where each array lives on it."""
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import jax
@@ -12,13 +12,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreflect.errors import UserError
 from jaxreflect.model.config import Architecture
-from jaxreflect.model.decoder import Params, logical_axes, param_shapes
+from jaxreflect.model.decoder import EXPERTS, Params, logical_axes, param_shapes
 from jaxreflect.model.execution import BATCH
 from jaxreflect.options import option
 
-_AXES = ("data", "fsdp", "tensor")
+_AXES = ("data", "fsdp", "expert", "tensor")
 _SAMPLER_BYTES = 2**30  # The most weights that a device should have to read for each token.
-_MESH_AXIS = {"embed": "fsdp", "heads": "tensor", "mlp": "tensor", "vocab": "tensor"}
+_MESH_AXIS = {"embed": "fsdp", "heads": "tensor", "mlp": "tensor", "vocab": "tensor", "experts": "expert"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +28,12 @@ class MeshConfig:
     tensor: int = option(1, "Devices that split each layer; -1 for all that remain.", low=-1)
     sampler_tensor: int = option(0, "As tensor, while sampling; 0 chooses it from the model's size.", low=0)
     platform: Literal["any", "tpu", "gpu", "cpu"] = option("any", "Refuse to run on other devices: tpu, gpu or cpu.")
+    expert: int = option(
+        1,
+        "Expert parallelism: devices that split the experts of a mixture and exchange their tokens. They split the "
+        "batch and all other weights as fsdp does.",
+        low=1,
+    )
 
 
 def require_platform(config: MeshConfig, devices: Sequence[Any] | None = None) -> None:
@@ -45,7 +51,7 @@ def make_mesh(config: MeshConfig, arch: Architecture, devices: Sequence[Any] | N
     devices = list(devices or jax.devices())
     require_platform(config, devices)
     sizes = {axis: getattr(config, axis) for axis in _AXES}
-    wanted = ", ".join(f"mesh.{axis}={size}" for axis, size in sizes.items())
+    wanted = ", ".join(f"mesh.{axis}={size}" for axis, size in named_sizes(sizes).items())
     fixed = math.prod(size for size in sizes.values() if size != -1)
     free = [axis for axis, size in sizes.items() if size == -1]
     if not 0 < fixed <= len(devices) or (free and len(devices) % fixed):
@@ -60,17 +66,26 @@ def make_mesh(config: MeshConfig, arch: Architecture, devices: Sequence[Any] | N
             f"mesh.tensor={sizes['tensor']} does not divide the model's {arch.kv_heads} key-value heads. "
             f"Choose one of {good}."
         )
+    if arch.experts and arch.experts.count % config.expert:
+        raise UserError(f"mesh.expert={config.expert} does not divide the model's {arch.experts.count} experts.")
     shape = tuple(sizes.values())
-    if config.sampler_tensor not in (0, *(good := _tensor_sizes(arch, math.prod(shape)))):
+    alike = math.prod(shape) // (config.expert if arch.experts else 1)  # The devices that hold the same experts.
+    if config.sampler_tensor not in (0, *(good := _tensor_sizes(arch, alike))):
         raise UserError(
             f"mesh.sampler_tensor={config.sampler_tensor} must divide both the model's {arch.kv_heads} key-value "
-            f"heads and the {math.prod(shape)} device(s). Choose one of {good}."
+            f"heads and the {alike} device(s). Choose one of {good}."
         )
     if math.prod(shape) < len(devices):
         if jax.process_count() > 1:
             raise UserError(f"The mesh ({wanted}) must use all {len(devices)} devices of the hosts. Set one to -1.")
         return Mesh(np.reshape(devices[: math.prod(shape)], shape), tuple(sizes))
-    return Mesh(device_grid(shape, devices), tuple(sizes))
+    data, fsdp, expert, tensor = shape
+    return Mesh(device_grid((data, fsdp * expert, tensor), devices).reshape(shape), tuple(sizes))
+
+
+def named_sizes(sizes: Mapping[str, int]) -> dict[str, int]:
+    """The axes that a message shows."""
+    return {axis: size for axis, size in sizes.items() if (axis, size) != ("expert", 1)}
 
 
 def device_grid(shape: tuple[int, ...], devices: Sequence[Any]) -> np.ndarray:
@@ -95,19 +110,32 @@ def parameter_count(arch: Architecture) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(param_shapes(arch)))
 
 
+def expert_parameters(arch: Architecture) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(param_shapes(arch)["layers"]["mlp"].get(EXPERTS)))
+
+
+def sampler_parameters(arch: Architecture, expert: int) -> float:
+    """Those that one data shard of the sampler holds, on a mesh with an `expert` axis of this size."""
+    return parameter_count(arch) - expert_parameters(arch) * (1 - 1 / expert)
+
+
 def sampling_mesh(mesh: Mesh, arch: Architecture, tensor: int = 0) -> Mesh:
     """The same devices without an `fsdp` axis, which would gather every weight for each token."""
-    sizes = [size for size in _tensor_sizes(arch, mesh.size) if size >= mesh.shape["tensor"]]
-    tensor = tensor or next((size for size in sizes if 2 * parameter_count(arch) <= size * _SAMPLER_BYTES), sizes[-1])
-    return Mesh(mesh.devices.reshape(-1, 1, tensor), _AXES)
+    expert = mesh.shape["expert"] if arch.experts else 1
+    sizes = [size for size in _tensor_sizes(arch, mesh.size // expert) if size >= mesh.shape["tensor"]]
+    roomy = (size for size in sizes if 2 * sampler_parameters(arch, expert) <= size * _SAMPLER_BYTES)
+    return Mesh(mesh.devices.reshape(-1, 1, expert, tensor or next(roomy, sizes[-1])), _AXES)
 
 
 def inefficiencies(mesh: Mesh, arch: Architecture, completions: int) -> list[str]:
     """What the mesh does not divide. The run is still correct, but wastes devices or memory."""
     found, shards = [], data_shards(mesh)
+    if mesh.shape["expert"] > 1 and not arch.experts:
+        found.append("This model has no experts, so mesh.expert acts as mesh.fsdp does.")
     if completions % shards:
+        axes = " x ".join(f"mesh.{axis}" for axis in named_sizes(mesh.shape) if axis in BATCH)
         found.append(
-            f"mesh.data x mesh.fsdp = {shards} does not divide the {completions} completions of a step, so some "
+            f"{axes} = {shards} does not divide the {completions} completions of a step, so some "
             f"devices will compute padding. Make rollout.prompts x rollout.group_size a multiple of {shards}."
         )
     sizes = [
@@ -138,14 +166,22 @@ def replicated(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
 
 
-def param_shardings(mesh: Mesh, arch: Architecture) -> Params:
-    """Splits each parameter along its logical axes. An axis that the mesh does not divide stays whole."""
+def param_shardings(mesh: Mesh, arch: Architecture, sampling: bool = False) -> Params:
+    """Splits each parameter along its logical axes. An axis that the mesh does not divide stays whole.
+
+    The `expert` axis also splits the width of all other weights, but not for `sampling`, which must not gather any.
+    """
+    both = mesh.shape["fsdp"] * mesh.shape["expert"]
 
     def sharding(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> NamedSharding:
         axes = [_MESH_AXIS.get(name or "") for name in logical_axes(tuple(entry.key for entry in path))]
-        pairs = zip(axes, leaf.shape, strict=False)
-        return NamedSharding(
-            mesh, PartitionSpec(*(axis if axis and size % mesh.shape[axis] == 0 else None for axis, size in pairs))
-        )
+        is_spare = mesh.shape["expert"] > 1 and "expert" not in axes and not sampling
+
+        def split(axis: str | None, size: int) -> Any:
+            if axis == "fsdp" and is_spare and size % both == 0:
+                return "fsdp", "expert"
+            return axis if axis and size % mesh.shape[axis] == 0 else None
+
+        return NamedSharding(mesh, PartitionSpec(*map(split, axes, leaf.shape)))
 
     return jax.tree.map_with_path(sharding, param_shapes(arch))

@@ -63,6 +63,12 @@ class OptimizerConfig:
     decay_to_end: bool = option(
         False, "Decay from the end of the warmup to the run's last step, in place of decay_start and decay_steps."
     )
+    balance_weight: float = option(
+        0.0,
+        "For a mixture of experts, the weight of the load-balancing loss (router_aux_loss_coef in transformers, "
+        "usually 0.001). Above 0, each update takes one more forward pass.",
+        low=0,
+    )
 
     def __post_init__(self) -> None:
         if self.name not in RULES and not plugins.is_plugin(self.name):

@@ -29,7 +29,7 @@ def shardings(mesh: Mesh, state: Any, params: Params, param_shardings: Params) -
 
 def _split(mesh: Mesh, shape: tuple[int, ...]) -> PartitionSpec:
     sizes, axes = list(shape), [list[str]() for _ in shape]
-    for name in ("fsdp", "tensor"):
+    for name in ("fsdp", "tensor", *["expert"] * (mesh.shape["expert"] > 1)):
         if divisible := [axis for axis, size in enumerate(sizes) if size % mesh.shape[name] == 0]:
             longest = max(divisible, key=sizes.__getitem__)
             sizes[longest] //= mesh.shape[name]

@@ -37,7 +37,7 @@ class _OnMesh:
         self.arch, self.mesh, self.config = arch, mesh, config
         self.shards = data_shards(mesh)
         self.warmed: set[Any] = set()  # See `warmup`.
-        self.param_shardings = param_shardings(mesh, arch)
+        self.param_shardings = param_shardings(mesh, arch, sampling=decodes)
         self.batch_sharding = batch_sharding(mesh)
         self.decoder = Decoder(arch, execution(config, arch, mesh, decodes))
         self.casts = self.decoder.execution.dtype not in ("float32", held_dtype(arch))
@@ -79,7 +79,7 @@ class SamplingPrograms(_OnMesh):
         self.empty_pool = jit(cache.empty, decoder, static_argnums=(0, 1, 2), out_shardings=pool)
         jit = functools.partial(jit, compiler_options=_GPU_SAMPLER if decoder.execution.platform == "gpu" else None)
         self.copy_pages = jit(cache.copy_pages, decoder, donate_argnums=0, out_shardings=pool)
-        self.prefill = jit(sampler.prefill, decoder, donate_argnums=0, out_shardings=pool)
+        self.prefill = jit(sampler.prefill, decoder, donate_argnums=0, out_shardings=(pool, replicated(mesh)))
         self.decode = jit(
             sampler.decode, decoder, static_argnums=(0, 1), donate_argnums=2, out_shardings=(pool, replicated(mesh))
         )
@@ -134,6 +134,7 @@ class Programs(_OnMesh):
         self.ranks = jit(head.score, head.token_ranks, decoder, chunk, out_shardings=everywhere)
         self.leads = jit(head.score, head.token_leads, decoder, chunk, out_shardings=everywhere)
         self.values = jit(head.values, decoder, out_shardings=everywhere)
+        self.expert_counts = jit(head.expert_counts, decoder, out_shardings=everywhere)
         self.hidden_states = jit(head.hidden_states, decoder, out_shardings=batch)
         self.no_hidden_states = jit(
             lambda size: jnp.zeros((self.shards, size, arch.width), dtype), static_argnums=0, out_shardings=batch

@@ -16,7 +16,7 @@ from jaxreflect.engine.stops import StopStrings
 from jaxreflect.errors import UserError
 from jaxreflect.model import attention
 from jaxreflect.model.attention import HEADS, SHARDS
-from jaxreflect.model.decoder import Attend, Decoder, Params, logits, output_matrix, window_of
+from jaxreflect.model.decoder import Attend, Decoder, Params, logits, no_routing, output_matrix, window_of
 from jaxreflect.model.views import View, Window
 from jaxreflect.options import option
 
@@ -116,6 +116,7 @@ class Stretch(NamedTuple):
     logprobs: Any  # [B, W, T]: tempered, and before the penalties, top-k, top-p and the ban on stopping.
     entropies: Any  # [B, W, T], of the same distribution.
     lengths: Any  # [B, W]
+    routes: Any = None  # [B, W, T, L, A]: the experts of the tokens that were fed.
 
 
 class _State(NamedTuple):
@@ -141,8 +142,8 @@ def _attending(decoder: Decoder, local: Any, placement: Any) -> Attend:
     return attend
 
 
-def prefill(decoder: Decoder, pool: jax.Array, params: Params, chunk: Chunk) -> jax.Array:
-    """Writes the chunk's keys and values into the pool."""
+def prefill(decoder: Decoder, pool: jax.Array, params: Params, chunk: Chunk) -> tuple[jax.Array, Any]:
+    """Writes the chunk's keys and values into the pool. With it come any experts `[B, N T, L, A]` that were chosen."""
     (shards, _, block), page = chunk.tokens.shape, pool.shape[1]
     positions = chunk.starts[..., None] + jnp.arange(block)
     real = jnp.arange(block) < chunk.lengths[..., None]
@@ -161,7 +162,8 @@ def prefill(decoder: Decoder, pool: jax.Array, params: Params, chunk: Chunk) -> 
 
     attend = _attending(decoder, local, (chunk.tables, real, view))
     tokens, positions = chunk.tokens.reshape(shards, -1), positions.reshape(shards, -1)
-    return decoder(params, tokens, positions, attend, pool, images=chunk.images).cache
+    result = decoder(params, tokens, positions, attend, pool, images=chunk.images)
+    return result.cache, result.routing and result.routing.choices
 
 
 def _processed(
@@ -217,7 +219,7 @@ def decode(
         positions, written = jnp.where(state.live, slots.positions + state.taken, 0), slots.written + state.taken
         attend = _attending(decoder, local, (positions, state.live, slots.tables, slots.reads))
         turned = positions if slots.shifts is None else positions + slots.shifts
-        hidden, pool, _ = decoder(params, state.recent[..., -1], turned, attend, state.pool)
+        hidden, pool, _, routing = decoder(params, state.recent[..., -1], turned, attend, state.pool)
         tempered = logits(hidden, output_matrix(params), execution) / settings.scoring_temperature
         shifted, weights = _exponentials(tempered)
         shortest = slots.shortest if bans_stop else None
@@ -229,7 +231,8 @@ def decode(
         entropy = jnp.log(total) - jnp.vecdot(weights, shifted, precision="highest") / total
         values = zip(state.stretch[:3], (token, logprob, entropy), strict=True)
         tokens, logprobs, entropies = (whole.at[..., state.taken].set(value) for whole, value in values)
-        stretch = Stretch(tokens, logprobs, entropies, state.stretch.lengths + state.live)
+        routes = routing and state.stretch.routes.at[:, :, state.taken].set(routing.choices)
+        stretch = Stretch(tokens, logprobs, entropies, state.stretch.lengths + state.live, routes)
         recent = jnp.concatenate([state.recent[..., 1:], token[..., None]], -1)
         live = state.live & ~is_stop[token] & (written + 1 < slots.longest)
         stop_states = None
@@ -244,6 +247,8 @@ def decode(
 
     zeros = jnp.zeros(slots.uniforms.shape, jnp.float32)
     empty = Stretch(zeros.astype(jnp.int32), zeros, zeros, jnp.zeros(slots.written.shape, jnp.int32))
+    if unrouted := no_routing(decoder.arch, *zeros.shape):
+        empty = empty._replace(routes=unrouted.choices)
     start = _State(jnp.int32(0), slots.recent, slots.written < slots.longest, pool, empty, slots.stop_states)
     end = jax.lax.while_loop(goes_on, advance, start)
     return end.pool, end.stretch

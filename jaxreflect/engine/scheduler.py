@@ -17,6 +17,7 @@ from jaxreflect.engine.packing import chunks
 from jaxreflect.engine.pages import Match, Page, Pages
 from jaxreflect.engine.programs import COPIES, SamplingPrograms
 from jaxreflect.engine.replies import Block, Completion, Reply, Request, See
+from jaxreflect.engine.routing import CachedRoutes, Routes
 from jaxreflect.engine.sampler import Sampling
 from jaxreflect.model.decoder import Params
 from jaxreflect.model.tokenizer import Tokens
@@ -39,8 +40,8 @@ class Counts:
 class _Shard:
     """One shard's replies and pages, and the work that must be done before it decodes again."""
 
-    def __init__(self, shape: CacheShape) -> None:
-        self.shape, self.pages = shape, Pages(shape.pages, shape.page)
+    def __init__(self, shape: CacheShape, routes: CachedRoutes | None = None) -> None:
+        self.shape, self.pages, self.routes = shape, Pages(shape.pages, shape.page), routes
         self.running: list[Reply] = []  # In the order in which they were admitted.
         self.blocks: list[Block] = []
         self.copies: tuple[list[tuple[int, int]], ...] = [], []  # Before the blocks are prefilled, and after.
@@ -103,6 +104,8 @@ class _Shard:
     def leave(self, reply: Reply) -> None:
         """Its pages stay to be found, until their places are needed."""
         self.running.remove(reply)
+        if self.routes:
+            self.routes.keep(reply.pages, reply.body)
         self.pages.publish(reply.pages, reply.body)
         self.pages.release(reply.pages)
         reply.pages = []
@@ -125,13 +128,20 @@ class Scheduler:
     """A KV cache for one set of weights. What one call leaves in it, the next can use."""
 
     def __init__(
-        self, programs: SamplingPrograms, params: Params, shape: CacheShape, counts: Counts, see: See | None
+        self,
+        programs: SamplingPrograms,
+        params: Params,
+        shape: CacheShape,
+        counts: Counts,
+        see: See | None,
+        routes: Routes | None,
     ) -> None:
         self.programs, self.source, self.shape, self._counts, self._see = programs, params, shape, counts, see
         self._params = programs.lay_out(params)
         self._views = programs.for_decoding(self._params)
         self._pool = programs.empty_pool(programs.shards, shape.pages, shape.page)
-        self._shards = [_Shard(shape) for _ in range(programs.shards)]
+        self.routes, sizes = routes, (programs.arch, shape.pages, shape.page)
+        self._shards = [_Shard(shape, routes and CachedRoutes(*sizes, routes)) for _ in range(programs.shards)]
 
     def close(self) -> None:
         """Frees the devices' memory, whoever still holds this object."""
@@ -183,7 +193,14 @@ class Scheduler:
     def _prefill(self) -> None:
         self._copy([shard.copies[0] for shard in self._shards])
         for chunk in replies.prefill_chunks([shard.blocks for shard in self._shards], self.shape, self._see):
-            self._pool = self.programs.prefill(self._pool, self._params, self.programs.put(chunk))
+            self._pool, routes = self.programs.prefill(self._pool, self._params, self.programs.put(chunk))
+            for index, shard in enumerate(self._shards):
+                if shard.routes:
+                    blocks = np.split(np.asarray(routes)[index], self.shape.blocks)
+                    for place, length in enumerate(chunk.lengths[index]):
+                        shard.routes.write(
+                            chunk.tables[index, place], chunk.starts[index, place], blocks[place][:length]
+                        )
             self._counts.prefilled += int(chunk.lengths.sum())
         self._copy([shard.copies[1] for shard in self._shards])
         for shard in self._shards:
@@ -193,6 +210,8 @@ class Scheduler:
         table = np.full((len(pairs), max(map(len, pairs)) + COPIES, 2), -1, np.int32)
         for shard, each in enumerate(pairs):
             table[shard, : len(each)] = np.reshape(each, (-1, 2))
+            if routes := self._shards[shard].routes:
+                routes.copy(each)
         for part in chunks(range(max(map(len, pairs))), COPIES):
             sources, targets = table[:, part[0] : part[0] + COPIES].transpose(2, 0, 1)
             self._pool = self.programs.copy_pages(self._pool, *self.programs.put((sources, targets)))
@@ -212,7 +231,7 @@ class Scheduler:
         slots = programs.put(replies.with_shifts(slots, running, programs.arch.vision))
         given = self._pool, self._views, slots, np.int32(fewest)
         self._pool, stretch = programs.decode(settings.compiled, stop_ids, *given)
-        tokens, logprobs, entropies, lengths = jax.device_get(stretch)
+        tokens, logprobs, entropies, lengths, routes = jax.device_get(stretch)
         self._counts.kept += int(lengths.sum())
         self._counts.slot_iterations += int(lengths.max()) * lengths.size
 
@@ -220,6 +239,8 @@ class Scheduler:
         for index, shard in enumerate(self._shards):
             for slot, reply in enumerate(running[index]):
                 new = index, slot, slice(lengths[index, slot])
+                if shard.routes:
+                    shard.routes.write([page.index for page in reply.pages], reply.length - 1, routes[new])
                 reply.extend(tokens[new], logprobs[new], entropies[new], stop_ids)
                 if not reply.left:
                     shard.leave(reply)

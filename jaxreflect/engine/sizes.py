@@ -139,6 +139,7 @@ class Sizes:
 
     packing: Packing | None = None
     traffic: Traffic | None = None
+    keeps_routes: bool = False  # Whether the sampler notes each token's experts, for the learner.
 
     def sampling(self, replies: int, longest: int, spread: int) -> "Sizes":
         """With traffic that holds such a call."""

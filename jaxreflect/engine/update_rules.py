@@ -56,6 +56,8 @@ def muon(beta1: float, beta2: float) -> optax.GradientTransformation:
 
 
 def _orthogonalised(matrix: jax.Array) -> jax.Array:
+    if matrix.ndim == 3:  # A layer's experts.
+        return jax.vmap(_orthogonalised)(matrix)
     axes = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=0)
     newton_schulz = optax.contrib.scale_by_muon(beta=0, nesterov=False, weight_dimension_numbers=axes)
     return newton_schulz.update(matrix, newton_schulz.init(matrix))[0] * (_ADAM_RMS * max(matrix.shape) ** 0.5)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreflect.engine import packing, replies, seeing
+from jaxreflect.engine import packing, replies, routing, seeing
 from jaxreflect.engine.batches import Batch, batch_of
 from jaxreflect.engine.cache import CacheShape
 from jaxreflect.engine.gradient import HeadInput, teachers_of
@@ -51,12 +51,16 @@ def pass_params(programs: Programs) -> Params:
     return params | {"layers": abstract(layers, programs.param_shardings["layers"])}
 
 
-def abstract_batch(programs: Programs, shape: PackShape, terms: Sequence[Term] = ()) -> Batch:
+def abstract_batch(programs: Programs, shape: PackShape, terms: Sequence[Term] = (), balances: bool = False) -> Batch:
     packed = packing.lay_out([], {}, shape, programs.shards)
     packed = packed._replace(
         pack=packed.pack._replace(images=seeing.no_images(programs.decoder, packed.pack.tokens.shape))
     )
-    return abstract(batch_of(packed, [], dict.fromkeys(terms, ())), programs.batch_sharding)
+    batch = batch_of(packed, [], dict.fromkeys(terms, ()))
+    if experts := programs.arch.experts:
+        prices = np.zeros((programs.shards, experts.count), np.float32) if balances else None
+        batch = batch._replace(routes=routing.unknown(programs.arch, *batch.mask.shape), prices=prices)
+    return abstract(batch, programs.batch_sharding)
 
 
 def teacher_input(programs: Programs, shape: PackShape) -> HeadInput:
@@ -137,7 +141,7 @@ def learner(
         choices = dict.fromkeys([tuple(terms), tuple(term for term in terms if term.teacher not in passing)])
         for chosen, shape in itertools.product(filter(None, choices), sizes.shapes):
             teachers = [teacher_input(programs_of(teacher), shape) for teacher in teachers_of(chosen)]
-            batch = abstract_batch(programs, shape, chosen)
+            batch = abstract_batch(programs, shape, chosen, balances=config.balance_weight > 0)
             yield programs.accumulate.lower(chosen, arguments[0], params, batch, teachers)
         for model, shape in itertools.product(dict.fromkeys(map(programs_of, teachers_of(tuple(terms)))), sizes.shapes):
             batch, hidden = abstract_batch(model, shape), teacher_input(model, shape).hidden
@@ -146,6 +150,8 @@ def learner(
             yield from (
                 model.align.lower(hidden, teacher_input(model, it).hidden, batch.targets) for it in sizes.shapes
             )
+        for batch in (abstract_batch(programs, shape) for shape in sizes.shapes if config.balance_weight):
+            yield programs.expert_counts.lower(params, batch.pack, batch.routes, batch.mask)
         yield from (program.lower(arguments[0]) for program in (programs.zeros_like, programs.norm))
         yield programs.apply_gradient.lower(config, *arguments)
 

@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 from jaxreflect.errors import UserError, unknown
+from jaxreflect.model.experts import Experts
 from jaxreflect.model.fields import check_fields, check_rope
-from jaxreflect.model.lora import Lora
+from jaxreflect.model.lora import Lora, Target
 from jaxreflect.model.rope import Rope, make_rope
 from jaxreflect.model.vision.config import FAMILIES, Vision, decoder_config, read_vision, rope_axes
 
@@ -19,7 +20,7 @@ WRITING, SCORING = "ForCausalLM", "ForSequenceClassification"  # How the names o
 class Architecture:
     vocab_size: int
     width: int
-    mlp_width: int
+    mlp_width: int  # With experts, that of each.
     layers: int
     heads: int
     kv_heads: int
@@ -43,6 +44,22 @@ class Architecture:
     lora: Lora | None = None
     scalar_head: bool = False  # One number at each place, as a critic or a reward model gives.
     vision: Vision | None = None
+    experts: Experts | None = None  # In place of every layer's MLP.
+    unrotated: tuple[bool, ...] = ()  # For each layer, if some go without RoPE.
+
+    def __post_init__(self) -> None:
+        named = set(self.lora.targets) if self.lora else set()
+        if named != set(get_args(Target)) and (left_out := named - set(self.adapted_modules)):
+            raise UserError(
+                f"lora.targets names {', '.join(sorted(left_out))}, but in a mixture of experts only attention gets "
+                "adapters. Remove those, or set lora.rank=0 to train the experts."
+            )
+
+    @property
+    def adapted_modules(self) -> list[str]:
+        """Those of `lora.targets` that get an adapter."""
+        targets = dict.fromkeys(self.lora.targets if self.lora else ())
+        return [name for name in targets if not (self.experts and name in ("gate_proj", "up_proj", "down_proj"))]
 
     @property
     def has_frozen_weights(self) -> bool:
@@ -56,6 +73,17 @@ _DEFAULTS: dict[str, Config] = {
     "llama": {"max_position_embeddings": 2048},
     "qwen2": _QWEN,
     "qwen3": _QWEN | {"head_dim": 128},
+    "qwen3_moe": _QWEN
+    | {"num_key_value_heads": 4, "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768},
+    "mistral": {"max_position_embeddings": 131_072, "num_key_value_heads": 8, "sliding_window": 4096},
+    "smollm3": {
+        "vocab_size": 128_256,
+        "num_key_value_heads": 4,
+        "max_position_embeddings": 32768,
+        "tie_word_embeddings": True,
+        "rope_theta": 2e6,
+        "no_rope_layer_interval": 4,
+    },
     "gemma3_text": {
         "vocab_size": 262_208,
         "num_attention_heads": 8,
@@ -86,12 +114,24 @@ _ONLY: dict[str, tuple[Any, ...]] = {
     "per_layer_config": ({},),
     "quantization_config": (),
     "auto_map": (),
+    "mlp_only_layers": ([], ()),  # Layers are scanned, so all have the same form.
+    "decoder_sparse_step": (1,),
 }
+_RECURRENT = (
+    "qwen3_next qwen3_5 qwen3_5_text qwen3_5_moe qwen3_5_moe_text mamba mamba2 falcon_mamba falcon_h1 jamba bamba "
+    "zamba2 nemotron_h granitemoehybrid olmo_hybrid kimi_linear minimax lfm2 lfm2_moe recurrent_gemma rwkv xlstm"
+)
+_CLASS_STEMS = {"gemma3_text": "Gemma3Text", "qwen3_moe": "Qwen3Moe", "smollm3": "SmolLM3"}
 
 
 def read_architecture(config: Config, processor: Config | None = None) -> Architecture:
     """Implements or refuses each field of `config.json`, and of an image `processor`, that changes the maths."""
     family = str(config.get("model_type"))
+    if family in _RECURRENT.split():
+        raise UserError(
+            f"the architecture {family} has recurrent layers, which are not supported: the sampler and the learner "
+            "share a prompt by its keys and values, and cannot branch a running state."
+        )
     if family not in (known := [*_DEFAULTS, *FAMILIES]):
         raise unknown("architecture (model_type)", family, known)
     check_fields(config)
@@ -136,7 +176,7 @@ def as_scoring(config: Config, last_id: int) -> dict[str, Any]:
     transformers reads the score at the last token that is not padding, so `last_id`, which ends a chat, must not pad.
     """
     padding = {"pad_token_id": None} if config.get("pad_token_id") == last_id else {}
-    stem = {"gemma3_text": "Gemma3Text"}.get(config["model_type"], config["model_type"].capitalize())
+    stem = _CLASS_STEMS.get(config["model_type"], config["model_type"].capitalize())
     labels = {"id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}}
     return {**config, **padding, "architectures": [stem + SCORING], **labels}
 
@@ -160,7 +200,7 @@ def _read(family: str, config: Config) -> Architecture:
     arch = Architecture(
         vocab_size=config["vocab_size"],
         width=config["hidden_size"],
-        mlp_width=config["intermediate_size"],
+        mlp_width=config["moe_intermediate_size" if family == "qwen3_moe" else "intermediate_size"],
         layers=config["num_hidden_layers"],
         heads=heads,
         kv_heads=kv_heads,
@@ -181,6 +221,10 @@ def _read(family: str, config: Config) -> Architecture:
         return dataclasses.replace(arch, qkv_bias=True, output_bias=False)
     if family == "qwen3":
         return dataclasses.replace(arch, qk_norm=True)
+    if family == "qwen3_moe":
+        return dataclasses.replace(arch, qk_norm=True, mlp_bias=False, experts=_experts(config))
+    if family == "smollm3":
+        return dataclasses.replace(arch, unrotated=_unrotated(config))
     if family == "gemma3_text":
         return dataclasses.replace(
             arch,
@@ -195,6 +239,23 @@ def _read(family: str, config: Config) -> Architecture:
     return arch
 
 
+def _experts(config: Config) -> Experts:
+    count, active = config.get("num_local_experts", config["num_experts"]), config["num_experts_per_tok"]
+    if active > count:
+        raise UserError(f"num_experts_per_tok ({active}) must not exceed the number of experts ({count}).")
+    return Experts(count, active, bool(config.get("norm_topk_prob")))
+
+
+def _unrotated(config: Config) -> tuple[bool, ...]:
+    """Despite its name, `no_rope_layers` has a 1 for each layer with RoPE."""
+    layers, rotates = range(config["num_hidden_layers"]), config.get("no_rope_layers")
+    if rotates is None:
+        return tuple((layer + 1) % config["no_rope_layer_interval"] == 0 for layer in layers)
+    if len(rotates) < len(layers):
+        raise UserError("no_rope_layers must have an entry for each layer.")
+    return tuple(not rotates[layer] for layer in layers)
+
+
 def _windowed(family: str, config: Config) -> tuple[bool, ...]:
     layers, kinds = range(config["num_hidden_layers"]), config.get("layer_types")
     if kinds and (len(kinds) != len(layers) or set(kinds) - {"full_attention", "sliding_attention"}):
@@ -202,12 +263,16 @@ def _windowed(family: str, config: Config) -> tuple[bool, ...]:
     if family == "llama" and config.get("sliding_window") is not None:
         raise UserError("sliding_window is not supported in a Llama model.")
     has_window = config.get("sliding_window") is not None and (
-        family == "gemma3_text" or config.get("use_sliding_window")
+        family in ("gemma3_text", "mistral") or config.get("use_sliding_window") or (family == "smollm3" and kinds)
     )
     if not has_window:
         return (False,) * len(layers)
-    if kinds:
+    if kinds and family != "qwen3_moe":
         return tuple(kind == "sliding_attention" for kind in kinds)
+    if family in ("mistral", "qwen3_moe"):
+        return (True,) * len(layers)
+    if family == "smollm3":
+        return _unrotated(config)
     if family == "gemma3_text":
         return tuple((layer + 1) % config["sliding_window_pattern"] != 0 for layer in layers)
     return tuple(layer >= config["max_window_layers"] for layer in layers)

@@ -1,7 +1,7 @@
 """The one decoder. Parameters have the names and the `[out, in]` layout of Hugging Face checkpoints.
 
 Shapes: `B` data shards, `X` tokens in a shard, `D` width, `H` query heads, `K` key-value heads,
-`E` head size, `L` layers, `V` vocabulary.
+`E` head size, `L` layers, `V` vocabulary, `M` experts, `A` active experts.
 
 The decoder treats its `X` tokens alike. Which token sees which is up to the `attend` function that the
 caller passes, so that training, prefill and decoding share every other line.
@@ -17,12 +17,13 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxreflect.model import flash, lora
+from jaxreflect.model import experts, flash, lora
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.execution import BATCH, Execution
+from jaxreflect.model.experts import Routing
 from jaxreflect.model.lora import Params
 from jaxreflect.model.products import Selected, project
-from jaxreflect.model.rope import rotate
+from jaxreflect.model.rope import rotate, unturned
 from jaxreflect.model.views import Window
 from jaxreflect.model.vision import parameters as tower
 from jaxreflect.model.vision.config import TOWERS
@@ -43,11 +44,14 @@ _AXES = {
     "down_proj": ("embed", "mlp"),
 }
 _INIT = nn.initializers.normal(0.02)
-_VOCABULARY = ("fsdp", "tensor")
+_ROUTER, EXPERTS = "gate", "experts"  # The modules' names.
+_VOCABULARY = ("fsdp", "expert", "tensor")
 # Even without `remat`, all but the weights' products and attention is cheaper to recompute than to keep.
 _PRODUCTS = jax.checkpoint_policies.save_from_both_policies(
-    jax.checkpoint_policies.dots_with_no_batch_dims_saveable, jax.checkpoint_policies.save_only_these_names(flash.KEPT)
+    jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
+    jax.checkpoint_policies.save_only_these_names(flash.KEPT, experts.CHOICES),
 )
+_LEAST = jax.checkpoint_policies.save_only_these_names(experts.CHOICES)
 
 
 class Linear(nn.Module):
@@ -98,6 +102,10 @@ class Attention(nn.Module):
         return linear(arch.width, arch.output_bias, name="o_proj")(mixed.reshape(*x.shape[:-1], -1)), cache
 
 
+def _activation(arch: Architecture) -> experts.Activation:
+    return jax.nn.gelu if arch.activation == "gelu_pytorch_tanh" else jax.nn.silu
+
+
 class Mlp(nn.Module):
     arch: Architecture
     execution: Execution
@@ -105,9 +113,38 @@ class Mlp(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         arch, linear = self.arch, functools.partial(Linear, self.arch, self.execution, bias=self.arch.mlp_bias)
-        activation = jax.nn.gelu if arch.activation == "gelu_pytorch_tanh" else jax.nn.silu
-        gate = activation(linear(arch.mlp_width, name="gate_proj")(x))
+        gate = _activation(arch)(linear(arch.mlp_width, name="gate_proj")(x))
         return linear(arch.width, name="down_proj")(gate * linear(arch.mlp_width, name="up_proj")(x))
+
+
+class Weight(nn.Module):
+    @nn.compact
+    def __call__(self, *shape: int) -> jax.Array:
+        return self.param("weight", _INIT, shape)
+
+
+class ExpertMatrices(nn.Module):
+    @nn.compact
+    def __call__(self, count: int, inner: int, width: int) -> experts.Matrices:
+        gate, up = (Weight(name=name)(count, inner, width) for name in ("gate_proj", "up_proj"))
+        return gate, up, Weight(name="down_proj")(count, width, inner)
+
+
+class Mixture(nn.Module):
+    """The router stays in float32, since its rounding decides between experts."""
+
+    arch: Architecture
+    execution: Execution
+
+    @nn.compact
+    def __call__(self, x: jax.Array, given: jax.Array | None) -> tuple[jax.Array, Routing]:
+        arch = self.arch
+        assert arch.experts
+        router = Weight(name=_ROUTER)(arch.experts.count, arch.width)
+        scores = jnp.einsum("...d,md->...m", x.astype(jnp.float32), router, precision="highest")
+        routing, weights = experts.route(arch.experts, scores, given)
+        matrices = ExpertMatrices(name=EXPERTS)(arch.experts.count, arch.mlp_width, arch.width)
+        return experts.mix(self.execution, _activation(arch), x, routing.choices, weights, matrices), routing
 
 
 class Block(nn.Module):
@@ -116,22 +153,31 @@ class Block(nn.Module):
     attend: Attend
 
     @nn.compact
-    def __call__(self, x: jax.Array, cache: Any, layer: Any, ropes: tuple[jax.Array, ...]) -> tuple[jax.Array, Any]:
+    def __call__(
+        self, x: jax.Array, cache: Any, layer: Any, ropes: tuple[jax.Array, ...], routes: jax.Array | None = None
+    ) -> tuple[jax.Array, Any, Routing | None]:
         arch, x = self.arch, self.execution.constrain(x, BATCH)
         rope = jnp.where(jnp.asarray(arch.windowed)[layer], ropes[1], ropes[0]) if arch.window_rope else ropes[0]
+        if any(arch.unrotated):
+            rope = jnp.where(jnp.asarray(arch.unrotated)[layer], unturned(rope), rope)
 
         def norm(name: str, value: jax.Array) -> jax.Array:
             return Norm(arch, name=f"{name}_layernorm")(value)
 
-        attention, mlp = Attention(arch, self.execution, name="self_attn"), Mlp(arch, self.execution, name="mlp")
+        attention = Attention(arch, self.execution, name="self_attn")
         mixed, cache = attention(norm("input", x), rope, self.attend, cache, layer)
+        if arch.experts:
+            x, given = x + mixed, None if routes is None else routes[..., layer, :]
+            output, routing = Mixture(arch, self.execution, name="mlp")(norm("post_attention", x), given)
+            return x + output, cache, routing
+        mlp = Mlp(arch, self.execution, name="mlp")
         if arch.post_norms:
             x += norm("post_attention", mixed)
             x += norm("post_feedforward", mlp(norm("pre_feedforward", x)))
         else:
             x += mixed
             x += mlp(norm("post_attention", x))
-        return x, cache
+        return x, cache, None
 
 
 class ImageInputs(NamedTuple):
@@ -145,6 +191,7 @@ class Pass(NamedTuple):
     hidden: jax.Array  # [B, X, D]
     cache: Any
     sink: Params | None
+    routing: Routing | None = None  # The choices `[B, X, L, A]`, and the layers' mean probabilities `[B, X, M]`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -161,6 +208,7 @@ class Decoder:
         cache: Any = None,
         sink: Params | None = None,
         images: ImageInputs | None = None,
+        routes: jax.Array | None = None,
     ) -> Pass:
         """Maps tokens and positions `[B, X]` to final hidden states. Layers are scanned, so each is compiled once.
 
@@ -170,6 +218,8 @@ class Decoder:
 
         A layers' matrix may also be a tuple with an array for each layer, so that decoding never copies it out of a
         stack. The layers are then unrolled if the execution says so, and otherwise choose theirs; see `Selected`.
+
+        `routes [B, X, L, A]` replace the routers' choices of experts where they are not negative.
         """
         arch, execution = self.arch, self.execution
         embedded = params["embed_tokens"]["weight"][tokens].astype(jnp.float32) * arch.embedding_scale
@@ -182,25 +232,37 @@ class Decoder:
         separate = {path: leaf for path, leaf in flat.items() if isinstance(leaf, tuple)}
 
         def step(carry: Pass, inputs: tuple[Any, Any]) -> tuple[Pass, None]:
-            (x, cache, sink), (weights, layer) = carry, inputs
+            (x, cache, sink, routing), (weights, layer) = carry, inputs
             weights = unflatten_dict({path: Selected(each, layer) for path, each in separate.items()} | weights)
             if sink is not None:
                 sink, tapped = _tap(sink, lora.trainable(weights), layer)
                 weights = lora.combine(weights, tapped)
-            x, cache = Block(arch, execution, attend).apply({"params": weights}, x, cache, layer, ropes)  # type: ignore[assignment]
+            block: Any = Block(arch, execution, attend)
+            x, cache, routed = block.apply({"params": weights}, x, cache, layer, ropes, routes)
+            if routing:
+                choices = routing.choices.at[..., layer, :].set(routed.choices.astype(routing.choices.dtype))
+                routing = Routing(choices, routing.probabilities + routed.probabilities / arch.layers)
             if images and (deep := images.features.shape[-2] - 1):
                 x += jnp.where(layer < deep, images.features[..., jnp.minimum(layer + 1, deep), :], 0)
-            return Pass(x, cache, sink), None
+            return Pass(x, cache, sink, routing), None
 
-        end = Pass(embedded.astype(execution.dtype), cache, sink)
+        end = Pass(embedded.astype(execution.dtype), cache, sink, no_routing(arch, *tokens.shape))
         if separate and execution.unrolls:
             for layer in range(arch.layers):
                 end = step(end, ({path: leaf[layer] for path, leaf in flat.items()}, layer))[0]
         else:
             layers = {path: leaf for path, leaf in flat.items() if path not in separate}, jnp.arange(arch.layers)
-            kept = None if execution.remat else _PRODUCTS
+            kept = _LEAST if execution.remat else _PRODUCTS
             end = jax.lax.scan(jax.checkpoint(step, prevent_cse=False, policy=kept), end, layers)[0]
         return end._replace(hidden=Norm(arch).apply({"params": params["norm"]}, end.hidden))  # type: ignore[arg-type]
+
+
+def no_routing(arch: Architecture, *shape: int) -> Routing | None:
+    """Zeros in the form of `Pass.routing`."""
+    if arch.experts is None:
+        return None
+    choices = jnp.zeros((*shape, arch.layers, arch.experts.active), arch.experts.index_dtype)
+    return Routing(choices, jnp.zeros((*shape, arch.experts.count)))
 
 
 @jax.custom_vjp
@@ -296,6 +358,6 @@ def logical_axes(path: tuple[str, ...]) -> tuple[str | None, ...]:
     """Names each axis of the parameter at `path`. None marks an axis that is never split."""
     if path[0] in TOWERS:
         return tower.logical_axes(path[1:])
-    axes = _AXES.get(path[-2], (None,) * (2 if path[0] == lora.SCALAR_HEAD else 1))
+    axes = _AXES.get(path[-2], (None,) * (2 if path[-2] in (lora.SCALAR_HEAD, _ROUTER) else 1))
     by_name = {"weight": axes, "bias": axes[:1], "lora_a": (None, axes[-1]), "lora_b": (axes[0], None)}
-    return (None,) * (path[0] == "layers") + by_name[path[-1]]
+    return (None,) * (path[0] == "layers") + ("experts",) * (EXPERTS in path) + by_name[path[-1]]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-BATCH = ("data", "fsdp")  # The mesh axes that split a batch.
+BATCH = ("data", "fsdp", "expert")  # The mesh axes that split a batch.
 
 Kernel = Literal["xla", "splash", "cudnn"]
 DecodeKernel = Literal["xla", "fused", "paged"]

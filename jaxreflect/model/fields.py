@@ -30,6 +30,9 @@ _NUMBER = _Kind("a number", lambda value: type(value) in (int, float) and -math.
 _OBJECT = _Kind("an object", lambda value: isinstance(value, Mapping))
 _NAME = _Kind("text", lambda value: isinstance(value, str))
 _NAMES = _Kind("a list of names", lambda value: isinstance(value, list | tuple) and all(map(_NAME.fits, value)))
+_SWITCHES = _Kind(
+    "a list of 0 and 1", lambda value: isinstance(value, list | tuple) and all(it in (0, 1) for it in value)
+)
 
 _FIELDS = {
     **dict.fromkeys(("vocab_size", "intermediate_size", "max_position_embeddings", "sliding_window_pattern"), _SIZE),
@@ -42,6 +45,10 @@ _FIELDS = {
     **dict.fromkeys(("architectures", "layer_types"), _NAMES.or_null()),
     **dict.fromkeys(("rope_parameters", "rope_scaling"), _OBJECT.or_null()),
     **dict.fromkeys(("text_config", "vision_config", "full_attention", "sliding_attention"), _OBJECT),
+    **dict.fromkeys(("num_experts", "num_local_experts", "num_experts_per_tok", "no_rope_layer_interval"), _SMALL),
+    "moe_intermediate_size": _SIZE,
+    "norm_topk_prob": _FLAG,
+    "no_rope_layers": _SWITCHES.or_null(),
     "sliding_window": _SIZE.or_null(),
     "max_window_layers": _whole(0, 2**16),
 }

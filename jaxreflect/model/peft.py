@@ -172,7 +172,7 @@ def adapter_files(adapters: Params, arch: Architecture, base: str, dtype: str) -
         for name, factor in zip(tensor_names(path, arch), on_this_host(stack, dtype), strict=True):
             tensors[f"{_PREFIX}{name.rpartition('.')[0]}.{_FACTORS[path[-1].key]}"] = factor
     yield WEIGHTS, safetensors.numpy.save(tensors, {"format": "pt"})
-    alpha, targets = arch.lora.alpha, list(dict.fromkeys(arch.lora.targets))
+    alpha, targets = arch.lora.alpha, arch.adapted_modules
     pattern = rf"{re.escape(decoder_root(arch))}\..*\.({'|'.join(targets)})"  # A tower has modules of the same names.
     config = {
         "peft_type": "LORA",

@@ -28,6 +28,11 @@ class Rope:
         return self.amplitude * jnp.stack([jnp.cos(angles), jnp.sin(angles)])
 
 
+def unturned(table: jax.Array) -> jax.Array:
+    """A table of the same shape that rotates nothing."""
+    return jnp.stack([jnp.ones_like(table[0]), jnp.zeros_like(table[1])])
+
+
 def rotate(x: jax.Array, table: jax.Array) -> jax.Array:
     """Rotates heads `[..., H, E]`. Channel `i` pairs with channel `i + E / 2`."""
     cos, sin = table

@@ -1,5 +1,6 @@
 """Safetensors files to the decoder's parameter tree and back, a part at a time."""
 
+import dataclasses
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,7 +12,7 @@ import safetensors.numpy
 
 from jaxreflect.errors import UserError
 from jaxreflect.model.config import Architecture
-from jaxreflect.model.decoder import Params, is_matrix, param_shapes
+from jaxreflect.model.decoder import EXPERTS, Params, is_matrix, param_shapes
 from jaxreflect.model.lora import SCALAR_HEAD
 from jaxreflect.model.vision import parameters as tower
 
@@ -32,6 +33,45 @@ class _Stored:
             return opened.get_slice(self._name)[index]
 
 
+@dataclasses.dataclass(frozen=True)
+class _Expert:
+    """One expert's matrix, within a tensor that stacks all of a layer's."""
+
+    stack: _Stored
+    number: int
+    first_row: int
+    shape: tuple[int, int]
+    transposed: bool
+
+    @property
+    def kind(self) -> str:
+        return str(self.stack.kind)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        which, rows = slice(self.number, self.number + 1), slice(self.first_row, self.first_row + self.shape[0])
+        matrix = self.stack[which, :, rows][0].T if self.transposed else self.stack[which, rows][0]
+        return matrix[index]
+
+
+def _by_expert(tensors: dict[str, Any]) -> Tensors:
+    """With each expert's own tensors, where a checkpoint stacks them. Qwen3-VL's are also transposed."""
+    for stem in [name.removesuffix(".gate_up_proj") for name in tensors if name.endswith(f".{EXPERTS}.gate_up_proj")]:
+        both, down = tensors[f"{stem}.gate_up_proj"], tensors.get(f"{stem}.down_proj")
+        if down is None or len(down.shape) != 3:
+            continue
+        count, width, inner = down.shape
+        if transposed := both.shape == (count, inner, 2 * width):
+            width, inner = inner, width
+        elif both.shape != (count, 2 * inner, width):
+            raise UserError(f"The tensors {stem}.gate_up_proj {both.shape} and down_proj {down.shape} do not match.")
+        del tensors[f"{stem}.gate_up_proj"], tensors[f"{stem}.down_proj"]
+        for number in range(count):
+            tensors[f"{stem}.{number}.gate_proj.weight"] = _Expert(both, number, 0, (inner, width), transposed)
+            tensors[f"{stem}.{number}.up_proj.weight"] = _Expert(both, number, inner, (inner, width), transposed)
+            tensors[f"{stem}.{number}.down_proj.weight"] = _Expert(down, number, 0, (width, inner), transposed)
+    return tensors
+
+
 def open_tensors(folder: Path, whole: str = "model.safetensors") -> Tensors:
     """The tensors of a model folder, in the one file `whole` or in several."""
     index = folder / f"{whole}.index.json"
@@ -48,7 +88,7 @@ def open_tensors(folder: Path, whole: str = "model.safetensors") -> Tensors:
         raise UserError(f"{folder} has no {file.name}. Weights must be in the safetensors format.") from None
     except (safetensors.SafetensorError, ValueError, KeyError) as error:
         raise UserError(f"The weights in {folder} are damaged ({file.name}: {error}). Copy them again.") from None
-    return tensors
+    return _by_expert(tensors)
 
 
 def text_tensors(tensors: Tensors) -> Tensors:
@@ -58,12 +98,15 @@ def text_tensors(tensors: Tensors) -> Tensors:
 
 
 def tensor_names(path: tuple[Any, ...], arch: Architecture) -> list[str]:
-    """The checkpoint tensors that make up the parameter at `path`: one, or one for each layer."""
+    """The checkpoint tensors that make up the parameter at `path`: one, or one for each layer and expert."""
     first, *rest = (entry.key for entry in path)
     if arch.vision and first == arch.vision.key:
         return tower.tensor_names(arch.vision, rest)
     if first == "layers":
-        return [".".join([decoder_root(arch), first, str(layer), *rest]) for layer in range(arch.layers)]
+        names = [".".join([decoder_root(arch), first, str(layer), *rest]) for layer in range(arch.layers)]
+        if arch.experts and EXPERTS in rest:
+            return [name.replace(EXPERTS, f"{EXPERTS}.{it}") for name in names for it in range(arch.experts.count)]
+        return names
     return [".".join([first, *rest] if first in ("lm_head", SCALAR_HEAD) else [decoder_root(arch), first, *rest])]
 
 
@@ -71,15 +114,15 @@ def decoder_root(arch: Architecture) -> str:
     return tower.decoder_root(arch.vision) if arch.vision else "model"
 
 
-def _is_stack(path: tuple[Any, ...]) -> bool:
-    """Whether the parameter has an entry for each of the decoder's layers, or of the tower's."""
-    return path[0].key == "layers" or path[1].key == "blocks"
+def _stacked(path: tuple[Any, ...]) -> int:
+    """How many of the parameter's first axes count tensors: the layers of the decoder or the tower, and the experts."""
+    return int(path[0].key == "layers" or path[1].key == "blocks") + any(entry.key == EXPERTS for entry in path)
 
 
 def tensor_shapes(arch: Architecture) -> dict[str, tuple[int, ...]]:
     """Every tensor that a checkpoint of this architecture holds."""
     return {
-        name: leaf.shape[_is_stack(path) :]
+        name: leaf.shape[_stacked(path) :]
         for path, leaf in jax.tree.leaves_with_path(param_shapes(arch))
         for name in tensor_names(path, arch)
     }
@@ -123,12 +166,13 @@ def read_params(tensors: Tensors, arch: Architecture, shardings: Params, dtype: 
         return values
 
     def read(path: tuple[Any, ...], sharding: jax.sharding.Sharding) -> jax.Array:
-        names, held = tensor_names(path, arch), dtype if is_matrix(path) else "float32"
+        axes, held = _stacked(path), dtype if is_matrix(path) else "float32"
+        names = np.reshape(tensor_names(path, arch), shapes[path].shape[:axes])
 
         def shard(index: Any) -> np.ndarray:
-            if _is_stack(path):
-                return np.stack([finite(name, index[1:]).astype(held, copy=False) for name in names[index[0]]])
-            return finite(names[0], index).astype(held, copy=False)
+            chosen = np.asarray(names[index[:axes]])
+            parts = [finite(str(name), index[axes:]).astype(held, copy=False) for name in chosen.flat]
+            return np.stack(parts).reshape(*chosen.shape, *parts[0].shape) if axes else parts[0]
 
         return jax.make_array_from_callback(shapes[path].shape, sharding, shard)
 
@@ -160,11 +204,12 @@ def tensor_files(
     for path, leaf in jax.tree.leaves_with_path(params):
         names = tensor_names(path, arch)
         size = leaf.size // len(names) * np.dtype(dtype).itemsize
-        for layer, name in enumerate(names):
+        stack = (arch.layers, len(names) // arch.layers) if _stacked(path) == 2 else (len(names),) * _stacked(path)
+        for index, name in zip(np.ndindex(stack), names, strict=True):
             if files[-1] and sizes[-1] + size > file_bytes:
                 files.append({})
                 sizes.append(0)
-            files[-1][name] = leaf, layer if _is_stack(path) else ...
+            files[-1][name] = leaf, index or ...
             sizes[-1] += size
     places: dict[str, str] = {}
     for number, parts in enumerate(files, 1):

@@ -147,10 +147,9 @@ def _phases(sizing: Sizing, others: Mapping[str, Programs]) -> Iterator[Phase]:
         if load.scored and sizes.packing:
             yield phases.scoring(model, load, sizes.packing)
         if load.trained and sizes.packing:
-            updates = settings.optimizer.updates_per_step
             for name in trained:
                 its_terms = [term for term in dearest if term.trains == name]
-                yield from phases.learning(programs, load, sizes.packing, its_terms, updates, others)
+                yield from phases.learning(programs, load, sizes.packing, its_terms, settings.optimizer, others)
             if (parts := settings.optimizer.minibatches) > 1:  # All but the first need the old policy's pass.
                 later = load._replace(
                     name=f"{load.name}, old policy", contexts=-(-load.contexts * (parts - 1) // parts)

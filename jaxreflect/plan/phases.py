@@ -76,7 +76,8 @@ def sampling(model: Programs, load: Load, traffic: Traffic, settings: Sampling) 
     at_once = max(min(shape.slots, shape.pages * shape.page // load.new_tokens), 1)
     passes = -(-load.contexts * load.samples // (at_once * programs.shards)) * programs.shards
     sizes = load.contexts, load.samples, load.context_tokens, load.new_tokens
-    cost, static = roofline.decode(arch, *sizes, passes, pool.dtype.itemsize), (settings.compiled, (0,))
+    cost = roofline.decode(arch, *sizes, passes, pool.dtype.itemsize, programs.mesh.shape["expert"])
+    static = settings.compiled, (0,)
     yield Phase(
         f"{load.name}: decode", "sampling", batch, programs.decode, static, arguments, (copy, pool, slots), cost
     )
@@ -105,7 +106,7 @@ def learning(
     load: Load,
     packing: Packing,
     terms: Sequence[Term],
-    updates: int,
+    config: OptimizerConfig,
     others: Mapping[str, Programs],
 ) -> Iterator[Phase]:
     """`terms` are those of one model that are on."""
@@ -114,11 +115,20 @@ def learning(
         return
     # A micro-batch may hold rows of any role, so it has all terms.
     terms, shape, total = tuple(terms), packing.shapes[-1], lora.trainable(abstract_params(programs))
-    batch, size = warmup.abstract_batch(programs, shape, terms), f"{programs.shards} x {shape.tokens} tokens"
+    batch = warmup.abstract_batch(programs, shape, terms, balances=config.balance_weight > 0)
+    size, updates = f"{programs.shards} x {shape.tokens} tokens", config.updates_per_step
     models = {teacher: others[teacher.model] if teacher.model else programs for teacher in teachers_of(terms)}
     copies: dict[tuple[str, str | None], Programs] = {(terms[0].trains, None): programs}
     copies |= {(it.weights, it.model): model for it, model in models.items() if it.model or not programs.arch.lora}
     always = total, [_cast(model) for model in copies.values()]
+
+    if config.balance_weight:
+        name, cost = (
+            f"{load.name}: counting experts",
+            Cost(updates * _forward_flops(programs, load, load.context_tokens)),
+        )
+        inputs = warmup.pass_params(programs), batch.pack, batch.routes, batch.mask
+        yield Phase(name, "learning", size, programs.expert_counts, (), inputs, (_cast(programs), batch), cost)
 
     teachers: list[HeadInput] = []
     for teacher, model in models.items():

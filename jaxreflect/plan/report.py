@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jaxreflect.engine.chips import GIB, MEMORY_FRACTION
-from jaxreflect.engine.mesh import data_shards
+from jaxreflect.engine.mesh import data_shards, named_sizes
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.plan.budget import Plan
 from jaxreflect.plan.slices import SLICES
@@ -32,8 +32,8 @@ def record(plan: Plan) -> dict[str, Any]:
         plan.tpu.platform: plan.tpu.name,
         "chips": plan.tpu.chips,
         "fits": plan.fits,
-        "mesh": dict(plan.programs.mesh.shape),
-        "sampler_mesh": dict(plan.programs.sampling.mesh.shape),
+        "mesh": named_sizes(plan.programs.mesh.shape),
+        "sampler_mesh": named_sizes(plan.programs.sampling.mesh.shape),
         "capacity_bytes": int(chip.memory),
         "peak_bytes": plan.peak,
         "resident_bytes": dict(plan.resident),
@@ -51,7 +51,7 @@ def _advice(plan: Plan) -> Iterator[str]:
     if "sampling" in over:
         yield f"Lower engine.wave_memory from {engine.wave_memory or 1:g}, or engine.wave from {engine.wave}."
         tensor = plan.programs.sampling.mesh.shape["tensor"]
-        if plan.programs.arch.kv_heads % (2 * tensor) == mesh.size % (2 * tensor) == 0:
+        if plan.programs.arch.kv_heads % (2 * tensor) == plan.programs.sampling.mesh.shape["data"] % 2 == 0:
             yield f"Set mesh.sampler_tensor={2 * tensor}, which splits the sampler's weights further."
     if "learning" in over:
         if not engine.remat:
@@ -63,6 +63,9 @@ def _advice(plan: Plan) -> Iterator[str]:
         yield f"Lower engine.head_chunk from {engine.head_chunk}."
         if plan.programs.arch.kv_heads % (2 * mesh.shape["tensor"]) == data_shards(mesh) % 2 == 0:
             yield f"Set mesh.tensor={2 * mesh.shape['tensor']}, which splits a sequence's activations."
+    experts, spread = plan.programs.arch.experts, 2 * mesh.shape["expert"]
+    if "sampling" in over and experts and experts.count % spread == data_shards(mesh) % spread == 0:
+        yield f"Set mesh.expert={spread}, which splits the sampler's experts further."
     if over - {"optimizer"}:
         yield f"Lower rollout.max_new_tokens from {settings.rollout.max_new_tokens}."
     if mesh.size < plan.tpu.chips or mesh.shape["data"] > 1:

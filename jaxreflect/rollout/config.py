@@ -48,6 +48,9 @@ class Rollout(Sampling):
             "verbatim": True,
         },
     )
+    routing_replay: bool = option(
+        False, "For a mixture of experts: train each token through the experts that the sampler chose for it (R3)."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -15,6 +15,7 @@ from jaxreflect.engine.programs import Programs, programs
 from jaxreflect.engine.sizes import Demand, Sizes, Traffic, common_prefix
 from jaxreflect.engine.terms import POLICY
 from jaxreflect.engine.update_rules import Rule, find_rule
+from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Load, all_trained
 from jaxreflect.model.config import Architecture
 from jaxreflect.model.remote import is_remote
@@ -78,6 +79,12 @@ class Sizing:
     loads: Sequence[Load]
     prompts: PromptLengths
     others: Mapping[str, Architecture]
+
+    def __post_init__(self) -> None:
+        rollout, optimizer = self.config.settings.rollout, self.config.settings.optimizer
+        keys = {"rollout.routing_replay": rollout.routing_replay, "optimizer.balance_weight": optimizer.balance_weight}
+        for key in (key for key, value in keys.items() if value and not self.arch.experts):
+            raise UserError(f"{key} does nothing, since this model has no experts. Remove it.")
 
     def _longest(self, loads: Sequence[Load], arch: Architecture) -> int:
         lengths = (max(load.context_tokens, load.teacher_tokens or 0) + load.new_tokens for load in loads)
@@ -144,7 +151,8 @@ class Sizing:
         )
         turn = rollout.turn_tokens if self.config.settings.env.name else max(load.new_tokens for load in loads)
         spread = turn - rollout.min_new_tokens * (not evaluating)
-        return Sizes(packing, Traffic(replies, longest, self.prompts.longest + rollout.max_new_tokens, spread))
+        traffic = Traffic(replies, longest, self.prompts.longest + rollout.max_new_tokens, spread)
+        return Sizes(packing, traffic, keeps_routes=rollout.routing_replay and model is None and not evaluating)
 
     def describe(self) -> str:
         """Raises a UserError if the KV cache cannot hold one sequence."""

@@ -47,7 +47,8 @@ def update_models(
         # Once the policy's old weights are gone, the step can no longer be abandoned.
         with memory.explained(memory.learning_advice(model.programs.config, model.sizes.packing)):
             how = rate_factor * rule.rate_factor, name == POLICY, rule.penalty
-            update = learner.update(model.programs, config, *given, *how)
+            replay = {"routes": model.workspace.routes.get(id(state.weights[name]))} if model.sizes.keeps_routes else {}
+            update = learner.update(model.programs, config, *given, *how, **replay)
         state, flops = state.with_model(name, update.params, update.state), flops + update.flops
         for key, value in update.metrics.items():
             logged = f"models/{name}/{key}" if name != POLICY and key in _OF_EACH_MODEL else key

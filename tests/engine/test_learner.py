@@ -237,7 +237,7 @@ def test_the_mesh_splits_the_weights_and_explains_a_bad_size(tiny):
     weight = tiny_model(MeshConfig(2, 2, 2)).weights["policy"]["layers"]["mlp"]["up_proj"]["weight"]
     assert weight.shape == (2, 128, 64) and weight.addressable_shards[0].data.shape == (2, 64, 32)
     arch = tiny.programs.arch
-    assert dict(make_mesh(MeshConfig(tensor=2), arch).shape) == {"data": 1, "fsdp": 4, "tensor": 2}
+    assert dict(make_mesh(MeshConfig(tensor=2), arch).shape) == {"data": 1, "fsdp": 4, "expert": 1, "tensor": 2}
     with pytest.raises(UserError, match=r"2 key-value heads. Choose one of \[1, 2\]"):
         make_mesh(MeshConfig(tensor=4), arch)
     for sizes in (MeshConfig(3), MeshConfig(4, 4), dataclasses.replace(ONE_DEVICE, data=0)):

@@ -91,6 +91,7 @@ def test_the_gradient_of_16384_tokens_has_no_square_and_no_loop_that_the_host_ru
         ("trace_qwen3_1_7b", "h100-8", {}),
         ("trace_qwen3_8b", "h200-1", {"lora__rank": 32}),
         ("trace_qwen3_8b", "h100-8", {}),
+        ("minirl_qwen3_30b_a3b", "h100-8", {}),
     ],
 )
 def test_a_shipped_config_fits_with_the_sizes_that_it_chooses(name, gpu, keys):

@@ -16,8 +16,10 @@ from jaxreflect.engine.sizes import Demand, Traffic
 from jaxreflect.methods import PolicyGradient
 from jaxreflect.model.config import read_architecture
 from jaxreflect.model.execution import Execution
+from tests.helpers import ONE_DEVICE
 
 QWEN = read_architecture(jaxreflect.load_config("trace_qwen3_1_7b").model.shape.to_dict())
+MIXTURE = read_architecture(jaxreflect.load_config("minirl_qwen3_30b_a3b").model.shape.to_dict())
 NARROW = dataclasses.replace(QWEN, head_size=64, rope=dataclasses.replace(QWEN.rope, frequencies=(1.0,) * 32))
 WINDOWED = dataclasses.replace(NARROW, window=512, windowed=(True, False) * 14)
 
@@ -35,11 +37,18 @@ def lowered(program, mesh, *arguments):
         return program.trace(*arguments).lower(lowering_platforms=("tpu",)).as_text()
 
 
-@pytest.mark.parametrize("arch", [QWEN, WINDOWED], ids=["Qwen3-1.7B", "a window and narrow heads"])
-def test_prefill_decoding_and_the_gradient_lower_for_a_tpu(arch, monkeypatch):
+@pytest.mark.parametrize(
+    ("arch", "layout"),
+    [
+        pytest.param(QWEN, ONE_DEVICE, id="Qwen3-1.7B"),
+        pytest.param(WINDOWED, ONE_DEVICE, id="a window and narrow heads"),
+        pytest.param(MIXTURE, MeshConfig(expert=8), id="Qwen3-30B-A3B", marks=pytest.mark.contract),
+    ],
+)
+def test_prefill_decoding_and_the_gradient_lower_for_a_tpu(arch, layout, monkeypatch):
     monkeypatch.setattr(Execution, "platform", "tpu")
     config = EngineConfig("bfloat16", micro_batch_tokens=4096)
-    learner = as_on_a_tpu(Programs(arch, make_mesh(MeshConfig(1, 1, 1), arch), config))
+    learner = as_on_a_tpu(Programs(arch, make_mesh(layout, arch), config))
     sampler, mesh, terms, settings = as_on_a_tpu(learner.sampling), learner.mesh, (PolicyGradient(),), Sampling(3072)
 
     shape, params = (

@@ -52,6 +52,7 @@ VISION = {
     "image_size": 2,
     "patch_size": 2,
 }
+EXPERTS = {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 12}
 MODELS = {
     "llama_tied": ("llama", {"tie_word_embeddings": True}),
     "llama_biased": ("llama", {"attention_bias": True, "mlp_bias": True, "num_key_value_heads": 4}),
@@ -64,8 +65,12 @@ MODELS = {
     "qwen3": ("qwen3", rope("yarn", factor=4.0, **ORIGINAL)),
     "gemma3": ("gemma3_text", GEMMA),
     "gemma3_with_vision": ("gemma3", {"text_config": SHAPE | GEMMA, "vision_config": VISION, "mm_tokens_per_image": 1}),
+    "qwen3_moe": ("qwen3_moe", EXPERTS | {"norm_topk_prob": True}),
+    "qwen3_moe_stacked": ("qwen3_moe", EXPERTS | {"use_sliding_window": True, "sliding_window": 12}),
+    "smollm3": ("smollm3", {"num_hidden_layers": 4, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}),
+    "mistral": ("mistral", {"sliding_window": 12}),
 }
-SHARDED, BFLOAT16 = "llama_3", "llama_tied"
+SHARDED, BFLOAT16, STACKED = "llama_3", "llama_tied", "qwen3_moe_stacked"
 
 TEXTS = ["Ring Omar for me.", "What is 12 + 30?\nThink first.", "Grüße aus 東京 🙂", "tabs\tand  two spaces"]
 CHATS = [[{"role": "user", "content": text}] for text in TEXTS] + [
@@ -93,7 +98,9 @@ def write_model(name, model_type, changes):
             parameter.add_(torch.randn_like(parameter) * 0.2)
     folder = DATA / name
     model.to(torch.bfloat16 if name == BFLOAT16 else torch.float32)
-    model.save_pretrained(folder, max_shard_size="16KB" if name == SHARDED else "1GB")
+    model.save_pretrained(
+        folder, max_shard_size="16KB" if name == SHARDED else "1GB", save_original_format=name != STACKED
+    )
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     tokens = torch.randint(3, SHAPE["vocab_size"], (1, LENGTH))
     with torch.no_grad():

@@ -4,7 +4,10 @@ would clip it, and nothing is divided by a length.
     A   = r - mean r
     l_t = -M_t sg(min(p / mu, sampler_cap)) A log p(y_t)
 
-**Departures.** There is no routing replay, since no model here has experts.
+With several updates on each batch, the paper also fixes each token's experts in a mixture of experts.
+`rollout.routing_replay=True` fixes them to the sampler's, which it calls R3.
+
+**Departures.** There is no R2, which takes the experts from the learner's first pass instead.
 
 **Our reading.** We had third parties' notes. The clips and the cap were not in them.
 """
