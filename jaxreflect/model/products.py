@@ -1,4 +1,4 @@
-"""Products of activations with a layer's weight, and what keeps them fast when a CPU decodes."""
+"""Products of activations with a layer's weight, and what keeps them fast on a CPU and on a GPU."""
 
 import dataclasses
 import functools
@@ -42,9 +42,28 @@ def _divide_by_one(_: None, cotangent: jax.Array) -> tuple[jax.Array]:
 _unfused_cotangent.defvjp(lambda array: (array, None), _divide_by_one)
 
 
+@jax.custom_vjp
+def _widening_product(rows: jax.Array, weight: jax.Array) -> jax.Array:
+    """Float32 `[N, out]` from bfloat16 operands. A GPU would multiply a float32 cotangent four times slower."""
+    return jnp.einsum("ni,oi->no", rows, weight, preferred_element_type=jnp.float32)
+
+
+def _narrow_products(operands: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """With the cotangent rounded first, as a TPU does by itself."""
+    rows, weight = operands
+    cotangent = cotangent.astype(rows.dtype)
+    to_weight = jnp.einsum("no,ni->oi", cotangent, rows, preferred_element_type=jnp.float32)
+    return cotangent @ weight, to_weight.astype(weight.dtype)
+
+
+_widening_product.defvjp(lambda *operands: (_widening_product(*operands), operands), _narrow_products)
+
+
 def project(x: jax.Array, weight: jax.Array | Selected, execution: Execution, dtype: Any = None) -> jax.Array:
     """`x [..., in]` times `weight [out, in]`, with the result in `dtype`."""
     rows = x.reshape(-1, x.shape[-1])
+    if execution.platform == "gpu" and dtype == jnp.float32 != x.dtype and not isinstance(weight, Selected):
+        return _widening_product(rows, weight.astype(x.dtype)).reshape(*x.shape[:-1], -1)
     # XLA's CPU kernel repacks its right operand, so for a few tokens the weight has to be the left one.
     flipped = execution.platform == "cpu" and len(rows) <= _FEW_TOKENS
     if not flipped and not isinstance(weight, Selected):
