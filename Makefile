@@ -23,7 +23,7 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s%s\n", $$1, $$2 }' Makefile
 
 quickstart: ## Teach SmolLM2-135M to call tools, after a download; SEED=1 takes another seed
-quickstart-vision: ## Teach SmolVLM-256M to say where a shape is, after a download
+quickstart-vision: ## Teach SmolVLM-256M to count shapes, after a download
 smoke: ## Train a tiny random model, with no download
 quickstart quickstart-vision smoke: $(VENV)/.installed
 	$(BIN)/jaxreflect train --config $(subst -,_,$@) --workdir runs/$@$(if $(SEED),-$(SEED) --config.seed=$(SEED))

@@ -1,4 +1,4 @@
-"""SmolVLM-256M learns by GRPO to say in which quarter of a picture a shape lies.
+"""SmolVLM-256M learns by GRPO to count the shapes in a picture.
 
     jaxreflect train --config quickstart_vision --workdir runs/quickstart-vision
     jaxreflect train --config quickstart_vision:shuffled --workdir runs/quickstart-vision-control
@@ -18,14 +18,14 @@ _SIDE = 256  # Half of the model's own tile, which makes the tower five times as
 def get_config(pictures: str = "matched") -> ConfigDict:
     if pictures not in (known := ("matched", "shuffled")):
         raise unknown("variant of quickstart_vision", pictures, known)
-    config, task, tile = default_config("grpo"), f"shapes:where:side={_SIDE}", {"longest_edge": _SIDE}
-    config.steps = 60
+    config, task, tile = default_config("grpo"), f"shapes:count:side={_SIDE}", {"longest_edge": _SIDE}
+    config.steps = 48
     config.model.name = "HuggingFaceTB/SmolVLM-256M-Instruct"
     config.model.image_options = {"do_image_splitting": False, "size": tile, "max_image_size": tile}
     config.lora.rank = 16
     config.data.train = f"{task}:size=96:shuffled={pictures == 'shuffled'}"
     config.data.eval = (f"{task}:test:size=128", f"{task}:test:size=128:shuffled=True")
-    config.rollout.update(prompts=8, group_size=8, max_new_tokens=5)
-    config.optimizer.learning_rate = 2e-4
+    config.rollout.update(prompts=8, group_size=8, max_new_tokens=8, cut_off="grade")  # So rambling costs no accuracy.
+    config.optimizer.learning_rate = 1e-4
     config.checkpoint.update(every=20, keep=1)
     return config
