@@ -24,7 +24,8 @@ def main(dtype: str, platform: str) -> None:
     jax.devices(platform)  # Raises if there is none, where JAX would fall back to the CPU.
     on_cpu = jax.default_backend() == "cpu"
     size = 2048 if on_cpu else 16384
-    square, tall = jnp.ones((size, size), dtype), jnp.ones((64 * 2048, size), dtype)
+    # A GPU multiplies constant matrices faster than it does real ones, since they draw less power.
+    square, tall = jax.random.normal(jax.random.key(0), (size, size), dtype), jnp.ones((64 * 2048, size), dtype)
     # The better of XLA and NumPy's BLAS, so that a slow library does not flatter us.
     pairs = [(square, tall), *([(np.asarray(square), np.asarray(tall))] if on_cpu else [])]
     flops = max(2 * size**3 / fastest(lambda a=a: a @ a) for a, _ in pairs)
