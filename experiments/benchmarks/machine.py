@@ -30,6 +30,8 @@ def main(dtype: str, platform: str) -> None:
     pairs = [(square, tall), *([(np.asarray(square), np.asarray(tall))] if on_cpu else [])]
     flops = max(2 * size**3 / fastest(lambda a=a: a @ a) for a, _ in pairs)
     bandwidth = max(tall.nbytes / fastest(lambda a=a, b=b: b @ a[0]) for a, b in pairs)
+    if not on_cpu:  # A GPU's product with a vector reaches only half of what a copy does.
+        bandwidth = max(bandwidth, 2 * tall.nbytes / fastest(lambda: -tall))
     print(json.dumps({"device": jax.devices()[0].device_kind, "flops": flops, "bandwidth": bandwidth}))
 
 
