@@ -1,7 +1,7 @@
 """The attention of each slot's new token to its pages, within one shard, by each device's way.
 
     paged   JAX's kernel for TPUs follows each slot's table.
-    fused   One list of all the pages to read, without a loop. A GPU fuses the look-up of a page into the sums over it.
+    fused   One list of all the pages to read, without a loop, which a GPU would run from the host.
     xla     A loop over that list, as far as it goes. The slots that share a page read it together.
 
 Shapes, beside the decoder's: `W` slots, `M` entries of a list, `G` readers and `S` tokens of an entry, `R` query
@@ -11,6 +11,7 @@ heads for each key-value head.
 import collections
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +25,8 @@ from jaxreflect.model.views import HIDDEN, Window
 
 _NOWHERE = 2**30  # The position of a page that pads an entry: later than every query.
 _TPU_TOKENS, _TPU_QUERIES = 1024, 8  # In a block of the TPU's kernel.
+_FUSED_TOKENS = 128  # In an entry. Longer entries leave fewer partial results to add up, but have more padding.
+_GPU_ROWS = 8  # XLA would pad each product's rows to this in kernels of its own.
 
 _product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
 
@@ -65,14 +68,22 @@ def list_reads(kernel: DecodeKernel, tables: np.ndarray, page: int, room: int) -
     """On the host: the lists that `kernel` needs for `tables [B, W, pages]`, where -1 is no page."""
     if kernel == "paged":
         return ()
-    if kernel == "xla":
-        return _by_readers(tables, page, room)
-    reads = Reads.empty(tables, room, _Layout(1, 1, 1))
-    for shard, table in enumerate(tables):
-        slots, ordinals = np.nonzero(table >= 0)
-        used = shard, slice(len(slots)), 0
-        reads.pages[used], reads.starts[used], reads.readers[used] = table[slots, ordinals], ordinals * page, slots
-    return (reads,)
+    return _by_readers(tables, page, room) if kernel == "xla" else (_by_slot(tables, page, room),)
+
+
+def _by_slot(tables: np.ndarray, page: int, room: int) -> Reads:
+    """Each slot's pages, a few to an entry. Only a slot's last entry is padded."""
+    shards, width, length = tables.shape
+    size = min(max(_FUSED_TOKENS // page, 1), length)
+    entries = np.pad(tables, [(0, 0), (0, 0), (0, -length % size)], constant_values=-1).reshape(shards, width, -1, size)
+    most = min((room + width * (size - 1)) // size, width * entries.shape[2])
+    reads = Reads.empty(tables, most, _Layout(1, size, 1))
+    for shard, table in enumerate(entries):
+        slots, ordinals = np.nonzero(table[..., 0] >= 0)
+        pages, used = table[slots, ordinals], (shard, slice(len(slots)))
+        reads.starts[used] = np.where(pages < 0, _NOWHERE, (ordinals[:, None] * size + np.arange(size)) * page)
+        reads.pages[used], reads.readers[used] = np.maximum(pages, 0), slots[:, None]
+    return reads
 
 
 def _by_readers(tables: np.ndarray, page: int, room: int) -> tuple[Reads, ...]:
@@ -110,58 +121,67 @@ def attend(
     """Outputs `[W, H, E]` for scaled queries of that shape at `positions [W]`. The layer begins at `first_page`."""
     if execution.decode_attention == "paged":
         return _kernel(queries, pool, positions, first_page + tables, window)
-    is_fused, page = execution.decode_attention == "fused", pool.shape[1]
     grouped = queries.reshape(len(queries), pool.shape[2] // 2, -1, queries.shape[-1])
     pairs = pool.reshape(*pool.shape[:2], -1, 2, pool.shape[-1])
 
-    def add(earlier: _Softmax, pages: jax.Array, starts: jax.Array, readers: jax.Array) -> _Softmax:
-        key_positions = (starts[..., None] + jnp.arange(page)).reshape(len(starts), 1, -1)
+    def read(pages: jax.Array, side: int) -> jax.Array:
+        rows = pairs.at[first_page + pages, :, :, side].get(mode="clip")
+        return rows.reshape(len(pages), -1, *rows.shape[3:])
+
+    def visible(starts: jax.Array, readers: jax.Array) -> jax.Array:
+        key_positions = (starts[..., None] + jnp.arange(pool.shape[1])).reshape(len(starts), 1, -1)
         ages = positions.at[readers].get(mode="fill", fill_value=-1)[..., None] - key_positions
-        seen = (ages >= 0) & (ages < window.reach) if window else ages >= 0
-        keys, values = (pairs.at[first_page + pages, :, :, side].get(mode="clip") for side in (0, 1))
-        keys, values = (array.reshape(len(pages), -1, *array.shape[3:]) for array in (keys, values))
-        return _extend(earlier, grouped.at[readers].get(mode="clip"), keys, values, seen, readers, is_fused)
+        return (ages >= 0) & (ages < window.reach) if window else ages >= 0
 
     def add_turn(reads: Reads, size: int, turn: jax.Array, earlier: _Softmax) -> _Softmax:
-        return add(earlier, *(jax.lax.dynamic_slice_in_dim(array, turn * size, size) for array in reads[:3]))
+        pages, starts, readers = (jax.lax.dynamic_slice_in_dim(array, turn * size, size) for array in reads[:3])
+        seen, keys, values = visible(starts, readers), read(pages, 0), read(pages, 1)
+        return _extend(earlier, grouped.at[readers].get(mode="clip"), keys, values, seen, readers)
 
-    zeros = jnp.zeros(grouped.shape, jnp.float32)
-    result = _Softmax(zeros[..., 0] + HIDDEN, zeros[..., 0], zeros)
-    if is_fused:
-        result = add(result, *lists[0][:3])
+    if execution.decode_attention == "fused":
+        [(pages, starts, readers, _)] = lists
+        result = _at_once(grouped, read, pages, visible(starts, readers), readers[:, 0])
     else:
+        zeros = jnp.zeros(grouped.shape, jnp.float32)
+        result = _Softmax(zeros[..., 0] + HIDDEN, zeros[..., 0], zeros)
         for reads, (_, _, size) in zip(lists, (_PRIVATE, _SHARED), strict=True):
             result = jax.lax.fori_loop(0, -(-reads.count // size), functools.partial(add_turn, reads, size), result)
     # An empty slot has read nothing.
     return (result.mixed / jnp.maximum(result.total, 1)[..., None]).astype(queries.dtype).reshape(queries.shape)
 
 
-def _extend(
-    earlier: _Softmax,
-    queries: jax.Array,
-    keys: jax.Array,
-    values: jax.Array,
-    seen: jax.Array,
-    readers: jax.Array,
-    by_sums: bool,
+def _at_once(
+    queries: jax.Array, read: Callable[[jax.Array, int], jax.Array], pages: jax.Array, seen: jax.Array, slots: jax.Array
 ) -> _Softmax:
-    """With what queries `[M, G, K, R, E]` find in `[M, S, K, E]`, where `seen [M, G, S]`.
+    """What queries `[W, K, R, E]` find in a whole list, whose entries belong to `slots [M]`, where `seen [M, 1, S]`.
 
-    A matrix product needs its operands copied out of the pool. `by_sums` spells it as a sum, which does not.
+    The products need their operands copied out of the pool. Plain sums would not, but are slower all the same.
     """
-    if by_sums:
-        keys, values = (array.swapaxes(1, 2)[:, :, None, None].astype(jnp.float32) for array in (keys, values))
-        scores = (queries.swapaxes(1, 2)[..., None, :].astype(jnp.float32) * keys).sum(-1)
-    else:
-        scores = _product("mgkre,mske->mkgrs", queries, keys)
+    width, _, heads, _ = queries.shape
+    queries = jnp.pad(queries, [(0, 0), (0, 0), (0, -heads % _GPU_ROWS), (0, 0)])
+    scores = _product("mkre,mske->mkrs", queries.at[slots].get(mode="clip"), read(pages, 0))
+    scores, pages = jax.lax.optimization_barrier((scores, pages))  # The values' copy can then replace the keys'.
+    scores = jnp.where(seen[:, None], scores, HIDDEN)
+    owns = slots == jnp.arange(width)[:, None]  # [W, M]
+    top = jnp.where(owns[..., None, None], scores.max(-1), HIDDEN).max(1)
+    weights = jnp.exp(scores - top.at[slots].get(mode="fill", fill_value=0)[..., None])
+    mixed = _product("mkrs,mske->mkre", weights.astype(queries.dtype), read(pages, 1))
+    # Unlike a scatter, these add each slot's parts in a fixed order.
+    total = jnp.where(owns[..., None, None], weights.sum(-1), 0).sum(1)
+    mixed = _product("wm,mkre->wkre", owns.astype(jnp.float32), mixed)
+    return _Softmax(*(array[:, :, :heads] for array in (top, total, mixed)))
+
+
+def _extend(
+    earlier: _Softmax, queries: jax.Array, keys: jax.Array, values: jax.Array, seen: jax.Array, readers: jax.Array
+) -> _Softmax:
+    """With what queries `[M, G, K, R, E]` find in `[M, S, K, E]`, where `seen [M, G, S]`."""
+    scores = _product("mgkre,mske->mkgrs", queries, keys)
     scores = jnp.where(seen[:, None, :, None], scores, HIDDEN)
     owns = readers == jnp.arange(len(earlier.top))[:, None, None]  # [W, M, G]
     top = jnp.maximum(earlier.top, jnp.where(owns[:, :, None, :, None], scores.max(-1), HIDDEN).max((1, 3)))
     weights = jnp.exp(scores - top.at[readers].get(mode="fill", fill_value=0).swapaxes(1, 2)[..., None])
-    if by_sums:
-        mixed = (weights[..., None] * values).sum(-2)
-    else:
-        mixed = _product("mkgrs,mske->mkgre", weights.astype(values.dtype), values)
+    mixed = _product("mkgrs,mske->mkgre", weights.astype(values.dtype), values)
     # Unlike a scatter, these add each slot's parts in a fixed order.
     total = jnp.where(owns[:, :, None, :, None], weights.sum(-1), 0).sum((1, 3))
     mixed = _product("wmg,mkgre->wkre", owns.astype(jnp.float32), mixed)
