@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+_COPIES = 100  # In one call, so that its launch does not count.
+
 
 def fastest(function: Callable[[], Any]) -> float:
     seconds = []
@@ -31,7 +33,8 @@ def main(dtype: str, platform: str) -> None:
     flops = max(2 * size**3 / fastest(lambda a=a: a @ a) for a, _ in pairs)
     bandwidth = max(tall.nbytes / fastest(lambda a=a, b=b: b @ a[0]) for a, b in pairs)
     if not on_cpu:  # A GPU's product with a vector reaches only half of what a copy does.
-        bandwidth = max(bandwidth, 2 * tall.nbytes / fastest(lambda: -tall))
+        copy_often = jax.jit(lambda array: jax.lax.fori_loop(0, _COPIES, lambda _, copied: -copied, array))
+        bandwidth = max(bandwidth, 2 * _COPIES * square.nbytes / fastest(lambda: copy_often(square)))
     print(json.dumps({"device": jax.devices()[0].device_kind, "flops": flops, "bandwidth": bandwidth}))
 
 
