@@ -140,19 +140,19 @@ def attend(
 
     if execution.decode_attention == "fused":
         [(pages, starts, readers, _)] = lists
-        result = _at_once(grouped, read, pages, visible(starts, readers), readers[:, 0])
+        mixed = _at_once(grouped, read, pages, visible(starts, readers), readers[:, 0])
     else:
         zeros = jnp.zeros(grouped.shape, jnp.float32)
         result = _Softmax(zeros[..., 0] + HIDDEN, zeros[..., 0], zeros)
         for reads, (_, _, size) in zip(lists, (_PRIVATE, _SHARED), strict=True):
             result = jax.lax.fori_loop(0, -(-reads.count // size), functools.partial(add_turn, reads, size), result)
-    # An empty slot has read nothing.
-    return (result.mixed / jnp.maximum(result.total, 1)[..., None]).astype(queries.dtype).reshape(queries.shape)
+        mixed = result.mixed / jnp.maximum(result.total, 1)[..., None]  # An empty slot has read nothing.
+    return mixed.astype(queries.dtype).reshape(queries.shape)
 
 
 def _at_once(
     queries: jax.Array, read: Callable[[jax.Array, int], jax.Array], pages: jax.Array, seen: jax.Array, slots: jax.Array
-) -> _Softmax:
+) -> jax.Array:
     """What queries `[W, K, R, E]` find in a whole list, whose entries belong to `slots [M]`, where `seen [M, 1, S]`.
 
     The products need their operands copied out of the pool. Plain sums would not, but are slower all the same.
@@ -163,13 +163,16 @@ def _at_once(
     scores, pages = jax.lax.optimization_barrier((scores, pages))  # The values' copy can then replace the keys'.
     scores = jnp.where(seen[:, None], scores, HIDDEN)
     owns = slots == jnp.arange(width)[:, None]  # [W, M]
-    top = jnp.where(owns[..., None, None], scores.max(-1), HIDDEN).max(1)
-    weights = jnp.exp(scores - top.at[slots].get(mode="fill", fill_value=0)[..., None])
+    normalisers = _logsumexp(jnp.where(owns[..., None, None], _logsumexp(scores, 3), HIDDEN), 1)
+    weights = jnp.exp(scores - normalisers.at[slots].get(mode="fill", fill_value=0)[..., None])
     mixed = _product("mkrs,mske->mkre", weights.astype(queries.dtype), read(pages, 1))
-    # Unlike a scatter, these add each slot's parts in a fixed order.
-    total = jnp.where(owns[..., None, None], weights.sum(-1), 0).sum(1)
-    mixed = _product("wm,mkre->wkre", owns.astype(jnp.float32), mixed)
-    return _Softmax(*(array[:, :, :heads] for array in (top, total, mixed)))
+    # Unlike a scatter, this adds each slot's parts in a fixed order.
+    return _product("wm,mkre->wkre", owns.astype(jnp.float32), mixed)[:, :, :heads]
+
+
+def _logsumexp(scores: jax.Array, axis: int) -> jax.Array:
+    """In one kernel, where JAX's own takes two."""
+    return jax.lax.reduce(scores, np.float32(HIDDEN), jnp.logaddexp, [axis])
 
 
 def _extend(
