@@ -1,6 +1,6 @@
 """Checks that training on one GPU is right and fast, in under ten minutes and with no download.
 
-    make check-gpu
+    make experiment NAME=check-gpu
     python experiments/benchmarks/check_gpu.py --device cpu    # A rehearsal at tiny sizes.
 
 Each result is kept in `--results` and not repeated, so the same command goes on with what failed or is pending.
@@ -46,8 +46,9 @@ class Check(NamedTuple):
     needs_model: bool = True
 
 
-def plan(device: str, model: Path, trl: str | None) -> dict[str, Check | Absent]:
-    name, on_gpu = WORK_OF[device], device == "cuda"
+def plan(name: str, model: Path, trl: str | None) -> dict[str, Check | Absent]:
+    device = WORKS[name].device
+    on_gpu = device == "cuda"
     shared = {"steps": 6 if on_gpu else 3, "model": model}
     checks: dict[str, Check | Absent] = {
         "machine": Check(script("machine.py", WORKS[name].dtype, device), 60, needs_model=False),
@@ -74,7 +75,7 @@ def measure(arguments: argparse.Namespace, folder: Path, scratch: Path, end: flo
     model, results = scratch / "model", {}
     variables = environment(arguments.device) | {"HF_HUB_OFFLINE": "1", "TMPDIR": str(scratch)}
     variables.setdefault("JAX_COMPILATION_CACHE_DIR", str(scratch / "compiled"))
-    for name, check in plan(arguments.device, model, arguments.trl).items():
+    for name, check in plan(arguments.work, model, arguments.trl).items():
         file = folder / f"{name}.json"
         if file.exists():
             results[name] = json.loads(file.read_text())
@@ -87,7 +88,7 @@ def measure(arguments: argparse.Namespace, folder: Path, scratch: Path, end: flo
             if time.monotonic() >= end:
                 continue
             if check.needs_model and not model.exists():
-                random_model.write(WORKS[WORK_OF[arguments.device]].shape, model)
+                random_model.write(WORKS[arguments.work].shape, model)
             try:
                 results[name] = cached(file, check.command, variables, min(check.seconds, end - time.monotonic()))
             except MeasurementError as error:
@@ -99,20 +100,24 @@ def measure(arguments: argparse.Namespace, folder: Path, scratch: Path, end: flo
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", choices=WORK_OF, default="cuda", help="cpu is a rehearsal")
+    parser.add_argument("--all-layers", action="store_true", help="time all 28 layers of the model, and not 8")
     parser.add_argument("--trl", help="a Python that has experiments/peers.txt")
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=CHECKS, help="measure only these")
     parser.add_argument("--minutes", type=float, default=9.5, help="after this, what is left stays pending")
     parser.add_argument("--results", type=Path, default=Path("runs/check-gpu"))
     arguments = parser.parse_args()
+    if arguments.all_layers and arguments.device == "cpu":
+        parser.error("--all-layers needs a GPU")
+    arguments.work = "GPU" if arguments.all_layers else WORK_OF[arguments.device]
     end = time.monotonic() + 60 * arguments.minutes
     jax.config.update("jax_platforms", "cpu")  # The GPU's memory is for the checks.
     if arguments.device == "cuda" and not has_gpu():
         sys.exit("JAX finds no GPU. It needs an NVIDIA card and the extra `gpu`; --device cpu rehearses without one.")
-    (folder := arguments.results / arguments.device).mkdir(parents=True, exist_ok=True)
+    (folder := arguments.results / arguments.work).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         results = measure(arguments, folder, Path(scratch), end)
 
-    work, machine = WORKS[WORK_OF[arguments.device]], results["machine"]
+    work, machine = WORKS[arguments.work], results["machine"]
     rows = check_table.rows(work, results)
     if arguments.device == "cpu":
         print("A rehearsal on a CPU, at tiny sizes. Its figures say nothing about a GPU.")

@@ -1,8 +1,8 @@
 """Times a GRPO step of jaxreflect, TRL and Tunix in turn, on the same work. Run it on an idle machine.
 
-    make benchmark
-    make benchmark-quick
-    make benchmark-gpu
+    make experiment NAME=benchmark
+    make experiment NAME=benchmark-quick
+    make experiment NAME=benchmark-gpu
 
 Each measurement is kept in `--results` and not repeated, so an interrupted benchmark goes on where it stopped.
 Delete a file there to measure it again.

@@ -1,4 +1,4 @@
-"""What `make benchmark` times, in its order."""
+"""What compare.py times, in its order."""
 
 from typing import NamedTuple
 
