@@ -35,7 +35,7 @@ from jaxreflect.run.xla.compile_cache import enable_compilation_cache as enable_
 
 logger = logging.getLogger(__name__)
 
-_SIZES = ("vocab_size", "width", "mlp_width", "layers", "heads", "kv_heads", "head_size", "tied")
+_SIZES = ("vocab_size", "width", "mlp_width", "layers", "heads", "kv_heads", "head_size", "tied", "experts")
 _HARMLESS_RANK = 4096  # A rank up to this may exceed the width, since one config may serve models of many widths.
 
 
