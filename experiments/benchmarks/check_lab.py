@@ -17,9 +17,10 @@ REHEARSAL = {"steps": 4, "rollout.prompts": 2, "eval.problems": 16}
 
 
 def train(run: Path, keys: dict[str, Any], cache: Path | None = None) -> list[dict[str, Any]]:
-    """Trains `lab:grpo` in a new process, and returns its metrics."""
-    flags = [f"--config.{key}={value}" for key, value in keys.items()]
-    command = [sys.executable, "-m", "jaxreflect", "train", "--config=lab:grpo", f"--workdir={run}", *flags]
+    """Trains in a new process, and returns the metrics. The key `config` names another than `lab:grpo`."""
+    flags = [f"--config.{key}={value}" for key, value in keys.items() if key != "config"]
+    flags += [f"--config={keys.get('config', 'lab:grpo')}", f"--workdir={run}"]
+    command = [sys.executable, "-m", "jaxreflect", "train", *flags]
     variables = os.environ | ({"JAX_COMPILATION_CACHE_DIR": str(cache)} if cache else {})
     if status := subprocess.run(command, env=variables, stdout=sys.stderr).returncode:
         sys.exit(status if status > 0 else f"Training was ended by signal {-status}.")
