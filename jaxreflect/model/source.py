@@ -89,7 +89,9 @@ class Source:
 
     def _template(self, settings: Mapping[str, Any]) -> str | None:
         try:
-            template = self.files.get("chat_template.jinja", b"").decode() or settings.get("chat_template")
+            template: Any = self.files.get("chat_template.jinja", b"").decode()
+            if not template and not (self.arch.vision and "chat_template.json" in self.files):
+                template = settings.get("chat_template")  # Beside a processor's, it may know nothing of images.
             template = template or _json(self.files, "chat_template.json").get("chat_template")
             if isinstance(template, list):
                 template = {entry["name"]: entry["template"] for entry in template}.get("default")

@@ -112,15 +112,38 @@ class Template:
     def _fill(self, messages: Messages, tools: Messages | None = None, for_reply: bool = True) -> str:
         if self._compiled is None:
             return "\n\n".join(message["content"] for message in messages)
+        if not self._placeholder:
+            return self._run(messages, tools, for_reply)
+        return self._with_tags(self._run([self._content_form(it) for it in messages], tools, for_reply), messages)
+
+    def _run(self, messages: Messages, tools: Messages | None = None, for_reply: bool = True) -> str:
+        assert self._compiled
         variables = {"add_generation_prompt": for_reply, "documents": None, "tools": tools, **self._variables}
         try:
-            text = self._compiled.render(
-                variables, messages=[*map(with_parts, messages)] if self._placeholder else messages
-            )
+            return self._compiled.render(variables, messages=messages)
         except Exception as error:  # A template is a program, and may raise anything.
             cause = error if isinstance(error, jinja2.TemplateError) else f"{type(error).__name__}: {error}"
             raise UserError(f"The model's chat template refuses this conversation: {cause}") from None
-        return self._with_tags(text, messages) if self._placeholder else text
+
+    def _content_form(self, message: Message) -> Message:
+        """A user's images go as a list, as transformers gives them. In other turns Qwen3-VL would drop those."""
+        has_users_images = message["role"] == "user" and images.keys_in(message["content"])
+        if not self._takes_strings or (has_users_images and self._takes_lists):
+            return with_parts(message)
+        return {**message, "content": images.replaced(message["content"], lambda _: self._placeholder)}
+
+    def _shows(self, content: Any, text: str) -> bool:
+        with contextlib.suppress(UserError):
+            return text in self._run([{"role": "user", "content": content}])
+        return False
+
+    @functools.cached_property
+    def _takes_strings(self) -> bool:
+        return self._shows(SLOT, SLOT)
+
+    @functools.cached_property
+    def _takes_lists(self) -> bool:
+        return self._shows([{"type": "image"}], self._placeholder)
 
     def _with_tags(self, text: str, messages: Messages) -> str:
         first, *later = text.split(self._placeholder)

@@ -24,7 +24,7 @@ from jaxreflect.model.lora import Lora
 from jaxreflect.model.remote import is_remote
 from jaxreflect.model.source import Source, open_model
 from jaxreflect.model.template import turn
-from jaxreflect.model.vision.config import FROZEN, TOWERS, TRAINED
+from jaxreflect.model.vision.config import FROZEN, TOWERS, TRAINED, option_names
 from jaxreflect.options import build
 from jaxreflect.rollout.endpoints import Endpoints
 from jaxreflect.rollout.models import Model
@@ -102,7 +102,7 @@ def open_checkpoint(address: Address) -> Source:
         if TRAINED in trained:
             return with_tower_as(FROZEN, trained)
         if arch.lora is None:
-            return trained | base.load({FROZEN: shardings[FROZEN]}) if arch.vision else trained
+            return trained | (base.load({FROZEN: shardings[FROZEN]}) if arch.vision else {})
         merged = lora.merge(lora.combine(base.load(wanted(param_shardings(mesh, base.arch))), trained), arch.lora)
         return jax.device_put(narrowed(dtype, merged), shardings)
 
@@ -160,7 +160,9 @@ def with_template(source: Source, config: ModelConfig) -> Source:
     source = source.with_image_options(config.image_options) if config.image_options else source
     if not config.chat_template:
         return source
-    return dataclasses.replace(source, files={**source.files, "chat_template.jinja": config.chat_template.encode()})
+    outranking = "chat_template.json" if source.arch.vision else None  # transformers' processors would prefer it.
+    files = {name: content for name, content in source.files.items() if name != outranking}
+    return dataclasses.replace(source, files=files | {"chat_template.jinja": config.chat_template.encode()})
 
 
 def place(
@@ -191,7 +193,10 @@ def place_helper(name: str, source: Source | None, settings: Settings, endpoints
     """One of a method's `other_models`. A model behind an endpoint has no `source`."""
     if source is None:
         return RemoteModel.at(endpoints, name)
-    return place(source, ModelConfig(template_options=OTHER_MODELS_OPTIONS), settings.mesh, settings.engine)
+    options = settings.model.image_options  # A teacher has to turn an image into the student's tokens.
+    shared = options if source.arch.vision and options.keys() <= option_names(source.arch.vision) else {}
+    config = ModelConfig(template_options=OTHER_MODELS_OPTIONS, image_options=shared)
+    return place(source, config, settings.mesh, settings.engine)
 
 
 def load_base(model: Model, source: Source) -> Params:

@@ -27,7 +27,8 @@ logger = logging.getLogger(__name__)
 
 # After a change to one of these, an evaluation measures something else.
 _MEASURING_KEYS = (
-    *("eval.", "data.eval", "data.system", "verifier", "grading.", "env.", "model.chat", "model.template_options."),
+    *("eval.", "data.eval", "data.system", "verifier", "grading.", "env."),
+    *("model.chat", "model.template_options.", "model.image_options."),
     *(f"rollout.{key}" for key in ("max_new_tokens", "stop", "cut_off", "max_turns", "turn_tokens", "history")),
 )
 

@@ -137,6 +137,20 @@ def test_an_image_is_never_dropped_in_silence():
         dataclasses.replace(source, files={**source.files, "chat_template.jinja": blind}).tokenizer().chat(user(tag))
 
 
+def test_templates_for_strings_for_lists_and_in_two_files():
+    tag, source = image(FOLDER / "small.png"), open_model("tiny-vision")
+    chat = [*user(f"a{tag}"), {"role": "assistant", "content": tag}, *user("b")]
+    strings = "{% for m in messages %}[{{ m.content }}]{% endfor %}"
+    users_images = (
+        "{% for m in messages %}[{% if m.content is string %}{{ m.content }}{% else %}{% for part in m.content %}"
+        "{{ '<|vision_start|><|image_pad|><|vision_end|>' if part.type == 'image' and m.role == 'user' else part.text }}"
+        "{% endfor %}{% endif %}]{% endfor %}"
+    )
+    for template in (strings, users_images):
+        files = {**source.files, "chat_template.json": json.dumps({"chat_template": template}).encode()}
+        assert dataclasses.replace(source, files=files).tokenizer().render(chat) == f"[a{tag}][{tag}][b]"
+
+
 @pytest.mark.parametrize(
     ("family", "options", "message"),
     [

@@ -141,13 +141,16 @@ def _colours(processor: Config, name: str) -> tuple[float, ...]:
     return tuple(values)
 
 
-def check_options(vision: Vision | None, options: Config) -> None:
+def option_names(vision: Vision) -> set[str]:
     """`model.image_options` may hold the processor's keys that set an image's size."""
+    return set(_TILES if vision.family == "smolvlm" else _WHOLE)
+
+
+def check_options(vision: Vision | None, options: Config) -> None:
     if vision is None:
         raise UserError("model.image_options does nothing, since this model takes no images. Remove it.")
-    known = _TILES if vision.family == "smolvlm" else _WHOLE
-    for name in sorted(options.keys() - known.keys()):
-        raise unknown("key of model.image_options for this model:", name, known)
+    for name in sorted(options.keys() - option_names(vision)):
+        raise unknown("key of model.image_options for this model:", name, option_names(vision))
 
 
 def _sizing(family: Family, processor: Config, block: int) -> Tiling | Area:
