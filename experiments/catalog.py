@@ -172,6 +172,12 @@ EXPERIMENTS: dict[str, Script | Sweeps] = {
         ["benchmarks/check_gpu.py", *(_TRL if (PEERS / ".installed").exists() else ())],  # TRL only if it is there.
         extras=["gpu"],
     ),
+    "experts": Script(
+        "Checks and times a mixture-of-experts layer on one GPU", ["benchmarks/experts.py"], extras=["gpu"]
+    ),
+    "check-models": Script(
+        "Checks models that see and mixtures of experts on one GPU", ["benchmarks/check_models.py"], extras=["gpu"]
+    ),
     "grading": Script("Times the verifier math", ["benchmarks/grading.py", DATA], data=[_GSM8K, _MATH500]),
     "slow-actions": Script("Times a turn in environments that sleep or compute", ["benchmarks/slow_actions.py"]),
     "data-scaling": Script("Measures the time and memory of reading a million rows", ["data_scaling.py"]),

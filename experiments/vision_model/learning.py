@@ -3,11 +3,13 @@
     python -m experiments vision-tasks            # it resumes, and takes the names of some tasks
     python -m experiments vision-tasks --show     # the stored tables
 
-Chance is the best that a model can do without looking: one fixed reply to each question, chosen on the training split.
+Each task has one run. Chance is the best that a model can do without looking: one fixed reply to each question,
+chosen on the training split. A gain's 95% interval is over the held-out problems, which are paired.
 """
 
 import argparse
 import collections
+import itertools
 import json
 import statistics
 from collections.abc import Mapping, Sequence
@@ -24,10 +26,12 @@ from jaxreflect.tasks.problem import Problem, Verdict
 
 NAMES = [name for name in TASKS if name != "shapes"]
 RESULTS = Path(__file__).parents[1] / "results/vision-tasks.jsonl"
-SEEDS, PROBLEMS, CANDIDATES = 3, 384, 64
+PROBLEMS = 384
+CANDIDATES = 64  # For the best fixed reply.
 
 Scores = dict[str, float]
 Result = Mapping[str, Any]
+Replies = Sequence[Mapping[str, Any]]
 
 
 def held_out(task: str, shuffled: bool = False) -> list[Problem]:
@@ -56,67 +60,54 @@ def chance(task: str) -> Scores:
     return {"accuracy": mean_of_best("correct"), "score": mean_of_best("score")}
 
 
-def measure(model: Any, problems: Sequence[Problem], controls: Sequence[Problem]) -> dict[str, Scores]:
+def replies_of(model: Any, problems: Sequence[Problem], controls: Sequence[Problem] = ()) -> dict[str, Replies]:
     loaded = jaxreflect.load_model(model, max_new_tokens=16)
+    ways = {"sampled": (problems, 1.0), "greedy": (problems, 0.0), "shuffled": (controls, 1.0)}
+    return {way: loaded.evaluate(data, temperature=heat).replies for way, (data, heat) in ways.items() if data}
 
-    def scores(data: Sequence[Problem], temperature: float) -> Scores:
-        found, by_kind = loaded.evaluate(data, temperature=temperature), collections.defaultdict(list)
-        for reply in found.replies:
-            by_kind[f"kind/{reply['kind']}"].append(reply["correct"])
-        overall = {"accuracy": found["accuracy"], "score": found["reward"], "format": found["reward/format"]}
-        return overall | {kind: statistics.fmean(marks) for kind, marks in by_kind.items()}
 
-    return {"sampled": scores(problems, 1.0), "greedy": scores(problems, 0.0), "shuffled": scores(controls, 1.0)}
+def summary(before: Mapping[str, Replies], after: Mapping[str, Replies], key: str, kind: str = "") -> Scores:
+    """Means of the replies' `key`, for one kind of question or for all."""
+    found = {f"{way} before": replies for way, replies in before.items()} | dict(after)
+    values = {name: [float(it[key]) for it in replies if kind in ("", it["kind"])] for name, replies in found.items()}
+    gain = estimate([new - old for new, old in zip(values["sampled"], values["sampled before"], strict=True)])
+    assert gain and gain.margin is not None
+    return {name: statistics.fmean(column) for name, column in values.items()} | {"margin": gain.margin}
 
 
 def result_of(task: str, workdir: Path) -> Result:
     if not (file := workdir / f"{task}.json").exists():
-        data, keys = (held_out(task), held_out(task, shuffled=True)), {"eval.problems": 0, "checkpoint.every": 0}
-        configs = [jaxreflect.load_config(f"lab_vision:{task}", keys | {"seed": seed}) for seed in range(SEEDS)]
-        runs = [jaxreflect.train(config, workdir / f"{task}-{config.seed}") for config in configs]
-        before, *after = (measure(model, *data) for model in (configs[0].model.name, *runs))
-        file.write_text(json.dumps({"task": task, "chance": chance(task), "before": before, "after": after}))
+        config = jaxreflect.load_config(f"lab_vision:{task}", {"eval.problems": 0, "checkpoint.every": 0})
+        run, problems = jaxreflect.train(config, workdir / task), held_out(task)
+        before, after = replies_of(config.model.name, problems), replies_of(run, problems, held_out(task, True))
+        kinds, blind = dict.fromkeys(problem.columns["kind"] for problem in problems), chance(task)
+        result = {
+            "task": task,
+            "accuracy": summary(before, after, "correct") | {"chance": blind["accuracy"]},
+            "score": summary(before, after, "reward") | {"chance": blind["score"]},
+            "format": summary(before, after, "reward/format"),
+            "kinds": {kind: summary(before, after, "correct", kind) for kind in kinds},
+        }
+        file.write_text(json.dumps(result))
     return json.loads(file.read_text())
 
 
+def table(title: str, lines: Mapping[str, Scores], form: str) -> str:
+    def row(name: str, found: Scores) -> list[str]:
+        shown = {key: f"{value:{form}}" for key, value in found.items()}
+        gain = f"{found['sampled'] - found['sampled before']:+{form}} ± {shown['margin']}"
+        sampled = [shown["sampled before"], shown["sampled"], gain, shown["shuffled"]]
+        return [name, shown.get("chance", ""), *sampled, shown["greedy before"], shown["greedy"]]
+
+    header = [title, "Chance", "Before", "After", "Gain", "Shuffled images", "Greedy before", "Greedy after"]
+    return Table(header, [*itertools.starmap(row, lines.items())]).markdown()
+
+
 def tables(results: Sequence[Result]) -> list[str]:
-    def before_and_after(result: Result, decoding: str, metric: str, form: str = ".1%") -> list[str]:
-        after = estimate([seed[decoding][metric] for seed in result["after"]])
-        assert after
-        return [f"{result['before'][decoding][metric]:{form}}", f"{after.mean:{form}} ± {after.margin:{form}}"]
-
-    def overall(metric: str, form: str) -> Table:
-        rows = [
-            [
-                result["task"],
-                f"{result['chance'][metric]:{form}}",
-                *before_and_after(result, "sampled", metric, form),
-                before_and_after(result, "shuffled", metric, form)[1],
-                *before_and_after(result, "greedy", metric, form),
-            ]
-            for result in results
-        ]
-        return Table(
-            [metric.title(), "Chance", "Before", "After", "Shuffled images", "Greedy, before", "Greedy, after"], rows
-        )
-
-    kinds = [
-        [
-            f"{result['task']}:{key.removeprefix('kind/')}",
-            *before_and_after(result, "sampled", key),
-            before_and_after(result, "shuffled", key)[1],
-        ]
-        for result in results
-        for key in sorted(result["before"]["sampled"])
-        if key.startswith("kind/")
-    ]
-    formats = [[result["task"], *before_and_after(result, "sampled", "format")] for result in results]
-    shown = (
-        overall("accuracy", ".1%"),
-        overall("score", ".2f"),
-        Table(["Kind", "Before", "After", "Shuffled images"], kinds),
-    )
-    return [table.markdown() for table in (*shown, Table(["Right format", "Before", "After"], formats))]
+    forms = {"accuracy": ".1%", "score": ".2f", "format": ".1%"}
+    overall = [table(key.title(), {it["task"]: it[key] for it in results}, form) for key, form in forms.items()]
+    kinds = {f"{it['task']}:{kind}": found for it in results for kind, found in it["kinds"].items()}
+    return [*overall, table("Accuracy by kind", kinds, ".1%")]
 
 
 def main() -> None:
