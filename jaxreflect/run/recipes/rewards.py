@@ -8,6 +8,7 @@ from jaxreflect import plugins
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.run.recipes.fields import REWARD_OPTIONS, Recipe, no_counterpart
 from jaxreflect.run.recipes.notices import say_once
+from jaxreflect.tasks.data import generated
 from jaxreflect.tasks.graders import GRADERS
 from jaxreflect.tasks.verifiers.config import JUDGE
 
@@ -62,7 +63,8 @@ def _verifier(entry: Any) -> Any:
         return name
     if "." in entry:
         return ":".join(entry.rsplit(".", 1))
-    suggested = {*_OPEN_R1, *_TRL, *GRADERS} - {"digits", "lab", "puzzles", "vault"}  # Those grade only our own tasks.
+    for_our_tasks = {"digits", "lab", "puzzles", "vault", *generated.VISUAL}
+    suggested = {*_OPEN_R1, *_TRL, *GRADERS} - for_our_tasks
     raise unknown("reward function", entry, suggested, "Or give your own as module.function.")
 
 
