@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
+from jaxreflect import images
 from jaxreflect.errors import UserError, unknown
 from jaxreflect.tasks.problem import Message, Problem
 
@@ -22,7 +23,7 @@ def size(template: str, **tokens: int) -> int:
 
 
 def shortened(text: str, characters: int) -> str:
-    return text if len(text) <= characters else text[:characters] + " [...]"
+    return text if len(text) <= characters else images.cut(text, characters) + " [...]"
 
 
 def check_fields(key: str, template: str, *, needed: Sequence[str] = (), optional: Sequence[str] = ()) -> None:

@@ -42,6 +42,7 @@ from jaxreflect.run.storage.addresses import adopt_images_of
 from jaxreflect.run.storage.directory import RunDirectory
 from jaxreflect.run.storage.history import Past
 from jaxreflect.run.updating import update_models
+from jaxreflect.tasks.data import pictures
 from jaxreflect.tasks.data.mixtures import with_each_part
 from jaxreflect.tasks.problem import Problem
 
@@ -68,7 +69,8 @@ class Trainer:
             remote_models.require_text_suffices(config.method_name, method, self.terms, settings)
 
         self._verifiers = Verifiers(settings, self._workspace)
-        self.data = data = open_data(config, method.needs_verifier or method.has_held_out_metrics, past)
+        with pictures.for_model(functools.partial(_sees, settings.model.name, source)):
+            self.data = data = open_data(config, method.needs_verifier or method.has_held_out_metrics, past)
         self.problems, sets = data.train, data.sets
         self.settings = settings = dataclasses.replace(settings, steps=data.steps(settings))
         self.config = config = dataclasses.replace(config, settings=settings)
@@ -292,6 +294,10 @@ class Trainer:
             metrics, records = evaluate(dataclasses.replace(actor, model=model), sets, self.settings.eval, self.method)
         metrics |= {f"eval/{name}": count for name, count in self.endpoints.take_metrics().items()}
         return metrics | {"time/eval": time.perf_counter() - started}, records
+
+
+def _sees(name: str, source: Source | None) -> bool:
+    return not is_remote(name) and bool((source or models.open_source(name)).arch.vision)
 
 
 def _logged_steps(path: str) -> Iterator[list[dict[str, Any]]]:

@@ -17,8 +17,10 @@ from jaxreflect.environments import Environment, Step
 from jaxreflect.errors import UserError
 from jaxreflect.lab import reporting
 from jaxreflect.model.image_tokens import id_of
+from jaxreflect.run.settings import resolve
 from jaxreflect.run.storage.directory import RunDirectory
-from tests.helpers import smoke
+from jaxreflect.run.trainer import Trainer
+from tests.helpers import smoke, write_jsonl
 from tests.lab.made_up import episode, write_run
 from tests.run.bucket import mock_bucket
 from tests.run.runs import untimed
@@ -74,6 +76,22 @@ def test_a_report_holds_thumbnails_up_to_its_budget_and_says_what_it_lacks(tmp_p
 def test_a_model_behind_an_endpoint_refuses_an_image_before_any_request():
     with pytest.raises(UserError, match="an endpoint gets only text"):
         jaxreflect.generate("endpoint:m", [noise(0), "What?"], overrides={"endpoint.url": "http://127.0.0.1:1/v1"})
+
+
+def test_a_text_only_model_reads_the_text_alone_unless_the_prompt_asks_for_the_image(tmp_path, caplog):
+    noise(0).save(tmp_path / "a.png")
+
+    def trainer(prompt, *files, model="tiny"):
+        write_jsonl(tmp_path / "rows.jsonl", [{"prompt": prompt, "answer": "4", "image": file} for file in files])
+        keys = {"data.train": str(tmp_path / "rows.jsonl"), "eval.problems": 0, "model.name": model}
+        return Trainer(resolve(smoke(**keys)))
+
+    assert [problem.prompt for problem in trainer("2+2?", "a.png", "gone.png").problems] == ["2+2?"] * 2
+    assert caplog.text.count("the model will not see it") == 1
+    with pytest.raises(UserError, match="takes only text"):
+        trainer("<image>2+2?", "a.png")
+    with pytest.raises(UserError, match=r"line 2: .*gone\.png"):
+        trainer("2+2?", "a.png", "gone.png", model="tiny-vision")
 
 
 class Static(Environment):

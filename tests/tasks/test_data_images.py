@@ -18,7 +18,7 @@ from jaxreflect.run.data_config import DataConfig
 from jaxreflect.run.inference.prompts import read_prompts
 from jaxreflect.run.problems import fingerprint, load_sets
 from jaxreflect.run.settings import EvalConfig
-from jaxreflect.tasks.data import Columns, large, load_problems, open_problems, pairs
+from jaxreflect.tasks.data import Columns, large, load_problems, open_problems, pairs, pictures
 from jaxreflect.tasks.data.rows import Rows, from_dicts
 from jaxreflect.tasks.problem import Problem
 from jaxreflect.tasks.verifiers import GradingConfig, load_verifier
@@ -137,7 +137,7 @@ def test_a_bad_image_is_refused_with_its_row(folder, rows, message):
     (folder / "img" / "broken.png").write_bytes(png("red")[:45])
     if "huge" in message:
         Image.new("1", (9000, 9000)).save(folder / "img" / "huge.png", compress_level=1)
-    with pytest.raises(UserError, match=message):
+    with pytest.raises(UserError, match=message), pictures.for_model(lambda: True):
         read(folder, *({"prompt": "Which?"} | row for row in rows))
 
 
@@ -155,10 +155,17 @@ def test_the_column_can_be_named_or_switched_off(folder, caplog):
     caplog.clear()
     assert read(folder, row, images=None)[0].prompt == "Which?"
     assert "'file_name' looks like a part of the prompt" in caplog.text and "data.columns.images" in caplog.text
-    with pytest.raises(UserError, match=r"data\.columns\.images=None"):
+    with pytest.raises(UserError, match=r"data\.columns\.images=None"), pictures.for_model(lambda: True):
         read(folder, row)
     with pytest.raises(UserError, match="no column 'photo'"):
         read(folder, row, images="photo")
+
+
+@pytest.mark.parametrize("column", [{"image": "gone.png"}, {"video": "intro.mp4"}])
+def test_without_a_model_a_bad_image_that_no_prompt_asks_for_is_only_warned_of(folder, column, caplog):
+    row = {"prompt": "2+2?", "answer": "4", **column}
+    assert read(folder, row, row) == read(folder, row, row, images=None)
+    assert caplog.text.count("read as text. A model that sees") == 1
 
 
 def test_a_tag_without_pixels_is_warned_of(folder, caplog):

@@ -25,7 +25,7 @@ from jaxreflect.run.problems import subset, with_system
 from jaxreflect.run.settings import EvalConfig
 from jaxreflect.run.storage.logs import json_lines
 from jaxreflect.run.xla import determinism
-from jaxreflect.tasks.data import Columns, open_problems, specs
+from jaxreflect.tasks.data import Columns, open_problems, pictures, specs
 from jaxreflect.tasks.problem import Problem
 from jaxreflect.tasks.verifiers import describe_verifier
 from jaxreflect.tasks.verifiers.by_source import source_name
@@ -60,7 +60,8 @@ def evaluation(
     determinism.configure(settings.engine.deterministic)
     hosts.require_same("their command", _by_name(command), "Run the same command on every host.")
     config = _checked(settings.eval, overrides, spell, revises=bool(method), rates=bool(best_of_n))
-    problems = given or open_problems(spec, "test", settings.data.columns)
+    with pictures.for_model(model.sees):
+        problems = given or open_problems(spec, "test", settings.data.columns)
     world = open_world(settings, method, [problems])
     problems = subset(problems, config.problems) if "eval.problems" in overrides else list(problems)
     problems = with_system(problems, settings.data.system)

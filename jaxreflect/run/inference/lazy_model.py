@@ -55,6 +55,9 @@ class LazyModel:
         address = find_run(self.name) if self.stored else None
         return None if address and address.model != POLICY else stored_memory.of_model(self.name)
 
+    def sees(self) -> bool:
+        return not self.remote and bool((self._source or models.open_source(self.name)).arch.vision)
+
     def checker(
         self, settings: Settings, verifier: Verifier, world: World | None = None, spell: Spelling = as_argument
     ) -> Actor:

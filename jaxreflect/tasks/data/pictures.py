@@ -3,8 +3,11 @@
 All later steps, such as the fingerprint and the search for equal prompts, then cover the pixels without knowing.
 """
 
+import contextlib
+import contextvars
+import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +30,24 @@ _MARKER = re.compile("<(image|video)>")
 _SPEECH = ("content", "value", "text")
 _OFF = "To read the rows as text, set data.columns.images=None."
 
+_sees = contextvars.ContextVar[Callable[[], bool] | None]("sees", default=None)
+
+
+@contextlib.contextmanager
+def for_model(sees: Callable[[], bool]) -> Iterator[None]:
+    """Reads data for a model. `sees` says whether it has a vision tower, and is asked only if that matters."""
+    token = _sees.set(functools.cache(sees))
+    try:
+        yield
+    finally:
+        _sees.reset(token)
+
 
 class Pictures:
     """Reads the images of one source. A column with a usual name holds images if any row's value looks like one."""
 
     def __init__(self, columns: Columns) -> None:
-        self._is_on = bool(columns.images)
+        self._is_on, self._sees, self._notices = bool(columns.images), _sees.get(), cells.Notices()
         named = () if columns.images == AUTO else (columns.images or "").split(",")
         self._named = {name.strip(): "video" if "video" in fold(name) else "image" for name in named}
         self._prompt_column = (WholeLayouts if columns.whole else Layouts)("", columns).prompt_column
@@ -45,9 +60,27 @@ class Pictures:
         """The records, changed in place. Their paths start at `folder`."""
         for record in records:
             if self._is_on and (self._kinds or _may_have_images(record)):
-                self._notice_kinds(record, folder)
-                self._show(record, folder)
+                self._read(record, folder)
             yield record
+
+    def _read(self, record: Record, folder: Path) -> None:
+        """An image that no prompt or key asks for is left out for a text-only model. Without a model, a bad one is."""
+        is_optional = not (self._named or _USUAL_NAMES.isdisjoint(record.names) or self._asks_for_images(record))
+        if is_optional and self._sees and not self._sees():
+            return  # The layout warns of the column.
+        try:
+            self._notice_kinds(record, folder)
+            self._show(record, folder)
+        except UserError as error:
+            if self._sees or not is_optional:
+                raise
+            self._doubted.clear()
+            self._notices.give("bad image", record.where, f"read as text. A model that sees would be refused: {error}")
+
+    def _asks_for_images(self, record: Record) -> bool:
+        """Whether its prompt has a marker or a part for one."""
+        prompt = cells.unpacked(record, self._prompt_column(record) or pairs.SIDES[0])
+        return any(_MARKER.search(text) or content.kind_of({"type": text}) for text in strings_in(prompt))
 
     def _columns(self, record: Record, kind: str) -> list[str]:
         if self._named:
