@@ -14,7 +14,7 @@ import re
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -129,11 +129,6 @@ def pixels_of(key: str) -> "Image":
 
 def pixels_in(text: str) -> list["Image"]:
     return [pixels_of(key) for key in keys_in(text)]
-
-
-def files_in(texts: Iterable[str]) -> dict[str, bytes]:
-    """What another process has to `adopt` in order to read these texts."""
-    return {key: file_of(key) for text in texts for key in keys_in(text)}
 
 
 def files_added(answer: Any, question: Any) -> dict[str, bytes]:

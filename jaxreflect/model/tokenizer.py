@@ -261,6 +261,8 @@ class Tokenizer:
         What the context has written of it is left out, and a thought that the context has opened is closed.
         """
         [message] = self._quoted([message])
+        if images.keys_in(message["content"]):
+            raise UserError("A reply to imitate has an image, which no model can write. Remove it.")
         thought, rest = split_thought(message)
         if "tool_calls" in message:
             said = {key: value for key, value in message.items() if key != "reasoning_content"}

@@ -132,6 +132,8 @@ def test_an_image_is_never_dropped_in_silence():
     tag, source = image(FOLDER / "small.png"), open_model("tiny-vision")
     with pytest.raises(UserError, match="takes only text"):
         open_model("tiny").tokenizer().chat(user(tag))
+    with pytest.raises(UserError, match="no model can write"):
+        source.tokenizer().target((1,), {"role": "assistant", "content": tag})
     blind = b"{% for m in messages %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endfor %}"
     with pytest.raises(UserError, match="shows 0 of this conversation's 1 images"):
         dataclasses.replace(source, files={**source.files, "chat_template.jinja": blind}).tokenizer().chat(user(tag))
@@ -143,8 +145,8 @@ def test_templates_for_strings_for_lists_and_in_two_files():
     strings = "{% for m in messages %}[{{ m.content }}]{% endfor %}"
     users_images = (
         "{% for m in messages %}[{% if m.content is string %}{{ m.content }}{% else %}{% for part in m.content %}"
-        "{{ '<|vision_start|><|image_pad|><|vision_end|>' if part.type == 'image' and m.role == 'user' else part.text }}"
-        "{% endfor %}{% endif %}]{% endfor %}"
+        "{{ '<|vision_start|><|image_pad|><|vision_end|>' if part.type == 'image' and m.role == 'user' "
+        "else part.text }}{% endfor %}{% endif %}]{% endfor %}"
     )
     for template in (strings, users_images):
         files = {**source.files, "chat_template.json": json.dumps({"chat_template": template}).encode()}

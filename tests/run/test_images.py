@@ -20,6 +20,7 @@ from jaxreflect.model.image_tokens import id_of
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.storage.directory import RunDirectory
 from jaxreflect.run.trainer import Trainer
+from jaxreflect.tasks.data import pictures
 from tests.helpers import smoke, write_jsonl
 from tests.lab.made_up import episode, write_run
 from tests.run.bucket import mock_bucket
@@ -88,6 +89,9 @@ def test_a_text_only_model_reads_the_text_alone_unless_the_prompt_asks_for_the_i
 
     assert [problem.prompt for problem in trainer("2+2?", "a.png", "gone.png").problems] == ["2+2?"] * 2
     assert caplog.text.count("the model will not see it") == 1
+    loaded = jaxreflect.load_problems(str(tmp_path / "rows.jsonl"))
+    assert pictures.as_read_for(lambda: True, loaded)[0].images
+    assert [problem.prompt for problem in pictures.as_read_for(lambda: False, loaded)] == ["2+2?"] * 2
     with pytest.raises(UserError, match="takes only text"):
         trainer("<image>2+2?", "a.png")
     with pytest.raises(UserError, match=r"line 2: .*gone\.png"):

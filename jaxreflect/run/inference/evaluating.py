@@ -61,7 +61,7 @@ def evaluation(
     hosts.require_same("their command", _by_name(command), "Run the same command on every host.")
     config = _checked(settings.eval, overrides, spell, revises=bool(method), rates=bool(best_of_n))
     with pictures.for_model(model.sees):
-        problems = given or open_problems(spec, "test", settings.data.columns)
+        problems = pictures.as_read_for(model.sees, given) or open_problems(spec, "test", settings.data.columns)
     world = open_world(settings, method, [problems])
     problems = subset(problems, config.problems) if "eval.problems" in overrides else list(problems)
     problems = with_system(problems, settings.data.system)

@@ -15,6 +15,7 @@ from jaxreflect.run.inference.lazy_model import LazyModel
 from jaxreflect.run.inference.spelling import Spelling
 from jaxreflect.run.problems import with_system
 from jaxreflect.run.xla import determinism
+from jaxreflect.tasks.data import pictures
 from jaxreflect.tasks.problem import Problem
 from jaxreflect.tasks.verifiers import load_verifier
 
@@ -36,6 +37,7 @@ def replies(
         raise UserError("That method needs an environment, and generate has none. Use eval.")
     settings = inheriting.for_prompts(model, {"rollout.temperature": 0.0, **overrides})
     determinism.configure(settings.engine.deterministic)
+    problems = pictures.as_read_for(model.sees, problems)
     problems, limit = with_system(problems, settings.data.system), settings.rollout.max_new_tokens
     checker = model.checker(settings, load_verifier("unscored"), spell=spell)
     for problem in problems:

@@ -5,7 +5,9 @@ All later steps, such as the fingerprint and the search for equal prompts, then 
 
 import contextlib
 import contextvars
+import dataclasses
 import functools
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,7 +21,9 @@ from jaxreflect.tasks.data import cells, conversations, pairs
 from jaxreflect.tasks.data.layouts import Layouts
 from jaxreflect.tasks.data.records import AUTO, Columns, Record, listing
 from jaxreflect.tasks.data.whole import WholeLayouts
-from jaxreflect.tasks.problem import fold, strings_in
+from jaxreflect.tasks.problem import Problem, fold, strings_in
+
+logger = logging.getLogger(__name__)
 
 Shown = Mapping[str, Sequence[str]]  # By kind, the text of each of a row's images or videos.
 
@@ -41,6 +45,26 @@ def for_model(sees: Callable[[], bool]) -> Iterator[None]:
         yield
     finally:
         _sees.reset(token)
+
+
+def as_read_for(sees: Callable[[], bool], problems: Sequence[Problem]) -> Sequence[Problem]:
+    """Problems that were loaded before their model was known. A text-only one gets them without their image columns."""
+
+    def without(problem: Problem) -> Problem:
+        columns = (value for name, value in problem.columns.items() if name in _USUAL_NAMES)
+        unseen = {key for value in columns for text in strings_in(value) for key in images.keys_in(text)}
+
+        def cut(text: str) -> str:
+            return images.replaced(text, lambda key: "" if key in unseen else images.tag(key))
+
+        if isinstance(prompt := problem.prompt, str):
+            return dataclasses.replace(problem, prompt=cut(prompt))
+        return dataclasses.replace(problem, prompt=[{**turn, "content": cut(turn["content"])} for turn in prompt])
+
+    if not any(problem.images and _USUAL_NAMES & problem.columns.keys() for problem in problems) or sees():
+        return problems
+    logger.warning("These problems have a column of images, but the model takes only text and will not see it")
+    return [without(problem) for problem in problems]
 
 
 class Pictures:
