@@ -193,7 +193,9 @@ def test_an_adapter_from_peft_gives_its_logits_here(ask_peft, tmp_path):
         (untied, {"target_modules": ["o_proj", "lm_head"], "modules_to_save": ["embed_tokens", "norm"]}),
     ]
     everywhere = {"target_modules": "all-linear", "lora_alpha": 64, "bias": "all"}
-    cases += [(file.parent, everywhere) for file in sorted(REFERENCES.glob("*/expected.npz"))]
+    attention = {"target_modules": ["q_proj", "o_proj"], "lora_alpha": 64}  # One on stacked experts is refused.
+    folders = [file.parent for file in sorted(REFERENCES.glob("*/expected.npz"))]
+    cases += [(folder, attention if "moe" in folder.name else everywhere) for folder in folders]
     made = [(base, tmp_path / str(number), fields, tokens_for(base)) for number, (base, fields) in enumerate(cases)]
     for (base, folder, *_), theirs in zip(made, ask_peft("make", cases=made), strict=True):
         assert_adapted_alike(f"PEFT's for {Path(base).name}", load_checkpoint(folder), theirs, base)

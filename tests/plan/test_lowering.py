@@ -47,6 +47,8 @@ def lowered(program, mesh, *arguments):
 )
 def test_prefill_decoding_and_the_gradient_lower_for_a_tpu(arch, layout, monkeypatch):
     monkeypatch.setattr(Execution, "platform", "tpu")
+    shard_map = jax.shard_map  # It must take the mesh of TPUs from the context, in place of that of the CPUs.
+    monkeypatch.setattr(jax, "shard_map", lambda function, mesh, **options: shard_map(function, **options))
     config = EngineConfig("bfloat16", micro_batch_tokens=4096)
     learner = as_on_a_tpu(Programs(arch, make_mesh(layout, arch), config))
     sampler, mesh, terms, settings = as_on_a_tpu(learner.sampling), learner.mesh, (PolicyGradient(),), Sampling(3072)
