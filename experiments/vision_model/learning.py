@@ -31,7 +31,7 @@ CANDIDATES = 64  # For the best fixed reply.
 
 Scores = dict[str, float]
 Result = Mapping[str, Any]
-Replies = Sequence[Mapping[str, Any]]
+Evaluations = Mapping[str, jaxreflect.Evaluation]  # By the way of decoding, or the control.
 
 
 def held_out(task: str, shuffled: bool = False) -> list[Problem]:
@@ -60,16 +60,16 @@ def chance(task: str) -> Scores:
     return {"accuracy": mean_of_best("correct"), "score": mean_of_best("score")}
 
 
-def replies_of(model: Any, problems: Sequence[Problem], controls: Sequence[Problem] = ()) -> dict[str, Replies]:
+def measure(model: Any, problems: Sequence[Problem], controls: Sequence[Problem] = ()) -> Evaluations:
     loaded = jaxreflect.load_model(model, max_new_tokens=16)
     ways = {"sampled": (problems, 1.0), "greedy": (problems, 0.0), "shuffled": (controls, 1.0)}
-    return {way: loaded.evaluate(data, temperature=heat).replies for way, (data, heat) in ways.items() if data}
+    return {way: loaded.evaluate(data, temperature=heat) for way, (data, heat) in ways.items() if data}
 
 
-def summary(before: Mapping[str, Replies], after: Mapping[str, Replies], key: str, kind: str = "") -> Scores:
+def summary(before: Evaluations, after: Evaluations, key: str, kind: str = "") -> Scores:
     """Means of the replies' `key`, for one kind of question or for all."""
-    found = {f"{way} before": replies for way, replies in before.items()} | dict(after)
-    values = {name: [float(it[key]) for it in replies if kind in ("", it["kind"])] for name, replies in found.items()}
+    found = {f"{way} before": evaluation for way, evaluation in before.items()} | dict(after)
+    values = {way: [float(it[key]) for it in found[way].replies if kind in ("", it["kind"])] for way in found}
     gain = estimate([new - old for new, old in zip(values["sampled"], values["sampled before"], strict=True)])
     assert gain and gain.margin is not None
     return {name: statistics.fmean(column) for name, column in values.items()} | {"margin": gain.margin}
@@ -79,13 +79,13 @@ def result_of(task: str, workdir: Path) -> Result:
     if not (file := workdir / f"{task}.json").exists():
         config = jaxreflect.load_config(f"lab_vision:{task}", {"eval.problems": 0, "checkpoint.every": 0})
         run, problems = jaxreflect.train(config, workdir / task), held_out(task)
-        before, after = replies_of(config.model.name, problems), replies_of(run, problems, held_out(task, True))
+        before, after = measure(config.model.name, problems), measure(run, problems, held_out(task, True))
         kinds, blind = dict.fromkeys(problem.columns["kind"] for problem in problems), chance(task)
         result = {
             "task": task,
             "accuracy": summary(before, after, "correct") | {"chance": blind["accuracy"]},
             "score": summary(before, after, "reward") | {"chance": blind["score"]},
-            "format": summary(before, after, "reward/format"),
+            "format": [measured["sampled"]["reward/format"] for measured in (before, after)],
             "kinds": {kind: summary(before, after, "correct", kind) for kind in kinds},
         }
         file.write_text(json.dumps(result))
@@ -104,10 +104,11 @@ def table(title: str, lines: Mapping[str, Scores], form: str) -> str:
 
 
 def tables(results: Sequence[Result]) -> list[str]:
-    forms = {"accuracy": ".1%", "score": ".2f", "format": ".1%"}
+    forms = {"accuracy": ".1%", "score": ".2f"}
     overall = [table(key.title(), {it["task"]: it[key] for it in results}, form) for key, form in forms.items()]
     kinds = {f"{it['task']}:{kind}": found for it in results for kind, found in it["kinds"].items()}
-    return [*overall, table("Accuracy by kind", kinds, ".1%")]
+    formats = [[it["task"], *(f"{share:.1%}" for share in it["format"])] for it in results]
+    return [*overall, table("Accuracy by kind", kinds, ".1%"), Table(["Format", "Before", "After"], formats).markdown()]
 
 
 def main() -> None:

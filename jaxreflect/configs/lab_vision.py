@@ -43,6 +43,7 @@ def get_config(name: str = "shapes") -> ConfigDict:
     config.data.train = setting.source
     config.rollout.update(group_size=setting.group_size, max_new_tokens=16)
     config.optimizer.learning_rate /= 2
+    config.engine.update(micro_batch=None, micro_batch_tokens=384, squeeze=False)  # Compiling is most of a run.
     config.checkpoint.every = 20
     config.eval.problems = 256
     return config
