@@ -88,8 +88,8 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
         a recipe.
     """
     overrides = dict(overrides or {})
-    name, _, method = spec.partition(":")
-    method = overrides.pop("method.name", overrides.pop("method", method))
+    name, _, suffix = spec.partition(":")
+    method = overrides.pop("method.name", overrides.pop("method", suffix))
     if is_recipe_file(name):
         values = with_overrides({}, translate(read_fields(name), overrides))
         values["method"] = _switch(values["method"], method or DEFAULT_METHOD)
@@ -98,7 +98,7 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
             say_once(f"The recipe gives {method_name(method)} these options: {kept}", logging.INFO)
         overrides = {key: value for key, value in overrides.items() if not key.startswith(PREFIX)}
     else:
-        values = _run_file(_locate(name), method)
+        values = _run_file(_locate(name), method, suffix)
     config = _config_dict(with_overrides(values, overrides))
     config.method.assigned().update(key.removeprefix("method.") for key in overrides if key.startswith("method."))
     return config
@@ -151,19 +151,22 @@ def _locate(name: str) -> Path:
     return shipped[name]
 
 
-def _run_file(path: Path, method: str | type[Method]) -> dict[str, Any]:
-    get_config = getattr(plugins.load_module(path), "get_config", None)
+def _run_file(path: Path, method: str | type[Method], suffix: str) -> dict[str, Any]:
+    """The `suffix` of a shipped config may be one of its `TASKS`, and is then no method."""
+    module = plugins.load_module(path)
+    task = suffix if path.is_relative_to(_SHIPPED) and suffix in getattr(module, "TASKS", ()) else ""
+    get_config = getattr(module, "get_config", None)
     if not callable(get_config):
         raise UserError(f"{path} must define a function get_config.")
     takes_method = bool(inspect.signature(get_config).parameters)
     with plugins.blame(path):
-        config = get_config(method) if method and takes_method else get_config()
+        config = get_config(task or method) if method and takes_method else get_config()
     if not isinstance(config, ConfigDict | Mapping):
         raise UserError(f"get_config in {path} must return a ConfigDict, not {type(config).__name__}.")
     values = ConfigDict(config).to_dict()
     if not isinstance(values.setdefault("method", {}), dict):
         values["method"] = {"name": values["method"]}
-    if method:
+    if method and method != task:
         values["method"] = _switch(values["method"], method)
     return values
 
