@@ -141,7 +141,7 @@ class Scheduler:
         self._views = programs.for_decoding(self._params)
         self._pool = programs.empty_pool(programs.shards, shape.pages, shape.page)
         self.routes, sizes = routes, (programs.arch, shape.pages, shape.page)
-        self._shards = [_Shard(shape, routes and CachedRoutes(*sizes, routes)) for _ in range(programs.shards)]
+        self._shards = [_Shard(shape, CachedRoutes(*sizes, routes) if routes else None) for _ in range(programs.shards)]
 
     def close(self) -> None:
         """Frees the devices' memory, whoever still holds this object."""

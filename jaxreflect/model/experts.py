@@ -172,7 +172,8 @@ def _ragged(activation: Activation, tiles: _Tiles, x: jax.Array, weights: jax.Ar
     def one_round(index: jax.Array, outputs: jax.Array) -> jax.Array:
         return outputs.at[index].set(_mlps(activation, *_operands(tiles, index, x, weights, matrices)))
 
-    empty = jnp.zeros((*tiles.pairs.shape, x.shape[-1]), x.dtype)
+    # The filling is never read. Were it a constant, a GPU would allocate that of every unrolled layer at the start.
+    empty = jnp.full((*tiles.pairs.shape, x.shape[-1]), tiles.rounds.astype(x.dtype))
     return _by_token(jax.lax.fori_loop(0, tiles.rounds, one_round, empty), tiles)
 
 

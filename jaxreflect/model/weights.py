@@ -205,11 +205,11 @@ def tensor_files(
         names = tensor_names(path, arch)
         size = leaf.size // len(names) * np.dtype(dtype).itemsize
         stack = (arch.layers, len(names) // arch.layers) if _stacked(path) == 2 else (len(names),) * _stacked(path)
-        for index, name in zip(np.ndindex(stack), names, strict=True):
+        for place, name in zip(np.ndindex(stack), names, strict=True):
             if files[-1] and sizes[-1] + size > file_bytes:
                 files.append({})
                 sizes.append(0)
-            files[-1][name] = leaf, index or ...
+            files[-1][name] = leaf, place or ...
             sizes[-1] += size
     places: dict[str, str] = {}
     for number, parts in enumerate(files, 1):

@@ -1,7 +1,7 @@
 """One step's update of each trained model, and their metrics as one line."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,8 @@ def update_models(
         # Once the policy's old weights are gone, the step can no longer be abandoned.
         with memory.explained(memory.learning_advice(model.programs.config, model.sizes.packing)):
             how = rate_factor * rule.rate_factor, name == POLICY, rule.penalty
-            replay = {"routes": model.workspace.routes.get(id(state.weights[name]))} if model.sizes.keeps_routes else {}
+            routes = model.workspace.routes.get(id(state.weights[name]))
+            replay: Any = {"routes": routes} if routes else {}
             update = learner.update(model.programs, config, *given, *how, **replay)
         state, flops = state.with_model(name, update.params, update.state), flops + update.flops
         for key, value in update.metrics.items():
