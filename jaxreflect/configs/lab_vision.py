@@ -30,7 +30,10 @@ TASKS = {
     "ui_shift": Setting("ui_shift:grid=2:side=16", 8, 0.04),  # We did not find this paper's KL weight.
     "click": Setting("click:grid=2:side=16", 8, 0.004),  # As in the name of the authors' run.
 }
-_OPTIONS = dict.fromkeys(("key_labels", "error_labels"), tuple(shapes.TASK.kinds))
+_OPTIONS = {
+    **dict.fromkeys(("key_labels", "error_labels"), tuple(shapes.TASK.kinds)),
+    "coverage": 0.5,  # A reply may be one word and its end, of which a quarter is no token.
+}
 
 
 def get_config(name: str = "shapes") -> ConfigDict:
