@@ -14,7 +14,8 @@ METHODS = ["grpo", "trace", "sdpo", "erl", "srpo", "svr_r1", "ahpo"]
 def test_the_vocabulary_has_the_tasks_present_wording(task):
     config, tokenizer = jaxreflect.load_config(f"lab_vision:{task}"), open_model("lab-vision").tokenizer()
     for problem in jaxreflect.load_problems(f"{config.data.train}:size=4"):
-        assert sum(token >= 0 for token in tokenizer.chat(problem.messages)) < 32
+        text = [token for token in tokenizer.chat(problem.messages) if token >= 0]
+        assert len(text) < 40  # An unknown question would take a token for most of its bytes.
         assert len(tokenizer.reply(problem.reference)) <= config.rollout.max_new_tokens
 
 

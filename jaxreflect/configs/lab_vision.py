@@ -41,10 +41,11 @@ def get_config(name: str = "shapes") -> ConfigDict:
         return _vision_papers.get_config(name)
     setting = TASKS.get(name, TASKS["shapes"])
     config = _lab.shared("grpo", {"kl_weight": setting.kl_weight}) if name in TASKS else _lab.shared(name, _OPTIONS)
+    answers_twice = "instruction_prompt" in config.method
     config.steps = 60
     config.model.name = "lab-vision"
     config.data.train = setting.source
-    config.rollout.update(group_size=setting.group_size, max_new_tokens=16)
+    config.rollout.update(group_size=setting.group_size, max_new_tokens=64 if answers_twice else 16)
     config.optimizer.learning_rate /= 2
     config.engine.update(micro_batch=None, micro_batch_tokens=384, squeeze=False)  # Compiling is most of a run.
     config.checkpoint.every = 20
