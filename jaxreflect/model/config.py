@@ -151,7 +151,9 @@ def _with_tower(config: Config, processor: Config) -> Architecture:
     arch = read_architecture(decoder_config(config))
     vision = read_vision(config, processor, arch.width)
     axes = rope_axes(config, arch.head_size // 2) if vision.has_grid_positions else ()
-    return dataclasses.replace(arch, vision=vision, rope=dataclasses.replace(arch.rope, axes=axes))
+    arch = dataclasses.replace(arch, vision=vision, rope=dataclasses.replace(arch.rope, axes=axes))
+    is_scoring = any(name.endswith(SCORING) for name in config.get("architectures") or ())
+    return without_output_matrix(arch) if is_scoring and _gives_a_score(config) else arch
 
 
 def _gives_a_score(config: Config) -> bool:

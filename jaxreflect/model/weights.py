@@ -111,7 +111,9 @@ def tensor_names(path: tuple[Any, ...], arch: Architecture) -> list[str]:
 
 
 def decoder_root(arch: Architecture) -> str:
-    return tower.decoder_root(arch.vision) if arch.vision else "model"
+    if not arch.vision:
+        return "model"
+    return "model.text_model" if arch.vision.family == "smolvlm" else "model.language_model"
 
 
 def _stacked(path: tuple[Any, ...]) -> int:

@@ -118,7 +118,7 @@ def make_plan(config: Resolved, tpu: Slice) -> Plan:
 
 def _architecture(config: ModelConfig) -> Architecture:
     if not config.shape:
-        return models.with_template(models.open_source(config.name), config).arch
+        return models.configured(models.open_source(config.name), config).arch
     try:
         return read_architecture(config.shape, config.image_options)
     except UserError as error:

@@ -77,8 +77,6 @@ def open_checkpoint(address: Address) -> Source:
     run.check_model()
     source = open_model(str(run.model))
     arch, base = stored_architecture(address, source.arch), source
-    if address.gives_scores and arch.vision:
-        raise UserError("transformers has no form for a model with a tower and a scalar head, so it stays in its run.")
     if address.gives_scores:
         chat = source.tokenizer(chat=address.stored["model"]["chat"]).whole_chat([turn("user")], "?")
         config = as_scoring(json.loads(source.files["config.json"]), chat[-1])
@@ -155,7 +153,7 @@ def _compare_shape(source: Source, config: ModelConfig) -> None:
         )
 
 
-def with_template(source: Source, config: ModelConfig) -> Source:
+def configured(source: Source, config: ModelConfig) -> Source:
     """Puts `model.chat_template` and `image_options` among the model's files, where a run and its export find them."""
     source = source.with_image_options(config.image_options) if config.image_options else source
     if not config.chat_template:
@@ -177,7 +175,7 @@ def place(
     """Builds the model's tokenizer and programs. Its weights are not loaded yet. Only training gives `adapters`."""
     if config.shape:
         _compare_shape(source, config)
-    source = with_template(source, config)
+    source = configured(source, config)
     tokenizer = source.tokenizer(chat=config.chat, template_options=config.template_options)
     tokenizer.warn_of_ignored(config.template_options)
     if (highest := tokenizer.highest_id()) >= source.arch.vocab_size:

@@ -105,7 +105,7 @@ class Trainer:
 
     def _place_policy(self, source: Source | None) -> None:
         settings, method = self.settings, self.method
-        self.source = models.with_template(source or models.open_source(settings.model.name), settings.model)
+        self.source = models.configured(source or models.open_source(settings.model.name), settings.model)
         if not self.trained[POLICY].scalar_head or any(load.sampled for load in method.loads(settings.rollout, 1)):
             models.require_writer(self.source)
         given = settings.model, settings.mesh, settings.engine, settings.lora

@@ -55,6 +55,18 @@ def test_what_is_trained_resumes_and_exports(way, tmp_path):
         jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-6), weights_of(adapter), trained)
 
 
+@pytest.mark.contract
+def test_a_reward_model_with_a_tower_opens_from_its_run_and_its_export(tmp_path):
+    pair = {"prompt": jaxreflect.image(FOLDER / "wide.png") + "What?", "chosen": "wide", "rejected": "tall"}
+    config = smoke("reward_model", model__name="tiny-vision", steps=1, eval__problems=0, rollout__prompts=1)
+    with config.ignore_type():
+        config.data.train = [pair]
+    run = jaxreflect.train(config, tmp_path / "run").workdir
+    trained, written = weights_of(run), weights_of(jaxreflect.export(run, tmp_path / "out"))
+    assert equal(trained, written)
+    assert np.any(written["score"]["weight"]) and "tower" in written and "lm_head" not in written
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

@@ -96,10 +96,6 @@ def tensor_names(vision: Vision, path: list[str]) -> list[str]:
     return [name.format(layer) for layer in range(vision.layers if path[0] == "blocks" else 1)]
 
 
-def decoder_root(vision: Vision) -> str:
-    return "model.text_model" if vision.family == "smolvlm" else "model.language_model"
-
-
 def with_present_names(vision: Vision | None, tensors: Mapping[str, T]) -> Mapping[str, T]:
     """Qwen2.5-VL was published with `visual.*` and `model.*`, which transformers now puts under `model`."""
     if vision is None or vision.family != "qwen2_5_vl":
