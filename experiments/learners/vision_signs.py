@@ -17,4 +17,4 @@ _SIGNS = [
     Sign("vision_zero", _CAUGHT, _FROZEN, _CLUES, "only_civilian", "its civilians"),
     Sign("vision_zero", f"-{_CAUGHT}", _FROZEN, _CLUES, "only_spy", "its spy"),
 ]
-SIGNS = [sign._replace(keys={"steps": 40, "engine.squeeze": False, **sign.keys}) for sign in _SIGNS]
+SIGNS = [sign._replace(keys={"engine.squeeze": False, **sign.keys}) for sign in _SIGNS]
