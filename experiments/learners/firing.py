@@ -62,8 +62,9 @@ def measure(sign: Sign, workdir: Path) -> Iterator[dict[str, Any]]:
         config = jaxreflect.load_config(
             f"lab:{sign.method}", {**SHARED, **sign.keys, **sign.warm_up, "eval.problems": 0}
         )
-        jaxreflect.train({**config.to_dict(), "method": {"name": "sft"}}, folder / "start")
-        sign = sign._replace(keys={**sign.keys, "model.name": str(folder / "start")})
+        start = workdir / sign.method / "start"  # A method's signs share it.
+        jaxreflect.train({**config.to_dict(), "method": {"name": "sft"}}, start)
+        sign = sign._replace(keys={**sign.keys, "model.name": str(start)})
     paper = train(sign, Control("", sign.spoiler), folder / "paper")
     control = train(sign, sign.control, folder / "control")
     for signed in sign.metrics.split():
