@@ -105,3 +105,15 @@ def test_a_mesh_that_does_not_divide_is_explained(tiny):
     assert "a multiple of 6" in batch and "width of 64" in width
     with pytest.raises(UserError, match=r"sampler_tensor=4 must divide.*\[1, 2\]"):
         make_mesh(MeshConfig(sampler_tensor=4), arch)
+
+
+@pytest.mark.contract
+def test_a_plan_compiles_a_trained_tower(capsys):
+    keys = [
+        "--config.model.name=tiny-vision",
+        "--config.model.train_tower=True",
+        "--config.rollout.max_prompt_tokens=64",
+    ]
+    assert main(["plan", "--config", "smoke:grpo", "--tpu", "v5litepod-1", *keys]) == 0
+    printed = capsys.readouterr().out
+    assert "vision tower's gradient" in printed and "1 x 256 patches" in printed

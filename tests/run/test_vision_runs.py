@@ -58,7 +58,9 @@ def test_what_is_trained_resumes_and_exports(way, tmp_path):
 @pytest.mark.contract
 def test_a_reward_model_with_a_tower_opens_from_its_run_and_its_export(tmp_path):
     pair = {"prompt": jaxreflect.image(FOLDER / "wide.png") + "What?", "chosen": "wide", "rejected": "tall"}
-    config = smoke("reward_model", model__name="tiny-vision", steps=1, eval__problems=0, rollout__prompts=1)
+    config = smoke(
+        "reward_model", method__pairs="data", model__name="tiny-vision", steps=1, eval__problems=0, rollout__prompts=1
+    )
     with config.ignore_type():
         config.data.train = [pair]
     run = jaxreflect.train(config, tmp_path / "run").workdir
