@@ -131,7 +131,7 @@ def test_sc_captioner_reinforces_both_captions_without_a_baseline_and_holds_only
 def test_grpo_csv_pays_an_answer_that_the_searched_frames_alone_give_again(world):
     search, right, wrong = "<search>2</search>", "<answer>4</answer>", "<answer>5</answer>"
     first, second = [search, search, search, "Hm.", right], [right, right, wrong, wrong]
-    actor = seeing(first, second, [right, wrong], turn_tokens=24, max_new_tokens=400)
+    actor = seeing(first, second, [right, wrong], turn_tokens=24, max_new_tokens=400, verifier="math")
     actor = dataclasses.replace(actor, world=world("frame_search", preview=1))
     problems = actor.world.opened([Problem("p", f"{''.join(TAGS)}How many?", "4")])
     rows = METHODS["grpo_csv"]().collect(actor, problems, None).rows
@@ -147,7 +147,7 @@ def test_grpo_csv_pays_an_answer_that_the_searched_frames_alone_give_again(world
 def test_grpo_csv_has_the_advantages_of_the_worked_example(world):
     search, right, wrong = "<search>2</search>", "<answer>4</answer>", "<answer>5</answer>"
     calls = [search, search, search, "Hm."], [right, right, wrong, wrong], [right, wrong]
-    actor = dataclasses.replace(seeing(*calls, turn_tokens=24), world=world("frame_search"))
+    actor = dataclasses.replace(seeing(*calls, turn_tokens=24, verifier="math"), world=world("frame_search"))
     rows = METHODS["grpo_csv"]().collect(actor, actor.world.opened([Problem("p", f"{TAGS[0] * 2}?", "4")]), None).rows
     close([row.advantages for row in rows], [0.875, 0.375, -0.125, -1.125])
 
