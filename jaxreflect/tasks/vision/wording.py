@@ -50,7 +50,6 @@ _TRANSFORM = "in <transform></transform> tags."
 _DOT = f"Then say where the white dot {{}}, {_ANSWER}: top left, top right, bottom left or bottom right."
 _DOT_BEFORE = _DOT.format("was before")
 TURNS = ("0", "90", "180", "270")
-FLIPS = ("none", *AXES)
 DIRECTIONS = ("forwards", "backwards")
 TURNED = f"The picture was turned clockwise by 0, 90, 180 or 270 degrees. Give that number {_TRANSFORM} {_DOT_BEFORE}"
 FLIPPED = (
