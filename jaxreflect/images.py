@@ -18,8 +18,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-import cloudpickle
-
 from jaxreflect.errors import UserError
 
 if TYPE_CHECKING:
@@ -131,17 +129,23 @@ def pixels_in(text: str) -> list["Image"]:
     return [pixels_of(key) for key in keys_in(text)]
 
 
+def _pickled(value: Any) -> bytes:
+    import cloudpickle  # The graders import this module, and need only the standard library.
+
+    return bytes(cloudpickle.dumps(value))
+
+
 def files_added(answer: Any, question: Any) -> dict[str, bytes]:
     """What the process that sent `question` has to `adopt` in order to read `answer`. Both may be any values."""
-    keys = keys_within(cloudpickle.dumps(answer)) if _readers else set()
-    return {key: file_of(key) for key in keys and keys - keys_within(cloudpickle.dumps(question))}
+    keys = keys_within(_pickled(answer)) if _readers else set()
+    return {key: file_of(key) for key in keys and keys - keys_within(_pickled(question))}
 
 
 def pickled_for_child(value: Any) -> bytes:
     """A pickle that tells a child process where the images in `value` lie. It must have `spill_descriptor()` open."""
-    pickled = cloudpickle.dumps(value)
+    pickled = _pickled(value)
     readers = {key: _readers[key] for key in keys_within(pickled)}
-    return cloudpickle.dumps(_Preceded(adopt_unread, readers, pickled)) if readers else pickled
+    return _pickled(_Preceded(adopt_unread, readers, pickled)) if readers else pickled
 
 
 def pickled_for_parent(value: Any, question: bytes) -> bytes:
