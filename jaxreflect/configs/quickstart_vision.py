@@ -2,8 +2,7 @@
 
     jaxreflect train --config quickstart_vision --workdir runs/quickstart-vision
 
-The first evaluation set is held out. The second has the same pictures shuffled among the questions, so that only
-chance is left. docs/results/vision.md gives the time and the accuracy to expect.
+docs/results/vision.md gives the time and the accuracy to expect, and two controls with shuffled pictures.
 """
 
 from ml_collections import ConfigDict
@@ -20,7 +19,7 @@ def get_config(method: str = "grpo") -> ConfigDict:
     config.model.image_options = {"do_image_splitting": False, "size": tile, "max_image_size": tile}
     config.lora.rank = 16
     config.data.train = f"{task}:size=96"
-    config.data.eval = (f"{task}:test:size=128", f"{task}:test:size=128:shuffled=True")
+    config.data.eval = f"{task}:test:size=128"
     config.rollout.update(prompts=8, group_size=8, max_new_tokens=8, cut_off="grade")  # So rambling costs no accuracy.
     config.optimizer.learning_rate = 1e-4
     config.checkpoint.update(every=20, keep=1)
