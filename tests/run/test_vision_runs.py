@@ -47,7 +47,9 @@ def test_what_is_trained_resumes_and_exports(way, tmp_path):
     jaxreflect.train(config_for(**WAYS[way]), tmp_path / "resumed")
     exported = jaxreflect.export(tmp_path / "resumed", tmp_path / "out")
     start, trained, written = (weights_of(name) for name in ("tiny-vision", whole, exported))
-    assert equal(trained, written)
+    assert equal(trained, weights_of(tmp_path / "resumed"))
+    rounding = 1e-7 * (way == "lora")  # An export merges the adapters on all devices, and `trained` on one.
+    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, rtol=0, atol=rounding), written, trained)
     assert equal(start["tower"], trained["tower"]) == (way != "tower")
     assert not equal(start["layers"], trained["layers"])
     if way == "lora":
