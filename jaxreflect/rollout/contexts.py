@@ -5,7 +5,6 @@ import dataclasses
 import json
 from collections.abc import Iterator
 
-from jaxreflect import images
 from jaxreflect.engine.sizes import common_prefix
 from jaxreflect.errors import UserError
 from jaxreflect.model.messages import Message, with_calls_from_text
@@ -13,7 +12,7 @@ from jaxreflect.model.remote import RemoteTokenizer
 from jaxreflect.model.rendered import Rendered
 from jaxreflect.model.tokenizer import Tokenizer, Tokens
 from jaxreflect.rollout import hints
-from jaxreflect.tasks.problem import Problem
+from jaxreflect.tasks.problem import Problem, shows_images
 
 
 @contextlib.contextmanager
@@ -43,7 +42,7 @@ def _rendered(tokenizer: Tokenizer, problem: Problem) -> Rendered | None:
 def problem_context(tokenizer: Tokenizer, problem: Problem) -> Tokens:
     """The prompt's token ids. A prompt that already has the chat template applied is not templated again."""
     with _naming(problem):
-        if isinstance(tokenizer, RemoteTokenizer) and any(images.keys_in(it["content"]) for it in problem.messages):
+        if isinstance(tokenizer, RemoteTokenizer) and shows_images(problem):
             raise UserError("The prompt has an image, but a model behind an endpoint gets only text. Use a local one.")
         if chat := _rendered(tokenizer, problem):
             return _rendered_context(tokenizer, problem, chat)

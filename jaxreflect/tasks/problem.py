@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from jaxreflect.errors import UserError
-from jaxreflect.images import pixels_in
+from jaxreflect.images import keys_in, pixels_in
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -302,6 +302,11 @@ class Verifier(Protocol):
 
     def close(self) -> None:
         """Ends its worker processes."""
+
+
+def shows_images(problem: Problem) -> bool:
+    """Unlike `Problem.images`, it decodes none."""
+    return any(keys_in(message["content"]) for message in problem.messages)
 
 
 def start_grading(verifier: Verifier, responses: Sequence[Response]) -> None:

@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from jaxreflect import images
 from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Load, Snapshot
 from jaxreflect.methods.parts import prompts, roles
@@ -14,7 +13,7 @@ from jaxreflect.rollout import Actor, Problem, Rollout, Sample
 from jaxreflect.tasks.ballots import ballot
 from jaxreflect.tasks.data.cells import value_in
 from jaxreflect.tasks.graders.reply import tagged
-from jaxreflect.tasks.problem import can_grade, strings_in
+from jaxreflect.tasks.problem import can_grade, shows_images, strings_in
 
 PROPOSED = "proposed:"  # What the id of such a problem begins with.
 PROPOSAL = "proposal"  # The role of the rows that wrote one.
@@ -101,7 +100,7 @@ def check_documents(actor: Actor, problem: Problem, column: str, tokens: int) ->
 
 def require_text(problem: Problem, method: str) -> None:
     """For a method whose new problems are not about the old one."""
-    if any(images.keys_in(message["content"]) for message in problem.messages):
+    if shows_images(problem):
         raise UserError(
             f"{problem.id} has an image. {method} writes problems of its own, and cannot make images for them."
         )

@@ -21,7 +21,7 @@ from jaxreflect.tasks.data import cells, conversations, pairs
 from jaxreflect.tasks.data.layouts import Layouts
 from jaxreflect.tasks.data.records import AUTO, Columns, Record, listing
 from jaxreflect.tasks.data.whole import WholeLayouts
-from jaxreflect.tasks.problem import Problem, fold, strings_in
+from jaxreflect.tasks.problem import Problem, fold, shows_images, strings_in
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def as_read_for(sees: Callable[[], bool], problems: Sequence[Problem]) -> Sequen
             return dataclasses.replace(problem, prompt=cut(prompt))
         return dataclasses.replace(problem, prompt=[{**turn, "content": cut(turn["content"])} for turn in prompt])
 
-    if not any(problem.images and _USUAL_NAMES & problem.columns.keys() for problem in problems) or sees():
+    if not any(_USUAL_NAMES & problem.columns.keys() and shows_images(problem) for problem in problems) or sees():
         return problems
     logger.warning("These problems have a column of images, but the model takes only text and will not see it")
     return [without(problem) for problem in problems]
