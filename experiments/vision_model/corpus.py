@@ -4,7 +4,9 @@ Its writer lapses at random: it answers as if it had not looked. The model thus 
 reinforcement learning has lapses to remove.
 """
 
+import collections
 import dataclasses
+import functools
 import itertools
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -21,27 +23,37 @@ from jaxreflect.tasks.data.generated import VISUAL
 from jaxreflect.tasks.graders import GRADERS, SandboxConfig
 from jaxreflect.tasks.lab import prompts
 from jaxreflect.tasks.problem import Verdict
-from jaxreflect.tasks.vision import drawing, wording
-from jaxreflect.tasks.vision.task import Draw
+from jaxreflect.tasks.vision import drawing, screens, wording
+from jaxreflect.tasks.vision.task import Draw, Kind
 
 Chat = list[dict[str, Any]]
 
-# What a step holds: problems of each task, chats of the games, and drilled screens.
-PROBLEMS = {"shapes": 6, "jigsaw": 2, "spatial_ssrl": 4, "video_ssr": 3, "viss_r1": 4, "ui_shift": 4, "click": 4}
-GAMES, DRILLS = 12, 3
+# What a step holds besides its drills: problems of each task, further captions, and chats of the games.
+PROBLEMS = {"shapes": 6, "jigsaw": 2, "spatial_ssrl": 4, "video_ssr": 4, "viss_r1": 4, "ui_shift": 3, "click": 1}
+CAPTIONS, GAMES = 4, 12
+DRILLS: list[tuple[str, Kind]] = [
+    ("click", screens.button),
+    ("ui_shift", screens.launch),
+    ("ui_shift", screens.launch),
+    ("ui_shift", screens.switch),
+    # With half of the switches on, neither screen alone says anything, and learning does not start.
+    ("ui_shift", functools.partial(screens.switch, on_share=0.15)),
+]
 LAPSES = 0.4  # How often the writer answers without looking.
 _ANSWERS = {"colour": wording.COLOURS, "where": wording.QUADRANTS, "count": wording.COUNTS}
-_SKIMS = 0.3  # How often the writer judges an answer by tossing a coin.
 
 
 class Given(str):
     """An assistant's turn that is shown, and not learnt."""
 
 
-def problem_of(task_name: str, rng: random.Random, kind: str | None = None, number: int | None = None) -> Problem:
+def problem_of(task_name: str, rng: random.Random, kind: str | Kind = "", number: int | None = None) -> Problem:
+    """Of the kind with that name, or that the function draws, or of any."""
     task = VISUAL[task_name]
     kinds, split, options = task.parse(TASKS[task_name].source.partition(":")[2], "train")
     draw = Draw(rng, rng.randrange(10**6) if number is None else number, options, options.pictures_of(split))
+    if callable(kind):
+        task, kind = dataclasses.replace(task, kinds={"drill": kind}), "drill"
     kind = kind or rng.choice(kinds)
     return task.problem(task_name, kind, task.question(kind, draw))
 
@@ -124,11 +136,20 @@ def reflecting(writer: Writer) -> Sequence[str]:
     return writer.problem.question, attempt, request, _reflection(verdict)
 
 
+def correcting(writer: Writer) -> Sequence[str]:
+    """An answer, a reflection and a second answer in one reply. The first lapses from the start of training."""
+    first = writer._replace(lapses=LAPSES).answer()
+    verdict = GRADERS["shapes"].grade(first, writer.problem, SandboxConfig())
+    reflection, second = (prompts.RIGHT, first) if verdict.correct else (prompts.WRONG, writer.answer(verdict.feedback))
+    return writer.noted(prompts.SELF_CORRECT), f"{first}<reflection>{reflection}</reflection>{second}"
+
+
 def verifying(writer: Writer) -> Sequence[str]:
+    """In a lapse it tosses a coin."""
     attempt, verdict = writer.attempt()
     turns: list[str] = [writer.problem.question, attempt]
     for _ in range(2):
-        if writer.rng.random() < 0.5 if writer.rng.random() < _SKIMS else verdict.correct:
+        if writer.rng.random() < 0.5 if writer.rng.random() < writer.lapses else verdict.correct:
             return [*turns, prompts.VERIFY, "yes"]
         turns += [prompts.VERIFY, "no", prompts.RETRY, answer := writer.answer()]
         verdict = GRADERS["shapes"].grade(answer, writer.problem, SandboxConfig())
@@ -141,7 +162,8 @@ FORMATS: dict[Callable[[Writer], Sequence[str]], int] = {
     with_solution: 2,
     retrying: 1,
     reflecting: 2,
-    verifying: 3,
+    correcting: 2,
+    verifying: 4,
 }
 
 
@@ -152,8 +174,8 @@ def _chat(turns: Sequence[str]) -> Chat:
     ]
 
 
-def _about(task: str, rng: random.Random, lapses: float) -> Iterator[Chat]:
-    problem = problem_of(task, rng)
+def _about(task: str, rng: random.Random, lapses: float, kind: str = "") -> Iterator[Chat]:
+    problem = problem_of(task, rng, kind)
     if task == "shapes":  # Chats that share an image cost little more than one.
         formats = [plain, *rng.choices(list(FORMATS), list(FORMATS.values()), k=2)]
         yield from (_chat(write(Writer(problem, rng, lapses))) for write in formats)
@@ -162,34 +184,37 @@ def _about(task: str, rng: random.Random, lapses: float) -> Iterator[Chat]:
         yield _chat([problem.question, str(answered.reference)])
 
 
-def _drill(rng: random.Random, lapses: float) -> Iterator[Chat]:
-    """Asks for every button of one screen. Only the colour's name differs, so the model comes to read it."""
+def _drill(task: str, kind: Kind, rng: random.Random, lapses: float) -> Iterator[Chat]:
+    """Each button of one screen is the answer in turn. So little else differs that the model finds what matters."""
     seed = rng.random()
-    problems = [problem_of("click", random.Random(seed), number=button) for button in range(4)]
+    problems = [problem_of(task, random.Random(seed), kind, button) for button in range(4)]
     for problem in problems:
         yield _chat([problem.question, str((rng.choice(problems) if rng.random() < lapses else problem).reference)])
 
 
-def chats(seed: str, lapses: float, drills: int = 0) -> list[Chat]:
+def chats(seed: str, lapses: float) -> Iterator[Chat]:
     """Those of one step."""
     rng = random.Random(seed)
-    about = [chat for task, count in PROBLEMS.items() for _ in range(count) for chat in _about(task, rng, lapses)]
-    played = list(itertools.islice(games.examples(rng), GAMES))
-    return [*about, *played, *(chat for _ in range(drills) for chat in _drill(rng, lapses))]
+    for task in collections.Counter(PROBLEMS).elements():
+        yield from _about(task, rng, lapses)
+    for _ in range(CAPTIONS):
+        yield from _about("shapes", rng, lapses, "caption")
+    for task, kind in DRILLS:
+        yield from _drill(task, kind, rng, lapses)
+    yield from itertools.islice(games.examples(rng), GAMES)
+    yield from games.votes(rng, lapses)
 
 
 @dataclasses.dataclass(frozen=True)
 class Pretraining(SFT):
     """SFT on chats that are made anew for each step. It does not read the step's problems."""
 
-    drills_from: int = option(0, "The first step with drills in clicking.", low=0)
     lapses_from: int = option(0, "The first step with lapses, which would slow the learning of sight.", low=0)
 
     def collect(self, actor: Actor, problems: Sequence[Problem], state: Any) -> Collected:
-        step = actor.step
-        written = chats(f"corpus {step}", LAPSES * (step >= self.lapses_from), DRILLS * (step >= self.drills_from))
+        written = chats(f"corpus {actor.step}", LAPSES * (actor.step >= self.lapses_from))
         asked = [Problem("chat", chat[:-1], solution=chat[-1]["content"]) for chat in written]
         return super().collect(actor, asked, state)
 
     def loads(self, rollout: Rollout, prompt_tokens: int) -> Sequence[Load]:
-        return [Load("reference", 64, 1, 80, rollout.max_new_tokens, sampled=False)]
+        return [Load("reference", 80, 1, 80, rollout.max_new_tokens, sampled=False)]

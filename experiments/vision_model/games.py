@@ -24,8 +24,17 @@ def examples(rng: random.Random) -> Iterator[Chat]:
     while True:
         yield _two_captions(rng)
         yield from _search(rng)
-        for _ in range(2):  # Finding the odd clue is the slowest to be learnt.
-            yield from _game(rng)
+        yield from _game(rng)
+
+
+def votes(rng: random.Random, lapses: float) -> Iterator[Chat]:
+    """A drill on one picture, in which each player in turn gives the false clue."""
+    game, seed = spy.Spy(**KEYS["vision_zero"]["env.options"]), rng.random()
+    for liar in range(spy.PLAYERS):
+        step = _begin(game, random.Random(seed))
+        for seat in range(spy.PLAYERS):
+            step = game.step(game.scenes[seat == liar][0].colour)
+        yield _chat(step.observation, str(1 + (rng.randrange(spy.PLAYERS) if rng.random() < lapses else liar)))
 
 
 def _chat(*texts: str) -> Chat:

@@ -26,16 +26,17 @@ from jaxreflect.model.hub import SHIPPED
 from jaxreflect.tasks.lab import prompts
 from jaxreflect.tasks.vision import wording
 
-STEPS = 1000
+STEPS, DECAYING, LAPSING = 3000, 1200, 300  # In all, and of the last ones.
 WORD = r" ?[A-Za-z]+| ?\d|\n+|."
 SPECIAL = [*tiny.SPECIAL, *tiny.IMAGE_TOKENS, "<|reserved|>"]
-TAGS = [f"<{slash}{tag}>" for tag in ("think", "answer", "transform") for slash in ("", "/")]
+TAGS = [f"<{slash}{tag}>" for tag in ("think", "answer", "transform", "reflection") for slash in ("", "/")]
 # Each is one token, so the questions that a real model needs cost this one nothing.
 SENTENCES = [
     *(text for name, text in vars(wording).items() if name.isupper() and isinstance(text, str) and "{" not in text),
     *games.SENTENCES,
     prompts.VERIFY,
     prompts.RETRY,
+    prompts.SELF_CORRECT,
 ]
 DECODER = {
     "hidden_size": 96,
@@ -94,16 +95,16 @@ def train(start: Path, workdir: Path) -> None:
     config = jaxreflect.default_config(corpus.Pretraining)
     config.steps = STEPS
     config.model.update(name=start, train_tower=True)
-    config.method.update(drills_from=400, lapses_from=850)
+    config.method.lapses_from = STEPS - LAPSING
     config.data.train = [f"{setting.source}:size=16" for setting in TASKS.values()]  # For the evaluations.
     config.rollout.max_new_tokens = 16
     config.optimizer.update(
         name="muon", learning_rate=2.5e-3, beta1=0.9, beta2=0.98, weight_decay=0.05, decay_norms=False
     )
-    config.optimizer.update(warmup_steps=20, decay_start=600, decay_steps=STEPS - 600, final_fraction=0.05)
-    config.engine.update(micro_batch_tokens=448, head_chunk=128, squeeze=False)
-    config.eval.update(every=400, problems=224, temperature=1.0)
-    config.checkpoint.every = 100
+    config.optimizer.update(warmup_steps=20, decay_start=STEPS - DECAYING, decay_steps=DECAYING, final_fraction=0.05)
+    config.engine.update(micro_batch_tokens=896, head_chunk=128, squeeze=False, dtype="float32", attention="xla")
+    config.eval.update(every=1000, problems=224, temperature=1.0)
+    config.checkpoint.every = 250
     config.rollout_log.every = 0
     print(jaxreflect.train(config, workdir))
 

@@ -33,10 +33,10 @@ def button(draw: Draw) -> Question:
     return draw.tagged(shown, asked, listed(boxes[target]), in_tags(_centre(boxes[target])))
 
 
-def switch(draw: Draw) -> Question:
+def switch(draw: Draw, on_share: float = 0.5) -> Question:
     boxes, colours = _buttons(draw)
     target, wallpaper = draw.in_turn(range(len(boxes))), _wallpaper(draw)
-    on = {index for index in range(len(boxes)) if draw.rng.random() < 0.5}
+    on = {index for index in range(len(boxes)) if draw.rng.random() < on_share}
     before, after = (_app(wallpaper, boxes, colours[0], state) for state in (on, on ^ {target}))
     return _clicked(draw, before, after, boxes[target])
 
