@@ -17,6 +17,7 @@ from jaxreflect.engine.replies import Completion
 from jaxreflect.engine.sizes import PackShape
 from jaxreflect.methods import Actor, Rollout
 from jaxreflect.model.decoder import Decoder, output_matrix
+from jaxreflect.model.image_tokens import key_of
 from jaxreflect.model.source import open_model
 from jaxreflect.model.weights import tensor_files
 from jaxreflect.rollout.models import Model
@@ -125,3 +126,8 @@ def scripted(*calls, step=0, verifier="exact", problems=(), **rollout):
 def write_tensors(folder, params, arch, dtype, file_bytes):
     for name, content in tensor_files(params, arch, dtype, file_bytes):
         (folder / name).write_bytes(content)
+
+
+def keys_of(tokens):
+    """Of the images among `tokens`, each once."""
+    return [key_of(token) for token in dict.fromkeys(tokens) if token < 0]

@@ -28,11 +28,6 @@ def key_of(token: int) -> str:
     return f"{-1 - int(token):0{images.KEY_DIGITS}x}"
 
 
-def keys_of(tokens: Sequence[int]) -> list[str]:
-    """Of the images among `tokens`, each once."""
-    return [key_of(token) for token in dict.fromkeys(tokens) if token < 0]
-
-
 def filler(vision: Vision) -> str:
     """The model's own token for a place that an image fills."""
     return "<image>" if vision.family == "smolvlm" else "<|image_pad|>"

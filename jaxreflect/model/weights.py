@@ -41,7 +41,6 @@ class _Expert:
     number: int
     first_row: int
     shape: tuple[int, int]
-    transposed: bool
 
     @property
     def kind(self) -> str:
@@ -49,26 +48,23 @@ class _Expert:
 
     def __getitem__(self, index: Any) -> np.ndarray:
         which, rows = slice(self.number, self.number + 1), slice(self.first_row, self.first_row + self.shape[0])
-        matrix = self.stack[which, :, rows][0].T if self.transposed else self.stack[which, rows][0]
-        return matrix[index]
+        return self.stack[which, rows][0][index]
 
 
 def _by_expert(tensors: dict[str, Any]) -> Tensors:
-    """With each expert's own tensors, where a checkpoint stacks them. Qwen3-VL's are also transposed."""
+    """With each expert's own tensors, where a checkpoint stacks them."""
     for stem in [name.removesuffix(".gate_up_proj") for name in tensors if name.endswith(f".{EXPERTS}.gate_up_proj")]:
         both, down = tensors[f"{stem}.gate_up_proj"], tensors.get(f"{stem}.down_proj")
         if down is None or len(down.shape) != 3:
             continue
         count, width, inner = down.shape
-        if transposed := both.shape == (count, inner, 2 * width):
-            width, inner = inner, width
-        elif both.shape != (count, 2 * inner, width):
+        if both.shape != (count, 2 * inner, width):
             raise UserError(f"The tensors {stem}.gate_up_proj {both.shape} and down_proj {down.shape} do not match.")
         del tensors[f"{stem}.gate_up_proj"], tensors[f"{stem}.down_proj"]
         for number in range(count):
-            tensors[f"{stem}.{number}.gate_proj.weight"] = _Expert(both, number, 0, (inner, width), transposed)
-            tensors[f"{stem}.{number}.up_proj.weight"] = _Expert(both, number, inner, (inner, width), transposed)
-            tensors[f"{stem}.{number}.down_proj.weight"] = _Expert(down, number, 0, (width, inner), transposed)
+            tensors[f"{stem}.{number}.gate_proj.weight"] = _Expert(both, number, 0, (inner, width))
+            tensors[f"{stem}.{number}.up_proj.weight"] = _Expert(both, number, inner, (inner, width))
+            tensors[f"{stem}.{number}.down_proj.weight"] = _Expert(down, number, 0, (width, inner))
     return tensors
 
 

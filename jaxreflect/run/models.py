@@ -44,6 +44,11 @@ def stored_run(name: str) -> dict[str, Any] | None:
     return address.stored if (address := find_run(name)) else None
 
 
+def sees(name: str, source: Source | None = None) -> bool:
+    """Whether the model takes images. `source` saves opening it again."""
+    return not is_remote(name) and bool((source or open_source(name)).arch.vision)
+
+
 def open_source(name: str) -> Source:
     """Opens a hub id, a model or PEFT folder, or a checkpoint (see `addresses`). Adapters are merged."""
     if not name:

@@ -69,7 +69,7 @@ class Trainer:
             remote_models.require_text_suffices(config.method_name, method, self.terms, settings)
 
         self._verifiers = Verifiers(settings, self._workspace)
-        with pictures.for_model(functools.partial(_sees, settings.model.name, source)):
+        with pictures.for_model(functools.partial(models.sees, settings.model.name, source)):
             self.data = data = open_data(config, method.needs_verifier or method.has_held_out_metrics, past)
         self.problems, sets = data.train, data.sets
         self.settings = settings = dataclasses.replace(settings, steps=data.steps(settings))
@@ -294,10 +294,6 @@ class Trainer:
             metrics, records = evaluate(dataclasses.replace(actor, model=model), sets, self.settings.eval, self.method)
         metrics |= {f"eval/{name}": count for name, count in self.endpoints.take_metrics().items()}
         return metrics | {"time/eval": time.perf_counter() - started}, records
-
-
-def _sees(name: str, source: Source | None) -> bool:
-    return not is_remote(name) and bool((source or models.open_source(name)).arch.vision)
 
 
 def _logged_steps(path: str) -> Iterator[list[dict[str, Any]]]:

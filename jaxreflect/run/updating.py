@@ -1,7 +1,7 @@
 """One step's update of each trained model, and their metrics as one line."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,8 +48,7 @@ def update_models(
         with memory.explained(memory.learning_advice(model.programs.config, model.sizes.packing)):
             how = rate_factor * rule.rate_factor, name == POLICY, rule.penalty
             routes = model.workspace.routes.get(id(state.weights[name]))
-            replay: Any = {"routes": routes} if routes else {}
-            update = learner.update(model.programs, config, *given, *how, **replay)
+            update = learner.update(model.programs, config, *given, *how, routes)
         state, flops = state.with_model(name, update.params, update.state), flops + update.flops
         for key, value in update.metrics.items():
             logged = f"models/{name}/{key}" if name != POLICY and key in _OF_EACH_MODEL else key

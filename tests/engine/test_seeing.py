@@ -24,7 +24,7 @@ from jaxreflect.model.source import open_model
 from jaxreflect.model.vision import patches, tower
 from jaxreflect.run import models
 from jaxreflect.run.settings import ModelConfig
-from tests.helpers import ONE_DEVICE, ROOT, assert_trees_close, load
+from tests.helpers import ONE_DEVICE, ROOT, assert_trees_close, keys_of, load
 
 pytestmark = pytest.mark.contract
 
@@ -71,7 +71,7 @@ def test_equal_tokens_with_different_images_share_nothing():
 
 def test_features_beyond_the_limit_are_computed_again_to_the_same_bits(monkeypatch, counted):
     model = load("tiny-vision")
-    keys = image_tokens.keys_of(*asked(model, noise(0) + noise(1) + noise(2)))
+    keys = keys_of(*asked(model, noise(0) + noise(1) + noise(2)))
     monkeypatch.setattr(seeing, "KEPT_BYTES", 2 * 4 * 2 * 64 * 4)  # Of two images.
     first = seeing.features_of(model.programs, model.weights["policy"], keys)
     again = seeing.features_of(model.programs, model.weights["policy"], keys)
@@ -86,7 +86,7 @@ def plain_loss(params, arch, rows):
         sequence = np.array((row.context + row.tokens)[:-1])
         size, layout = len(sequence) + -len(sequence) % 32, image_tokens.layout(vision, sequence)
         features = jnp.zeros((size, 1 + len(vision.deep_layers), arch.width))
-        for key in image_tokens.keys_of(sequence):
+        for key in keys_of(sequence):
             places = patches.block_places(vision, patches.grid_of(vision, key).blocks)[0]
             crops = (patches.patches_of(vision, crop) for crop in patches.crops_of(vision, key))
             seen = jnp.concatenate([tower.encode(vision, "float32", params[vision.key], it)[places] for it in crops])

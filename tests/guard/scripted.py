@@ -262,7 +262,9 @@ class Scripted:
     def _values(self, model, weights, contexts, continuations):
         return [1 + logprobs for logprobs in self._score(model, weights, contexts, continuations, 1.0)]
 
-    def _update(self, programs, optimizer, weights, state, rows, terms, step, sizes, others, rate_factor, is_policy, _):
+    def _update(
+        self, programs, optimizer, weights, state, rows, terms, step, sizes, others, rate_factor, is_policy, *_
+    ):
         self.work += [plan_work(rows, terms, step, 16, 1)] * is_policy
         self.log.append({"update": step, "rate_factor": rate_factor})
         return learner.Update("policy" if is_policy else terms[0].trains, None, {"tokens/trained": 0}, {})

@@ -15,13 +15,13 @@ import jaxreflect
 from jaxreflect import UserError, images
 from jaxreflect.configs import _vision_papers
 from jaxreflect.methods.parts import helper
-from jaxreflect.model.image_tokens import id_of, keys_of
+from jaxreflect.model.image_tokens import id_of
 from jaxreflect.model.tokenizer import Tokenizer
 from jaxreflect.run.storage import method_state
 from jaxreflect.tasks.data.sources import load_problems
 from jaxreflect.tasks.puzzles import vault
 from tests.guard import cases, scripted
-from tests.helpers import ROOT, assert_trees_close, load, read_jsonl
+from tests.helpers import ROOT, assert_trees_close, keys_of, load, read_jsonl
 from tests.helpers import scripted as scripted_actor
 from tests.methods.playing import FILE
 from tests.run.runs import contents, final_state

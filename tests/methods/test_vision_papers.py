@@ -15,12 +15,11 @@ from jaxreflect.engine.terms import TokenValues, token_weights
 from jaxreflect.methods import Problem, Rollout
 from jaxreflect.methods.parts import captions
 from jaxreflect.methods.registry import METHODS
-from jaxreflect.model.image_tokens import keys_of
 from jaxreflect.rollout.world import EnvConfig, World
 from jaxreflect.tasks.environments.serving import BUILT_IN
 from jaxreflect.tasks.problem import Level
 from tests.guard.scripted import InProcess
-from tests.helpers import load, scripted
+from tests.helpers import keys_of, load, scripted
 
 close = functools.partial(assert_allclose, atol=1e-4)
 TAGS = [images.image(Image.new("RGB", (8, 8), colour)) for colour in ("red", "green", "blue", "yellow")]

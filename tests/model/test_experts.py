@@ -96,13 +96,9 @@ def test_flops_count_the_active_experts():
     assert flops.of_token(more_active, 0) - flops.of_token(few, 0) == 2 * 2 * 3 * 12 * 16
 
 
-@pytest.mark.parametrize("transposed", [False, True])
-def test_stacked_experts_are_read_and_each_is_written_by_itself(transposed, tmp_path):
-    folder = shutil.copytree(REFERENCES / "qwen3_moe_stacked", tmp_path / "model")
+def test_stacked_experts_are_read_and_each_is_written_by_itself(tmp_path):
+    folder = REFERENCES / "qwen3_moe_stacked"
     stacked = safetensors.numpy.load_file(folder / "model.safetensors")
-    if transposed:  # As Qwen3-VL's are published.
-        turned = {name: it.swapaxes(1, 2).copy() if it.ndim == 3 else it for name, it in stacked.items()}
-        safetensors.numpy.save_file(turned, folder / "model.safetensors")
     arch, params = load_checkpoint(folder)
     write_tensors(tmp_path, params, arch, "float32", 10**6)
     written, stem = safetensors.numpy.load_file(tmp_path / "model.safetensors"), "model.layers.1.mlp.experts"

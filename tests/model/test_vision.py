@@ -18,7 +18,7 @@ from jaxreflect.model.config import read_architecture
 from jaxreflect.model.decoder import output_matrix
 from jaxreflect.model.source import open_model
 from jaxreflect.model.vision import patches
-from tests.helpers import ROOT, load
+from tests.helpers import ROOT, keys_of, load
 
 FOLDER = ROOT / "tests" / "reference" / "vision"
 FAMILIES = ["idefics3", "smolvlm", "qwen2_5_vl", "qwen3_vl"]
@@ -114,7 +114,7 @@ def test_a_context_reads_back_with_its_tags_and_spelled_tokens_stay_text(family)
     tokenizer, tag = open_model(str(FOLDER / family)).tokenizer(), image(FOLDER / "wide.png")
     said = f"{tag}{tag} {image_tokens.placeholder(tokenizer.vision)} <image:{'0' * 15}>"
     context = tokenizer.chat(user(said))
-    assert image_tokens.keys_of(context) == images.keys_in(tag)
+    assert keys_of(context) == images.keys_in(tag)
     assert tokenizer.vocabulary.token_id(image_tokens.filler(tokenizer.vision)) not in context
     assert tokenizer.decode(context) == f"user\n{said}assistant\n"
     assert tokenizer.decode(context, special=True) == tokenizer.render(user(said))
@@ -125,7 +125,7 @@ def test_a_later_turn_and_raw_text_take_images():
     tokenizer = source.tokenizer()
     whole = tokenizer.chat([*user("Look."), {"role": "assistant", "content": "Yes."}, *user(tag)])
     assert tokenizer.next_turn(tokenizer.chat(user("Look.")), tokenizer.reply("Yes."), tag) == whole
-    assert image_tokens.keys_of(source.tokenizer(chat=False).chat(user(tag))) == images.keys_in(tag)
+    assert keys_of(source.tokenizer(chat=False).chat(user(tag))) == images.keys_in(tag)
 
 
 def test_an_image_is_never_dropped_in_silence():

@@ -56,7 +56,7 @@ class LazyModel:
         return None if address and address.model != POLICY else stored_memory.of_model(self.name)
 
     def sees(self) -> bool:
-        return not self.remote and bool((self._source or models.open_source(self.name)).arch.vision)
+        return models.sees(self.remote or self.name, self._source)
 
     def checker(
         self, settings: Settings, verifier: Verifier, world: World | None = None, spell: Spelling = as_argument
