@@ -7,7 +7,6 @@ import json
 import jax
 import numpy as np
 import pytest
-import safetensors.numpy
 
 import jaxreflect
 from jaxreflect import UserError
@@ -20,8 +19,6 @@ from jaxreflect.engine.sampler import Sampling
 from jaxreflect.engine.sizes import Sizes
 from jaxreflect.engine.update_rules import RULES
 from jaxreflect.methods import PolicyGradient, Row
-from jaxreflect.model import tiny as built_in
-from jaxreflect.model.config import read_architecture
 from jaxreflect.run.settings import resolve
 from jaxreflect.run.trainer import Trainer
 from tests import dense
@@ -35,25 +32,17 @@ from tests.helpers import (
     load_checkpoint,
     smoke,
     trained_weights,
+    write_tiny_with_experts,
 )
 from tests.run.runs import untimed
 
-EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "norm_topk_prob": True}
 SPREAD = MeshConfig(1, 2, 2, expert=2)
 DESCENT = OptimizerConfig(name="sgd", beta1=0, learning_rate=1, max_grad_norm=None)
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """The tiny model, with experts."""
-    files, path = built_in.tiny_files(), tmp_path_factory.mktemp("mixture")
-    config = json.loads(files["config.json"]) | EXPERTS
-    config |= {"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"]}
-    for name, content in (files | {"config.json": json.dumps(config).encode()}).items():
-        (path / name).write_bytes(content)
-    tensors = built_in.random_tensors(read_architecture(config))
-    safetensors.numpy.save_file({name: np.float32(it) for name, it in tensors.items()}, path / "model.safetensors")
-    return str(path)
+    return write_tiny_with_experts(tmp_path_factory.mktemp("mixture"))
 
 
 model_in = functools.cache(load)

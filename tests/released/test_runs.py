@@ -16,27 +16,42 @@ import jaxreflect
 from jaxreflect import lab
 from jaxreflect.run.storage.code_fingerprint import fingerprint
 from jaxreflect.run.storage.directory import FORMAT
-from tests.helpers import read_jsonl, smoke
+from tests.helpers import read_jsonl, smoke, write_tiny_with_experts
 from tests.released.fixtures import STATEFUL, STATELESS
 
 HERE = Path(__file__).parent
 # Between them: a teacher's weights, a method's state, and adapters with their frozen weights.
 RUNS = {"trace": {"method.budget": "knapsack"}, "lora": {"lora.rank": 4, "method.kl_weight": 0.01, "eval.problems": 0}}
+# Images in rollouts and in a method's state, a frozen and a trained tower, and experts. Adafactor keeps them small.
+_IMAGES = {"model.name": "tiny-vision", "data.train": "shapes:count:side=16:size=8", "verifier": "digits"}
+MODELS = {
+    "frozen-tower": _IMAGES | {"method.replay": "buffer", "method.buffer_size": 24},
+    "trained-tower": _IMAGES | {"model.train_tower": True},
+    "experts": {"model.name": "./experts", "rollout.routing_replay": True, "optimizer.balance_weight": 0.01},
+}
 SAVED, RESUMED = 3, 6
 COMPARED = ("reward", "loss", "grad_norm", "tokens/sampled")
 
 
+@pytest.fixture(autouse=True)
+def beside_the_model_with_experts(tmp_path, monkeypatch):
+    write_tiny_with_experts(tmp_path / "experts")
+    monkeypatch.chdir(tmp_path)
+
+
 def config(name, steps):
+    if name in MODELS:
+        return smoke(steps=steps, optimizer__name="adafactor", eval__problems=0, **MODELS[name])
     return smoke("trace", steps=steps, **RUNS[name])
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", RUNS | MODELS)
 def test_the_present_format_has_a_stored_run(name, tmp_path):
     folder = HERE / f"format-{FORMAT}"
     if os.environ.get("WRITE_RUNS") and not (folder / name).exists():
         with tempfile.TemporaryDirectory() as neutral:  # Orbax records the path that it wrote to.
             shutil.copytree(jaxreflect.train(config(name, SAVED), Path(neutral, name)).workdir, folder / name)
-        unbroken = jaxreflect.train(config(name, RESUMED), tmp_path).metrics[SAVED - RESUMED :]
+        unbroken = jaxreflect.train(config(name, RESUMED), tmp_path / "unbroken").metrics[SAVED - RESUMED :]
         lines = [json.dumps({key: line[key] for key in COMPARED}) + "\n" for line in unbroken]
         (folder / f"{name}-goes-on.jsonl").write_text("".join(lines))
     assert json.loads((folder / name / "config.json").read_text())["format_version"] == FORMAT
@@ -44,8 +59,11 @@ def test_the_present_format_has_a_stored_run(name, tmp_path):
 
 @pytest.mark.parametrize(
     "stored",
-    sorted(run for run in HERE.glob("format-*/*/") if run.name not in STATEFUL | STATELESS),  # Those have their own.
-    ids=lambda run: f"{run.parent.name}-{run.name}",
+    [
+        pytest.param(run, id=f"{run.parent.name}-{run.name}", marks=() if run.name in RUNS else pytest.mark.contract)
+        for run in sorted(HERE.glob("format-*/*/"))
+        if run.name not in STATEFUL | STATELESS  # Those have their own.
+    ],
 )
 def test_a_stored_run_opens_and_goes_on_as_it_would_have(stored, tmp_path):
     run = shutil.copytree(stored, tmp_path / "run")
