@@ -60,7 +60,7 @@ references: $(PEERS)/.installed ## Remake the outputs of transformers in tests/r
 	$(PEERS)/bin/python tests/reference/vision.py
 
 test: lint ## Lint, then run the everyday tests, offline
-	$(BIN)/pytest --numprocesses=2
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal
 
 test-contract: $(DEV) ## Train, resume and shard every method, and check recorded results and released runs
 	$(BIN)/pytest --numprocesses=2 -m 'contract or not contract' tests/guard tests/released \
@@ -77,6 +77,9 @@ test-tpu: $(DEV) $(VENV)/.installed-tpu ## Compile with the TPU compiler, which 
 
 test-gpu-compile: $(GPU_VENV)/.installed ## Compile with the GPU compiler, which needs no GPU
 	$(GPU_VENV)/bin/pytest -m gpu -s $(shell grep -rl --include='test_*.py' mark.gpu tests)
+
+test-gpu: $(DEV) $(VENV)/.installed-gpu ## Train and resume every method on one GPU
+	ON_GPU=1 $(BIN)/pytest --numprocesses=auto -m 'contract or not contract' tests/methods/test_contract.py -k bit_for_bit
 
 test-hosts: ## Train with several processes on loopback
 test-kills: ## Kill and resume runs and sweeps many times

@@ -148,7 +148,6 @@ EXPERIMENTS: dict[str, Script | Sweeps] = {
         "Measures whether the model puzzles meets the papers' preconditions", ["puzzles_model/check.py"]
     ),
     "vision-model": Script("Remakes the shipped model lab-vision", ["vision_model/make.py"]),
-    "vision-reflecting": Script("SFT and then SRPO on lab-vision", ["vision_model/reflecting.py"]),
     "vision-tasks": Script("Whether GRPO teaches lab-vision each visual task", ["vision_model/learning.py"]),
     "benchmark": Script(
         "Times a GRPO step beside TRL and Tunix, on a CPU",

@@ -1,5 +1,6 @@
 """Eight simulated devices, no network, and compiled code shared by the whole test run."""
 
+import gc
 import json
 import os
 import pickle
@@ -11,7 +12,9 @@ if not os.environ.get("REAL_MODELS"):
     os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8 --xla_backend_optimization_level=0"
     # A device that waits in a collective holds a thread. With only one for each, they can starve and abort.
     os.environ["PJRT_NPROC"] = "32"
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_PLATFORMS"] = "cuda,cpu" if os.environ.get("ON_GPU") else "cpu"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Workers share the card.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each process that a test starts would compile the package again.
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_DATASETS_OFFLINE"] = "1"  # Tests read hf: data from local folders.
@@ -26,6 +29,7 @@ from jaxreflect.run.xla import determinism
 from tests import helpers
 
 determinism.configure(True)  # Where the GPU compiler is installed, it gets the flags of a run.
+gc.set_threshold(20_000)  # Tracing makes objects so fast that the default spends a twentieth of the time collecting.
 
 
 @pytest.fixture(scope="session")

@@ -26,7 +26,7 @@ from jaxreflect.model.hub import SHIPPED
 from jaxreflect.tasks.lab import prompts
 from jaxreflect.tasks.vision import wording
 
-STEPS, DECAYING, LAPSING = 3000, 1200, 300  # In all, and of the last ones.
+STEPS, DECAYING, LAPSING = 1800, 550, 250  # In all, and of the last ones.
 WORD = r" ?[A-Za-z]+| ?\d|\n+|."
 SPECIAL = [*tiny.SPECIAL, *tiny.IMAGE_TOKENS, "<|reserved|>"]
 TAGS = [f"<{slash}{tag}>" for tag in ("think", "answer", "transform", "reflection") for slash in ("", "/")]
@@ -103,7 +103,7 @@ def train(start: Path, workdir: Path) -> None:
     )
     config.optimizer.update(warmup_steps=20, decay_start=STEPS - DECAYING, decay_steps=DECAYING, final_fraction=0.05)
     config.engine.update(micro_batch_tokens=896, head_chunk=128, squeeze=False, dtype="float32", attention="xla")
-    config.eval.update(every=1000, problems=224, temperature=1.0)
+    config.eval.update(every=600, problems=224, temperature=1.0)
     config.checkpoint.every = 250
     config.rollout_log.every = 0
     print(jaxreflect.train(config, workdir))

@@ -41,6 +41,7 @@ def meeting(tmp_path):
         yield world, world.opened([Problem("p", "?")])[0].opening, lambda: len(list(folder.iterdir()))
 
 
+@pytest.mark.contract
 @pytest.mark.skipif(not Path("/proc/thread-self/children").exists(), reason="Needs Linux's /proc.")
 def test_actions_that_wait_run_together_with_the_same_outcomes(meeting):
     world, position, _ = meeting

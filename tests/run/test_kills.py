@@ -110,6 +110,7 @@ def kill_and_compare(aims, steps, tmp_path, run_to_the_end):
     return collections.Counter(places), saved
 
 
+@pytest.mark.kills
 def test_two_kills_change_nothing(tmp_path):
     places, saved = kill_and_compare(["second save", "step"], 20, tmp_path, lambda *run: main(arguments(*run)))
     assert places["save"] >= 1 and not places["start-up"] and saved[-1] > 0

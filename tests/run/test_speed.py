@@ -9,6 +9,7 @@ from jaxreflect.engine import learner
 from tests.helpers import smoke, write_jsonl
 
 
+@pytest.mark.contract
 def test_nothing_is_compiled_after_the_first_step_over_fifty_of_varied_lengths(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     lengths = [*rng.integers(3, 20, 57), 90, 120, 150]
