@@ -6,11 +6,12 @@ _NO_CHECK = Control("No reward for that", keys={"method.completeness_weight": 0}
 _FROZEN = Control("No training", "frozen")
 _IN_COLOUR: Keys = {"env.options": {"found": 1, "side": 16, "grey": False}}
 _CLUES: Keys = {"method.vote_steps": 0}
-_CAUGHT = "first_accuracy"
+_CAUGHT, _CORRECTS = "first_accuracy", "revision/improved eval/alone/second_accuracy"
 
 _SIGNS = [
     Sign("reinforce_pp", ACCURACY, Control("Shuffled rewards", "mixed", can_harm=True)),
-    Sign("sc_captioner", "revision/improved eval/alone/second_accuracy", SHUFFLED),
+    Sign("sc_captioner", _CORRECTS, SHUFFLED),
+    Sign("sc_captioner", _CORRECTS, SHUFFLED, {"method.kl_weight": 1.0}, variant="with a strong KL"),
     Sign("grpo_csv", "complete", _NO_CHECK),
     Sign("grpo_csv", "complete", _NO_CHECK, _IN_COLOUR, variant="with a telling preview"),
     Sign("vision_zero", _CAUGHT, _FROZEN, {"method.clue_steps": 0}, variant="its votes"),
