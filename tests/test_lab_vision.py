@@ -1,5 +1,7 @@
 """The model lab-vision knows the words of its configs, has room to improve, and uses what a method tells it."""
 
+import statistics
+
 import pytest
 
 import jaxreflect
@@ -25,6 +27,16 @@ def test_a_method_of_each_family_gets_a_gradient_from_images(method, tmp_path):
     keys = {"steps": 2, "eval.problems": 0, "mesh.fsdp": 1, "data.train": "shapes:side=32:size=32"}
     metrics = jaxreflect.train(jaxreflect.load_config(f"lab_vision:{method}", keys), tmp_path).metrics
     assert all(line["grad_norm"] > 0 and 0.2 < line["first_accuracy"] < 0.9 for line in metrics if line["step"])
+
+
+@pytest.mark.experiments
+@pytest.mark.parametrize(
+    ("method", "metric", "least"), [("srpo", "reflection/count", 0.9), ("svr_r1", "verdict/accuracy", 0.6)]
+)
+def test_the_model_reflects_in_one_reply_and_judges_its_answer(method, metric, least, tmp_path):
+    keys = {"steps": 3, "eval.problems": 0, "mesh.fsdp": 1, "data.train": "shapes:side=32:size=32"}
+    metrics = jaxreflect.train(jaxreflect.load_config(f"lab_vision:{method}", keys), tmp_path).metrics
+    assert statistics.fmean(line[metric] for line in metrics[-3:]) > least
 
 
 @pytest.mark.experiments
