@@ -79,7 +79,8 @@ test-gpu-compile: $(GPU_VENV)/.installed ## Compile with the GPU compiler, which
 	$(GPU_VENV)/bin/pytest -m gpu -s $(shell grep -rl --include='test_*.py' mark.gpu tests)
 
 test-gpu: $(DEV) $(VENV)/.installed-gpu ## Train and resume every method on one GPU
-	ON_GPU=1 $(BIN)/pytest --numprocesses=auto -m 'contract or not contract' tests/methods/test_contract.py -k bit_for_bit
+	ON_GPU=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=16 -m 'contract or not contract' \
+		tests/methods/test_contract.py -k bit_for_bit
 
 test-hosts: ## Train with several processes on loopback
 test-kills: ## Kill and resume runs and sweeps many times

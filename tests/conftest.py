@@ -23,12 +23,14 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers, and the commands that te
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 
+import jax
 import pytest
 
 from jaxreflect.run.xla import determinism
 from tests import helpers
 
 determinism.configure(True)  # Where the GPU compiler is installed, it gets the flags of a run.
+assert not os.environ.get("ON_GPU") or jax.default_backend() == "gpu", "JAX finds no GPU."
 gc.set_threshold(20_000)  # Tracing makes objects so fast that the default spends a twentieth of the time collecting.
 
 

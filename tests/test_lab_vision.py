@@ -29,14 +29,21 @@ def test_a_method_of_each_family_gets_a_gradient_from_images(method, tmp_path):
     assert all(line["grad_norm"] > 0 and 0.2 < line["first_accuracy"] < 0.9 for line in metrics if line["step"])
 
 
+def mean_metrics(method, workdir):
+    keys = {"steps": 6, "eval.problems": 0, "mesh.fsdp": 1, "data.train": "shapes:side=32:size=48"}
+    metrics = jaxreflect.train(jaxreflect.load_config(f"lab_vision:{method}", keys), workdir).metrics
+    return lambda key: statistics.fmean(line[key] for line in metrics if line["step"])
+
+
 @pytest.mark.experiments
-@pytest.mark.parametrize(
-    ("method", "metric", "least"), [("srpo", "reflection/count", 0.9), ("svr_r1", "verdict/accuracy", 0.6)]
-)
-def test_the_model_reflects_in_one_reply_and_judges_its_answer(method, metric, least, tmp_path):
-    keys = {"steps": 3, "eval.problems": 0, "mesh.fsdp": 1, "data.train": "shapes:side=32:size=32"}
-    metrics = jaxreflect.train(jaxreflect.load_config(f"lab_vision:{method}", keys), tmp_path).metrics
-    assert statistics.fmean(line[metric] for line in metrics[-3:]) > least
+def test_the_model_reflects_within_one_reply(tmp_path):
+    assert mean_metrics("srpo", tmp_path)("reflection/count") > 0.9
+
+
+@pytest.mark.experiments
+def test_the_model_rejects_more_of_its_wrong_answers_than_of_its_right_ones(tmp_path):
+    mean = mean_metrics("svr_r1", tmp_path)
+    assert mean("retry/first_accuracy") < mean("first_accuracy") - 0.05
 
 
 @pytest.mark.experiments

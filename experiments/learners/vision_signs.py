@@ -16,6 +16,6 @@ _SIGNS = [
     Sign("grpo_csv", "complete", _NO_CHECK, _IN_COLOUR, variant="with a telling preview"),
     Sign("vision_zero", _CAUGHT, _FROZEN, {"method.clue_steps": 0}, variant="its votes"),
     Sign("vision_zero", _CAUGHT, _FROZEN, _CLUES, "only_civilian", "its civilians"),
-    Sign("vision_zero", f"-{_CAUGHT}", _FROZEN, _CLUES, "only_spy", "its spy"),
+    Sign("vision_zero", f"-{_CAUGHT} {ACCURACY}", _FROZEN, _CLUES, "only_spy", "its spy"),
 ]
 SIGNS = [sign._replace(keys={"engine.squeeze": False, **sign.keys}) for sign in _SIGNS]

@@ -1,7 +1,7 @@
 """The chats that the model `lab-vision` imitates. Each has new images, from seeds that no split has.
 
-Its writer lapses at random: it answers as if it had not looked. The model thus learns to see and to lapse together, and
-reinforcement learning has lapses to remove.
+Late in training its writer lapses at random: it answers as if it had not looked. Reinforcement learning thus has lapses
+to remove.
 """
 
 import collections

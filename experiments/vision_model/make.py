@@ -26,7 +26,8 @@ from jaxreflect.model.hub import SHIPPED
 from jaxreflect.tasks.lab import prompts
 from jaxreflect.tasks.vision import wording
 
-STEPS, DECAYING, LAPSING = 1800, 550, 250  # In all, and of the last ones.
+STEPS = 1800
+DECAYING, LAPSING = 550, 250  # How many of the last steps have a falling learning rate, and lapses.
 WORD = r" ?[A-Za-z]+| ?\d|\n+|."
 SPECIAL = [*tiny.SPECIAL, *tiny.IMAGE_TOKENS, "<|reserved|>"]
 TAGS = [f"<{slash}{tag}>" for tag in ("think", "answer", "transform", "reflection") for slash in ("", "/")]

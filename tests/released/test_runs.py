@@ -3,6 +3,7 @@
 A new format adds a folder of its own, with `WRITE_RUNS=1 pytest tests/released/test_runs.py`.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -49,8 +50,9 @@ def config(name, steps):
 def test_the_present_format_has_a_stored_run(name, tmp_path):
     folder = HERE / f"format-{FORMAT}"
     if os.environ.get("WRITE_RUNS") and not (folder / name).exists():
-        with tempfile.TemporaryDirectory() as neutral:  # Orbax records the path that it wrote to.
-            shutil.copytree(jaxreflect.train(config(name, SAVED), Path(neutral, name)).workdir, folder / name)
+        with tempfile.TemporaryDirectory() as neutral, contextlib.chdir(neutral):  # A run records its paths.
+            write_tiny_with_experts(Path("experts"))
+            shutil.copytree(jaxreflect.train(config(name, SAVED), Path(neutral, "run")).workdir, folder / name)
         unbroken = jaxreflect.train(config(name, RESUMED), tmp_path / "unbroken").metrics[SAVED - RESUMED :]
         lines = [json.dumps({key: line[key] for key in COMPARED}) + "\n" for line in unbroken]
         (folder / f"{name}-goes-on.jsonl").write_text("".join(lines))
@@ -79,7 +81,7 @@ def test_a_stored_run_opens_and_goes_on_as_it_would_have(stored, tmp_path):
 
 
 @pytest.mark.contract
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", RUNS | MODELS)
 @pytest.mark.parametrize("forks", [False, True])
 def test_a_stored_run_resumes_and_forks_from_its_own_config_under_another_evaluation(name, forks, tmp_path):
     run, changes = shutil.copytree(HERE / "format-1" / name, tmp_path / "run"), {"steps": RESUMED, "eval.problems": 4}
