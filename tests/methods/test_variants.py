@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from jaxreflect import UserError, losses
 from jaxreflect.engine.terms import TokenValues, token_weights
 from jaxreflect.methods import Actor, Problem, Rollout, Row
+from jaxreflect.methods.parts.advantages import standardised
 from jaxreflect.methods.registry import METHODS
 from tests.helpers import scripted
 from tests.methods import teaching
@@ -187,7 +188,7 @@ def test_loss_and_gradient_equal_trls_on_the_same_tensors(peer):
     tensors = {"new": old + moved, "old": old, "mask": 1 * mask}
     tensors |= {name: old + rng.normal(0, 0.1, old.shape) for name in ("sampler", "reference")}
     rewards, methods = rng.random((4, 4)), [METHODS[name](**options) for name, options, _ in IN_TRL]
-    advantages = [method.advantages(rewards).ravel().tolist() for method in methods]
+    advantages = [standardised(rewards, method).ravel().tolist() for method in methods]
     cases = [settings | {"advantages": own} for (*_, settings), own in zip(IN_TRL, advantages, strict=True)]
     theirs = peer("policy_losses", cases=cases, tensors={name: own.tolist() for name, own in tensors.items()})
     for method, own, (loss, gradient) in zip(methods, advantages, theirs, strict=True):
