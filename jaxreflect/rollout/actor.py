@@ -247,7 +247,7 @@ class Actor(ActorBase):
         contexts, owners = [self.prompt(problem) for problem in noted], np.repeat(np.arange(len(problems)), n)
 
         def grade_ahead(ended: Mapping[int, Completion]) -> None:
-            graded = [(owners[index], reply) for index, reply in ended.items() if self.is_graded(reply)]
+            graded = [(int(owners[index]), reply) for index, reply in ended.items() if self.is_graded(reply)]
             texts = [(i, self.text_of(contexts[i], reply), reply.tokens) for i, reply in graded]
             start_grading(self.verifier, [self.response(problems[i], contexts[i], text, ids) for i, text, ids in texts])
 

@@ -60,9 +60,8 @@ class DerivedPrompts(Staged):
             scored = zip(actor.score(*texts, POLICY), actor.score(*texts, "reference"), strict=True)
             kl = np.array([(ours - reference).sum() for ours, reference in scored])
             actor.note("charges/kl", *kl)
-        verdicts, costs = (
-            grouping.split(each, rewrites) for each in ([it.verdict for it in answers], self.kl_weight * kl)
-        )
+        verdicts = grouping.split([it.verdict for it in answers], rewrites)
+        costs = grouping.split(list(self.kl_weight * kl), rewrites)
         rows = grouping.flat(self.credit([*map(Group, problems, rewrites, verdicts, map(np.array, costs))]))
         return Collected(
             [row.replace(notes={**row.notes, "answer": it.sample.text}) for row, it in zip(rows, answers, strict=True)]

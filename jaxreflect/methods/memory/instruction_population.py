@@ -90,7 +90,7 @@ class InstructionPopulation(
         live, rng = instructions.live(memory), actor.rng()
         parent, problems, requests = live[self.shares(live).argmax()], instructions.fixed_problems(actor, self), []
         for _ in range(self.proposals * (len(live) < self.population)):
-            drawn = [failures[place] for place in rng.permutation(len(failures))[: self.evidence_shown]]
+            drawn = [failures[place] for place in rng.permutation(len(failures))[: self.evidence_shown].tolist()]
             fields = {"instruction": parent["text"], "evidence": helper.joined(actor, drawn, self.evidence_tokens)}
             requests.append(self.request(self.rewrite_prompt, actor.problems[0], **fields))
         known, tried = {"", *(entry["text"] for entry in live)}, []

@@ -50,7 +50,7 @@ def exchange(actor: Actor, rows: Sequence[Row], count: int, state: State, option
 
 def draw(actor: Actor, store: Sequence[stored_rows.Stored], count: int) -> list[stored_rows.Stored]:
     """Uniformly and with replacement. An empty store gives none."""
-    return [store[index] for index in actor.rng().integers(len(store), size=count)] if store else []
+    return [store[index] for index in actor.rng().integers(len(store), size=count).tolist()] if store else []
 
 
 def as_rows(drawn: Sequence[stored_rows.Stored], label: str) -> list[Row]:

@@ -76,4 +76,4 @@ def drawn(actor: Actor, gathered: Sequence[tuple[Graded, str]], options: Evidenc
     """Those for one rewrite."""
     if not options.evidence_shown:
         return list(gathered)
-    return [gathered[place] for place in actor.rng().permutation(len(gathered))[: options.evidence_shown]]
+    return [gathered[place] for place in actor.rng().permutation(len(gathered))[: options.evidence_shown].tolist()]

@@ -110,7 +110,7 @@ def trained_votes(judge: Actor, chats: Sequence[Messages], n: int, options: Verd
     """For a judge that is being trained: `n` replies to each chat, or none where it has no room."""
     votes = _sample(judge, chats, n, options)
     shares = [np.array([read(_text(judge, sample), options) for sample in samples]) for samples in votes]
-    judge.note("judge/unread", *(np.isnan(share) for each in shares for share in each))
+    judge.note("judge/unread", *(bool(np.isnan(share)) for each in shares for share in each))
     return votes, shares
 
 

@@ -55,7 +55,7 @@ class TuningOptions:
 def tune(actor: Actor, kept: Sequence[stored_rows.Stored], state: Any, options: TuningOptions) -> Collected:
     """A step on answers drawn from `kept`."""
     count = options.tuning_rows if kept else 0
-    drawn = actor.rng().choice(len(kept), count, replace=len(kept) < count)
+    drawn = actor.rng().choice(len(kept), count, replace=len(kept) < count).tolist()
     rows = [stored_rows.restored(kept[index], group=place) for place, index in enumerate(drawn)]
     return Collected(rows, state, {"tuning/kept": len(kept)}, rate_factor=options.tuning_rate)
 

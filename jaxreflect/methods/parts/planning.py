@@ -136,7 +136,7 @@ def _predicted(
 def _balanced(pool: Sequence[Transition], field: str, count: int, rng: np.random.Generator) -> list[Transition]:
     """Distinct examples, in which the values of `field` take turns, in a random order."""
     by_value: dict[Any, dict[str, Transition]] = {}
-    for place in rng.permutation(len(pool)):
+    for place in rng.permutation(len(pool)).tolist():
         by_value.setdefault(getattr(pool[place], field), {})[pool[place].state] = pool[place]
     turns = itertools.zip_longest(*(same.values() for same in by_value.values()))
     chosen = [transition for turn in turns for transition in turn if transition][:count]

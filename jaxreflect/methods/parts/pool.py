@@ -44,7 +44,7 @@ def with_added(pool: Sequence[Entry], entries: Iterable[Entry], options: PoolOpt
 
 def draw(actor: Actor, pool: Sequence[Entry], count: int) -> list[Problem]:
     """Up to `count` different ones, all equally likely."""
-    return [problem_of(pool[index]) for index in actor.rng().permutation(len(pool))[:count]]
+    return [problem_of(pool[index]) for index in actor.rng().permutation(len(pool))[:count].tolist()]
 
 
 def mixed(actor: Actor, problems: Sequence[Problem], pool: Sequence[Entry], share: float) -> list[Problem]:

@@ -52,7 +52,7 @@ def by_reference(
         scores: dict[Sample, float] = {}
         reasoned = [sample for sample in samples if sample in asked]
         table = np.array([logprobs[asked[sample]] for sample in reasoned], float)  # [G, T]
-        actor.note("reference/logprob", *map(np.sum, table))
+        actor.note("reference/logprob", *(row.sum() for row in table))
         if len(reasoned) > 1 and table.std(0, ddof=1).max() >= options.min_spread:
             for sample, reward in zip(reasoned, reference_reward(table, fading=options.fading), strict=True):
                 reasoning, target = asked[sample]

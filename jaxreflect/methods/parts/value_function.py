@@ -88,7 +88,7 @@ def _token_rewards(actor: Actor, rows: Sequence[Row], kl_weight: float) -> list[
     initial = actor.score([row.context for row in rows], [row.tokens for row in rows], "reference")
     pairs = zip(rows, initial, strict=True)
     ratios = [(row.spread(row.sampler_logprobs) - logprobs) * row.spread(row.mask) for row, logprobs in pairs]
-    actor.note("charges/kl", *map(np.sum, ratios))
+    actor.note("charges/kl", *(ratio.sum() for ratio in ratios))
     return [-kl_weight * ratio for ratio in ratios]
 
 

@@ -95,7 +95,7 @@ class MASA(Staged):
 
     def is_skipped(self, forecasts: Sequence[str]) -> bool:
         rates = np.array(_numbers(self.rate_pattern, forecasts)) / self.top_rate
-        return len(rates) > 1 and rates.std() < 0.1 and not 0.1 < rates.mean() < 0.9
+        return len(rates) > 1 and float(rates.std()) < 0.1 and not 0.1 < rates.mean() < 0.9
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -71,7 +71,8 @@ class Eva(pool.PoolOptions, proposals.WriterOptions, Staged):
     def weight(self, group: Group) -> float:
         if not group.is_mixed:
             return 0.0
-        return float(np.nanmax(group.rewards) - (np.nanmean if self.regret == "online" else np.nanmin)(group.rewards))
+        baseline = np.nanmean(group.rewards) if self.regret == "online" else np.nanmin(group.rewards)
+        return float(np.nanmax(group.rewards) - baseline)
 
     def _count(self, rollout: Rollout) -> int:
         return round(self.rewritten_share * rollout.prompts)

@@ -76,7 +76,8 @@ class SeRL(pool.PoolOptions, proposals.ProposalOptions, Staged):
     ) -> list[Problem]:
         def request() -> str:
             shown = pool.draw(actor, earlier, self.examples // 4)
-            shown += [seeds[place] for place in actor.rng().permutation(len(seeds))[: self.examples - len(shown)]]
+            places = actor.rng().permutation(len(seeds))[: self.examples - len(shown)]
+            shown += [seeds[place] for place in places.tolist()]
             return self.request(self.propose_prompt, shown[-1], examples="\n\n".join(it.question for it in shown))
 
         written = proposals.write(actor, [request() for _ in seeds], 1, self, temperature=self.proposal_temperature)

@@ -106,9 +106,9 @@ class _Index:
 
         spread = np.random.default_rng(0).choice(len(keys), min(_SAMPLE, len(keys)), replace=False)
         self.sample = np.union1d(spread, [*firsts, len(keys) - 1])
-        problems = layouts.problems(self.spill.record(place) for place in self.sample)
+        problems = layouts.problems(self.spill.record(place) for place in self.sample.tolist())
         self.keys_suffice = [_hash(problem.prompt_key) for problem in problems] == self.keys[self.sample].tolist()
-        self._witnesses = [self.spill.record(self.sample[index]) for index in layouts.witnesses()]
+        self._witnesses = [self.spill.record(int(self.sample[index])) for index in layouts.witnesses()]
 
     def problem(self, place: int) -> Problem:
         """A row is read beside the witnesses, which settle what it cannot tell alone, such as how options count."""
