@@ -33,7 +33,8 @@ def as_on_a_tpu(programs):
 
 def lowered(program, mesh, *arguments):
     device = AbstractDevice("TPU v5 lite", 1, "tpu")
-    with jax.sharding.use_abstract_mesh(AbstractMesh(mesh.axis_sizes, mesh.axis_names, abstract_device=device)):
+    of_tpus = AbstractMesh(mesh.axis_sizes, mesh.axis_names, mesh.axis_types, abstract_device=device)
+    with jax.sharding.use_abstract_mesh(of_tpus):
         return program.trace(*arguments).lower(lowering_platforms=("tpu",)).as_text()
 
 
