@@ -23,7 +23,7 @@ import numpy as np
 
 from jaxreflect.errors import UserError
 from jaxreflect.methods.base import Collected, Load
-from jaxreflect.methods.parts import phases, roles
+from jaxreflect.methods.parts import draws, phases, roles
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Problem, Rollout, Sample, grouping, hints
@@ -99,7 +99,7 @@ class MRRLVR(Staged):
     def _filling(self, problem: Problem, rng: np.random.Generator) -> Puzzle | None:
         solution = problem.solution or ""
         found = list(dict.fromkeys(match[0] for match in re.finditer(self.formula_pattern, solution) if match[0]))
-        if not (hidden := [found[place] for place in sorted(rng.permutation(len(found))[: self.blanks])]):
+        if not (hidden := sorted(draws.shuffled(rng, found, self.blanks), key=found.index)):
             return None
         gapped = re.sub(self.formula_pattern, lambda match: "?" if match[0] in hidden else match[0], solution)
         request = self.request(self.fill_prompt, problem, solution=gapped)

@@ -20,7 +20,7 @@ import scipy.special
 
 from jaxreflect.methods.base import Collected
 from jaxreflect.methods.entries import Entry
-from jaxreflect.methods.parts import advantages, evidence, helper, instructions, store, text_search
+from jaxreflect.methods.parts import advantages, draws, evidence, helper, instructions, store, text_search
 from jaxreflect.methods.with_memory import TrainedWithMemory
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Environment, Group, Problem, Rollout, grouping
@@ -90,7 +90,7 @@ class InstructionPopulation(
         live, rng = instructions.live(memory), actor.rng()
         parent, problems, requests = live[self.shares(live).argmax()], instructions.fixed_problems(actor, self), []
         for _ in range(self.proposals * (len(live) < self.population)):
-            drawn = [failures[place] for place in rng.permutation(len(failures))[: self.evidence_shown].tolist()]
+            drawn = draws.shuffled(rng, failures, self.evidence_shown)
             fields = {"instruction": parent["text"], "evidence": helper.joined(actor, drawn, self.evidence_tokens)}
             requests.append(self.request(self.rewrite_prompt, actor.problems[0], **fields))
         known, tried = {"", *(entry["text"] for entry in live)}, []

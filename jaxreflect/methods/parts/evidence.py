@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Literal
 
-from jaxreflect.methods.parts import helper, prompts, transcripts
+from jaxreflect.methods.parts import draws, helper, prompts, transcripts
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Graded, hints
 
@@ -76,4 +76,4 @@ def drawn(actor: Actor, gathered: Sequence[tuple[Graded, str]], options: Evidenc
     """Those for one rewrite."""
     if not options.evidence_shown:
         return list(gathered)
-    return [gathered[place] for place in actor.rng().permutation(len(gathered))[: options.evidence_shown].tolist()]
+    return draws.shuffled(actor.rng(), gathered, options.evidence_shown)

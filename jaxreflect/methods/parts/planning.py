@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxreflect.errors import UserError
 from jaxreflect.methods.entries import Entry
-from jaxreflect.methods.parts import helper
+from jaxreflect.methods.parts import draws, helper
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, hints
 
@@ -115,7 +115,7 @@ def _predicted(
 
         pool = pools[action]
         if field == "action":  # How often each was taken is the policy, so these are not balanced.
-            chosen = [pool[place] for place in rng.permutation(len(pool))[: options.examples]]
+            chosen = draws.shuffled(rng, pool, options.examples)
         else:
             chosen = _balanced(pool, field, options.examples, rng)
         lines = [f"{line(it.state)} -> {' '.join(str(getattr(it, field)).split())}" for it in chosen]
@@ -136,8 +136,8 @@ def _predicted(
 def _balanced(pool: Sequence[Transition], field: str, count: int, rng: np.random.Generator) -> list[Transition]:
     """Distinct examples, in which the values of `field` take turns, in a random order."""
     by_value: dict[Any, dict[str, Transition]] = {}
-    for place in rng.permutation(len(pool)).tolist():
-        by_value.setdefault(getattr(pool[place], field), {})[pool[place].state] = pool[place]
+    for transition in draws.shuffled(rng, pool):
+        by_value.setdefault(getattr(transition, field), {})[transition.state] = transition
     turns = itertools.zip_longest(*(same.values() for same in by_value.values()))
     chosen = [transition for turn in turns for transition in turn if transition][:count]
-    return [chosen[place] for place in rng.permutation(len(chosen))]
+    return draws.shuffled(rng, chosen)

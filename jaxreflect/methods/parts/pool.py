@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jaxreflect.errors import UserError
+from jaxreflect.methods.parts import draws
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Problem
 from jaxreflect.tasks.problem import Origin, can_grade
@@ -44,7 +45,7 @@ def with_added(pool: Sequence[Entry], entries: Iterable[Entry], options: PoolOpt
 
 def draw(actor: Actor, pool: Sequence[Entry], count: int) -> list[Problem]:
     """Up to `count` different ones, all equally likely."""
-    return [problem_of(pool[index]) for index in actor.rng().permutation(len(pool))[:count].tolist()]
+    return [problem_of(entry) for entry in draws.shuffled(actor.rng(), pool, count)]
 
 
 def mixed(actor: Actor, problems: Sequence[Problem], pool: Sequence[Entry], share: float) -> list[Problem]:

@@ -19,6 +19,7 @@ import numpy as np
 
 from jaxreflect.engine.rows import flat_share
 from jaxreflect.methods.base import Collected, Load
+from jaxreflect.methods.parts import draws
 from jaxreflect.methods.parts.retries import retry
 from jaxreflect.methods.parts.retry_metrics import retry_metrics
 from jaxreflect.methods.reflection_method import ReflectionMethod
@@ -63,7 +64,7 @@ class SDRL(ReflectionMethod):
         return math.ceil(self.debated_share * problems)
 
     def _pair(self, group: Group, rng: np.random.Generator) -> list[Graded]:
-        shuffled = [group.members[index] for index in rng.permutation(len(group.samples))]
+        shuffled = draws.shuffled(rng, group.members)
         answers = [attempt.verdict.answer for attempt in shuffled]
         common = collections.Counter(filter(None, answers)).most_common(2)
         if self.pairs == "random" or len(common) < 2:

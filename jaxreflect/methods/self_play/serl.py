@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from jaxreflect.methods.base import Collected, Load
-from jaxreflect.methods.parts import advantages, pool, proposals, rewards, votes
+from jaxreflect.methods.parts import advantages, draws, pool, proposals, rewards, votes
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Group, Problem, Rollout, grouping, hints
@@ -76,8 +76,7 @@ class SeRL(pool.PoolOptions, proposals.ProposalOptions, Staged):
     ) -> list[Problem]:
         def request() -> str:
             shown = pool.draw(actor, earlier, self.examples // 4)
-            places = actor.rng().permutation(len(seeds))[: self.examples - len(shown)]
-            shown += [seeds[place] for place in places.tolist()]
+            shown += draws.shuffled(actor.rng(), seeds, self.examples - len(shown))
             return self.request(self.propose_prompt, shown[-1], examples="\n\n".join(it.question for it in shown))
 
         written = proposals.write(actor, [request() for _ in seeds], 1, self, temperature=self.proposal_temperature)

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreflect.methods.base import Collected, Load
-from jaxreflect.methods.parts import judges, proposals, rewards, roles
+from jaxreflect.methods.parts import draws, judges, proposals, rewards, roles
 from jaxreflect.methods.staged import Staged
 from jaxreflect.options import option
 from jaxreflect.rollout import Actor, Group, Problem, Rollout, Sample, grouping, hints
@@ -86,7 +86,7 @@ class SPELL(judges.ShownOptions, judges.VerdictScaleOptions, proposals.ProposalO
 
     def _request(self, actor: Actor, seed: Problem, solved: dict[str, list[str]]) -> str:
         documents = proposals.texts_in(seed, self.document_column)
-        shown = [documents[place] for place in actor.rng().permutation(len(documents))[: self.shown_documents]]
+        shown = draws.shuffled(actor.rng(), documents, self.shown_documents)
         earlier = "".join(f"Already solved: {question}\n\n" for question in solved.get(seed.id, []))
         return hints.fill(self.ask_prompt, documents="\n\n".join(shown), solved=earlier)
 
