@@ -8,7 +8,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import safetensors.numpy
 
 import jaxreflect
 from jaxreflect.engine import head, packing
@@ -17,8 +16,6 @@ from jaxreflect.engine.mesh import MeshConfig, make_mesh, param_shardings
 from jaxreflect.engine.replies import Completion
 from jaxreflect.engine.sizes import PackShape
 from jaxreflect.methods import Actor, Rollout
-from jaxreflect.model import tiny
-from jaxreflect.model.config import read_architecture
 from jaxreflect.model.decoder import Decoder, output_matrix
 from jaxreflect.model.image_tokens import key_of
 from jaxreflect.model.source import open_model
@@ -63,19 +60,6 @@ def smoke(method="grpo", **overrides):
     """The smoke config on one device. In an override's name, `__` stands for a dot."""
     overrides = {key.replace("__", "."): value for key, value in overrides.items()}
     return jaxreflect.load_config(f"smoke:{method}", {"mesh.fsdp": 1, **overrides})
-
-
-def write_tiny_with_experts(folder):
-    """The built-in model, with two of eight experts active. Returns its name."""
-    files, experts = tiny.tiny_files(), {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
-    config = json.loads(files["config.json"]) | experts | {"norm_topk_prob": True}
-    config |= {"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"]}
-    folder.mkdir(exist_ok=True)
-    for name, content in (files | {"config.json": json.dumps(config).encode()}).items():
-        (folder / name).write_bytes(content)
-    tensors = tiny.random_tensors(read_architecture(config))
-    safetensors.numpy.save_file({name: np.float32(it) for name, it in tensors.items()}, folder / "model.safetensors")
-    return str(folder)
 
 
 def all_logits(arch, params, tokens):

@@ -12,6 +12,17 @@ from jaxreflect.tasks.lab import prompts
 METHODS = ["grpo", "trace", "sdpo", "erl", "srpo", "svr_r1", "ahpo"]
 
 
+def trained(method, workdir, steps=6, problems=48):
+    """The metrics of each step."""
+    keys = {"steps": steps, "eval.problems": 0, "mesh.fsdp": 1, "data.train": f"shapes:side=32:size={problems}"}
+    metrics = jaxreflect.train(jaxreflect.load_config(f"lab_vision:{method}", keys), workdir).metrics
+    return [line for line in metrics if line["step"]]
+
+
+def mean(lines, key):
+    return statistics.fmean(line[key] for line in lines)
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_the_vocabulary_has_the_tasks_present_wording(task):
     config, tokenizer = jaxreflect.load_config(f"lab_vision:{task}"), open_model("lab-vision").tokenizer()
@@ -24,26 +35,19 @@ def test_the_vocabulary_has_the_tasks_present_wording(task):
 @pytest.mark.contract
 @pytest.mark.parametrize("method", METHODS)
 def test_a_method_of_each_family_gets_a_gradient_from_images(method, tmp_path):
-    keys = {"steps": 2, "eval.problems": 0, "mesh.fsdp": 1, "data.train": "shapes:side=32:size=32"}
-    metrics = jaxreflect.train(jaxreflect.load_config(f"lab_vision:{method}", keys), tmp_path).metrics
-    assert all(line["grad_norm"] > 0 and 0.2 < line["first_accuracy"] < 0.9 for line in metrics if line["step"])
-
-
-def mean_metrics(method, workdir):
-    keys = {"steps": 6, "eval.problems": 0, "mesh.fsdp": 1, "data.train": "shapes:side=32:size=48"}
-    metrics = jaxreflect.train(jaxreflect.load_config(f"lab_vision:{method}", keys), workdir).metrics
-    return lambda key: statistics.fmean(line[key] for line in metrics if line["step"])
+    lines = trained(method, tmp_path, steps=2, problems=32)
+    assert len(lines) == 2 and all(line["grad_norm"] > 0 and 0.2 < line["first_accuracy"] < 0.9 for line in lines)
 
 
 @pytest.mark.experiments
 def test_the_model_reflects_within_one_reply(tmp_path):
-    assert mean_metrics("srpo", tmp_path)("reflection/count") > 0.9
+    assert mean(trained("srpo", tmp_path), "reflection/count") > 0.9
 
 
 @pytest.mark.experiments
 def test_the_model_rejects_more_of_its_wrong_answers_than_of_its_right_ones(tmp_path):
-    mean = mean_metrics("svr_r1", tmp_path)
-    assert mean("retry/first_accuracy") < mean("first_accuracy") - 0.05
+    lines = trained("svr_r1", tmp_path)
+    assert mean(lines, "retry/first_accuracy") < mean(lines, "first_accuracy") - 0.05
 
 
 @pytest.mark.experiments

@@ -20,17 +20,13 @@ from typing import Any
 import check_lab
 import jax
 import numpy as np
-import safetensors.numpy
+import tiny_mixture
 
-from jaxreflect.model import tiny
-from jaxreflect.model.config import read_architecture
 from jaxreflect.model.vision import parameters, patches, tower
 from jaxreflect.model.vision.config import Vision, read_vision
 from jaxreflect.run.xla import determinism
 
 KEYS = {"engine.dtype": "bfloat16", "mesh.fsdp": 1, "mesh.platform": "gpu", "engine.wave_memory": 0.01}
-EXPERTS = {"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"], "head_dim": 16}
-EXPERTS |= {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 SIGLIP = {"hidden_size": 768, "num_attention_heads": 12, "image_size": 512, "patch_size": 16}
 # Each tower's config, the decoder's width, and the side of a crop in pixels.
 TOWERS = {
@@ -41,19 +37,8 @@ TOWERS = {
 LARGEST_GAP, LARGEST_ERROR = 0.05, 0.05
 
 
-def write_mixture(folder: Path) -> Path:
-    files = tiny.tiny_files()
-    config = json.loads(files["config.json"]) | EXPERTS
-    folder.mkdir()
-    for name, content in (files | {"config.json": json.dumps(config).encode()}).items():
-        (folder / name).write_bytes(content)
-    tensors = {name: np.float32(tensor) for name, tensor in tiny.random_tensors(read_architecture(config)).items()}
-    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
-    return folder
-
-
 def runs(scratch: Path) -> dict[str, dict[str, Any]]:
-    mixture = {"model.name": write_mixture(scratch / "mixture"), "optimizer.balance_weight": 0.001}
+    mixture = {"model.name": tiny_mixture.write(scratch / "mixture"), "optimizer.balance_weight": 0.001}
     resumes = {
         "Images, TRACE and LoRA": {"config": "lab_vision:trace", "lora.rank": 4},
         "Images and a trained tower": {"config": "lab_vision:grpo", "model.train_tower": True},

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxreflect
+from experiments.benchmarks import tiny_mixture
 from jaxreflect import UserError
 from jaxreflect.engine import inference, learner, programs
 from jaxreflect.engine.inference import Workspace
@@ -32,7 +33,6 @@ from tests.helpers import (
     load_checkpoint,
     smoke,
     trained_weights,
-    write_tiny_with_experts,
 )
 from tests.run.runs import untimed
 
@@ -42,7 +42,7 @@ DESCENT = OptimizerConfig(name="sgd", beta1=0, learning_rate=1, max_grad_norm=No
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return write_tiny_with_experts(tmp_path_factory.mktemp("mixture"))
+    return tiny_mixture.write(tmp_path_factory.mktemp("mixture"))
 
 
 model_in = functools.cache(load)

@@ -14,10 +14,11 @@ from pathlib import Path
 import pytest
 
 import jaxreflect
+from experiments.benchmarks import tiny_mixture
 from jaxreflect import lab
 from jaxreflect.run.storage.code_fingerprint import fingerprint
 from jaxreflect.run.storage.directory import FORMAT
-from tests.helpers import read_jsonl, smoke, write_tiny_with_experts
+from tests.helpers import read_jsonl, smoke
 from tests.released.fixtures import STATEFUL, STATELESS
 
 HERE = Path(__file__).parent
@@ -34,10 +35,11 @@ SAVED, RESUMED = 3, 6
 COMPARED = ("reward", "loss", "grad_norm", "tokens/sampled")
 
 
-@pytest.fixture(autouse=True)
-def beside_the_model_with_experts(tmp_path, monkeypatch):
-    write_tiny_with_experts(tmp_path / "experts")
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True, scope="module")
+def beside_the_model_with_experts(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("models")):
+        tiny_mixture.write(Path("experts"))
+        yield
 
 
 def config(name, steps):
@@ -51,7 +53,7 @@ def test_the_present_format_has_a_stored_run(name, tmp_path):
     folder = HERE / f"format-{FORMAT}"
     if os.environ.get("WRITE_RUNS") and not (folder / name).exists():
         with tempfile.TemporaryDirectory() as neutral, contextlib.chdir(neutral):  # A run records its paths.
-            write_tiny_with_experts(Path("experts"))
+            tiny_mixture.write(Path("experts"))
             shutil.copytree(jaxreflect.train(config(name, SAVED), Path(neutral, "run")).workdir, folder / name)
         unbroken = jaxreflect.train(config(name, RESUMED), tmp_path / "unbroken").metrics[SAVED - RESUMED :]
         lines = [json.dumps({key: line[key] for key in COMPARED}) + "\n" for line in unbroken]
