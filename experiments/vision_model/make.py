@@ -23,6 +23,7 @@ from jaxreflect.configs.lab_vision import TASKS
 from jaxreflect.model import tiny
 from jaxreflect.model.config import read_architecture
 from jaxreflect.model.hub import SHIPPED
+from jaxreflect.run.xla import determinism
 from jaxreflect.tasks.lab import prompts
 from jaxreflect.tasks.vision import wording
 
@@ -115,6 +116,7 @@ def main() -> None:
     parser.add_argument("--workdir", type=Path, default=Path("runs/vision-model"))
     parser.add_argument("--out", type=Path, default=SHIPPED)
     arguments = parser.parse_args()
+    determinism.configure(True)  # Writing the random weights starts JAX before the run would set its flags.
     write_untrained(arguments.workdir / "untrained")
     train(arguments.workdir / "untrained", arguments.workdir / "lab-vision")
     shutil.rmtree(arguments.out / "lab-vision", ignore_errors=True)
