@@ -112,8 +112,8 @@ class MRRLVR(Staged):
         steps = steps_in(problem.solution or "")
         if not 1 < len(steps) == len(set(steps)):
             return None
-        order = iter(rng.permutation(len(steps)))
-        shuffled = re.sub(self.step_pattern, lambda _: steps[next(order)], problem.solution or "")
+        order = iter(draws.shuffled(rng, steps))
+        shuffled = re.sub(self.step_pattern, lambda _: next(order), problem.solution or "")
         request = self.request(self.sort_prompt, problem, solution=shuffled)
         return Puzzle(request, lambda text: ordering_reward(steps_in(text), steps))
 
