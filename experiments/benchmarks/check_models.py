@@ -38,7 +38,8 @@ LARGEST_GAP, LARGEST_ERROR = 0.05, 0.05
 
 
 def runs(scratch: Path) -> dict[str, dict[str, Any]]:
-    mixture = {"model.name": tiny_mixture.write(scratch / "mixture"), "optimizer.balance_weight": 0.001}
+    model = tiny_mixture.write(scratch / "mixture", normalised=False)
+    mixture = {"model.name": model, "optimizer.balance_weight": 0.001}
     resumes = {
         "Images, TRACE and LoRA": {"config": "lab_vision:trace", "lora.rank": 4},
         "Images and a trained tower": {"config": "lab_vision:grpo", "model.train_tower": True},
