@@ -102,7 +102,13 @@ _SIGNS = [
     Sign("arpo", "-flat_groups", Control("An empty store", "storeless"), _FOUR_ROOMS),
     Sign("masa", "forecast/reward", Control("A frozen forecaster", "frozen"), {"steps": 30}, "only_forecast"),
     Sign("space", "-flat_groups", _GRPO._replace(text="Uniform draws"), _TWO_TIERS),
-    Sign("space", "active_problems", _with("No patience", patience=0), {"method.round_steps": 3}, variant="its set"),
+    Sign(
+        "space",
+        "active_problems",
+        _with("No patience", patience=0),
+        {"method.round_steps": 3},
+        variant="by its active problems",
+    ),
     Sign(
         "demo_regularised",
         "-charges/kl",

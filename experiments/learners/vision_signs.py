@@ -13,9 +13,9 @@ _SIGNS = [
     Sign("sc_captioner", _CORRECTS, SHUFFLED),
     Sign("sc_captioner", _CORRECTS, SHUFFLED, {"method.kl_weight": 1.0}, variant="with a strong KL"),
     Sign("grpo_csv", "complete", _NO_CHECK),
-    Sign("grpo_csv", "complete", _NO_CHECK, _IN_COLOUR, variant="with a telling preview"),
-    Sign("vision_zero", _CAUGHT, _FROZEN, {"method.clue_steps": 0}, variant="its votes"),
-    Sign("vision_zero", _CAUGHT, _FROZEN, _CLUES, "only_civilian", "its civilians"),
-    Sign("vision_zero", f"-{_CAUGHT} {ACCURACY}", _FROZEN, _CLUES, "only_spy", "its spy"),
+    Sign("grpo_csv", "complete", _NO_CHECK, _IN_COLOUR, variant="with a preview in colour"),
+    Sign("vision_zero", _CAUGHT, _FROZEN, {"method.clue_steps": 0}, variant="with voters trained"),
+    Sign("vision_zero", _CAUGHT, _FROZEN, _CLUES, "only_civilian", "with civilians trained"),
+    Sign("vision_zero", f"-{_CAUGHT} {ACCURACY}", _FROZEN, _CLUES, "only_spy", "with the spy trained"),
 ]
 SIGNS = [sign._replace(keys={"engine.squeeze": False, **sign.keys}) for sign in _SIGNS]

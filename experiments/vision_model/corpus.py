@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import games
+from games import Chat
 
 from jaxreflect.configs.lab_vision import TASKS
 from jaxreflect.methods.base import Collected, Load
@@ -25,8 +26,6 @@ from jaxreflect.tasks.lab import prompts
 from jaxreflect.tasks.problem import Verdict
 from jaxreflect.tasks.vision import drawing, screens, wording
 from jaxreflect.tasks.vision.task import Draw, Kind
-
-Chat = list[dict[str, Any]]
 
 # What a step holds besides its drills: problems of each task, further captions, and chats of the games.
 PROBLEMS = {"shapes": 6, "jigsaw": 2, "spatial_ssrl": 4, "video_ssr": 4, "viss_r1": 4, "ui_shift": 3, "click": 1}
