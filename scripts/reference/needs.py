@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxreflect.errors import UserError
-from jaxreflect.methods import Actor, Method, Problem
+from jaxreflect.methods import Actor, Method, Problem, vision
 from jaxreflect.run import models
 from jaxreflect.run.settings import Settings
 from jaxreflect.tasks.verifiers import load_verifier
@@ -21,6 +21,7 @@ def needs(method: Method) -> list[str]:
     rewrites = options.keys() & {"rewrite_prompt", "attack_prompt"}
     verifier = "a verifier without gold answers" if rewrites else "labels"
     found = {
+        "a model that sees": type(method).__module__.startswith(vision.__name__),
         "an environment": method.needs_environment,
         verifier: not method.needs_environment and _uses_verifier(method, options),
         "a `rubric` column": options.get("rubric_column") == "rubric",

@@ -28,8 +28,8 @@ Pick a method with `--config CONFIG:NAME`. Its name below links to its formula a
   another model with the same vocabulary.
 - *A model that thinks* ends its reasoning with a marker such as `</think>`.
 
-**Known from** is the best source that we had. The less that is, the more of the method is our reading, which its
-entry marks.
+**Known from** is the best source that we could read. Where it left gaps, we filled them, and the method's entry marks
+those parts as our reading.
 
 **Against GRPO** gives the verdicts of [our comparisons](../results.md) on the accuracy of first attempts, in most of
 them at equal sampled tokens. That is hard on a method that spends tokens on second attempts. Methods that change no
@@ -50,7 +50,7 @@ def page() -> str:
         markdown.table(["Paper", "arXiv", "What we could read", "The nearest here"], left_out),
         "## Other papers on images\n\nThese are GRPO on a generated task, so each is a value of `data.train`.",
         markdown.table(["Paper", "The task"], map(list, AS_TASKS.items())),
-        "These are not built.",
+        "The following papers are not implemented.",
         markdown.table(["Paper", "What it would need"], map(list, NOT_BUILT.items())),
     )
 

@@ -1,6 +1,6 @@
 """Methods for images and video
 
-These need a model that sees. Every other method takes images too, and these are the ones that were made for them.
+These need a model that sees. Nearly every other method takes images too, but these were made for them.
 
 `r` or `R` is a reward, `A` its advantage and `p` the policy.
 """
