@@ -28,7 +28,8 @@ def abstract(tree: Any, shardings: Any) -> Any:
     """The shapes of `tree`, placed by `shardings`, which may be a prefix of it."""
 
     def leaf(value: Any, sharding: Any) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(value.shape, jax.dtypes.canonicalize_dtype(value.dtype), sharding=sharding)
+        dtype = jax.dtypes.canonicalize_dtype(value.dtype, allow_extended_dtype=True)  # An optimiser may hold a key.
+        return jax.ShapeDtypeStruct(value.shape, dtype, sharding=sharding)
 
     return jax.tree.map(leaf, tree, jax.tree.broadcast(shardings, tree))
 

@@ -78,7 +78,7 @@ def assert_resumes(case, **overrides):
 
 
 @pytest.mark.parametrize(
-    "case", [case if case == "sgd" else pytest.param(case, marks=pytest.mark.contract) for case in CASES]
+    "case", [case if case == "random keys" else pytest.param(case, marks=pytest.mark.contract) for case in CASES]
 )
 def test_an_optimiser_resumes_bit_for_bit(case):
     assert_resumes(case)
